@@ -1,10 +1,10 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t streamdetect .
 FROM python:3.11-slim-bookworm
 
-# Numba files each kernel under the processor that compiled it, and an image seldom runs where it was built.
+# Each kernel is cached under the processor that compiled it, and an image seldom runs where it was built.
 ENV PATH=/opt/streamdetect/bin:$PATH \
     NUMBA_CPU_NAME=generic \
-    NUMBA_CACHE_DIR=/tmp/kernels \
+    NUMBA_CACHE_DIR=/opt/streamdetect/kernels \
     XDG_STATE_HOME=/var/lib
 
 COPY pyproject.toml requirements.lock README.md /src/
@@ -21,5 +21,5 @@ VOLUME /var/lib/streamdetect
 EXPOSE 9464
 HEALTHCHECK --interval=30s --timeout=10s --start-period=2m \
     CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/healthz', timeout=5)"]
-ENTRYPOINT ["/opt/streamdetect/bin/start"]
+ENTRYPOINT ["/opt/streamdetect/bin/streamdetect"]
 CMD ["run", "/etc/streamdetect/monitor.yaml"]

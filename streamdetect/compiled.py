@@ -1,16 +1,27 @@
-"""The one way this project compiles a function."""
+"""The one way this project compiles a function, and the cache that keeps the machine code between runs."""
 
-import zlib
-from collections.abc import Callable
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import is_jitted
+import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without inlining, handing a dozen arrays to a helper costs more than the helper's work.
+_OPTIONS = {"nogil": True, "forceinline": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def kernel(function: Function) -> Function:
@@ -18,23 +29,84 @@ def kernel(function: Function) -> Function:
 
     A kernel is handed all its arrays and allocates none, which spares it the counting of references.
     """
-    # Numba's cache notices changes to the function's own file only, so this file and imported kernels go into its name.
-    imported = [
-        f"{each.__qualname__} {_checksum(each.py_func.__code__.co_filename)}"
-        for each in function.__globals__.values()
-        if is_jitted(each) and each.__module__ != function.__module__
-    ]
-    function.__qualname__ += f"_{zlib.crc32(str(imported).encode(), _checksum(__file__)):x}"
-    # Without inlining, handing a dozen arrays to a helper costs more than the helper's work.
-    compile_it = numba.njit(
-        cache=True, nogil=True, forceinline=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True
-    )
-    compiled = compile_it(function)
-    # Failing to write the cache, as on a full disk, must not stop a monitor whose code is compiled and ready.
-    compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
+    compiled = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _KernelCache(cast(FunctionType, function))
     return cast(Function, compiled)
 
 
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (Path's can raise)
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(home, "streamdetect", "kernels"))
+
+
+class _KernelCache(NullCache):  # type: ignore[misc]
+    """Files named by a hash of all that went into the machine code, so that none can be stale.
+
+    Numba's own cache watches only the function's file, and misses a change to an imported constant or kernel.
+    A file that cannot be read or written costs a compilation, and nothing more.
+    """
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        with suppress(OSError):
+            content = self._path(signature, context.codegen()).read_bytes()
+            checksum, body = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
+            if checksum == hashlib.sha256(body).digest():
+                return CompileResult._rebuild(context, *pickle.loads(body))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # it holds addresses, which are good for this process only
+            return
+        path, body = self._path(signature, result.codegen), numba.core.serialize.dumps(result._reduce())
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                Path(folder, path.name).write_bytes(hashlib.sha256(body).digest() + body)
+                Path(folder, path.name).replace(path)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        versions = sys.version, numba.__version__, np.__version__, codegen.magic_tuple(), _OPTIONS
+        key = repr((versions, [str(each) for each in signature], _fingerprint(self._function)))
+        return cache_folder() / f"{self._function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
 @cache
-def _checksum(file: str) -> int:
-    return zlib.crc32(Path(file).read_bytes())
+def _fingerprint(function: FunctionType) -> str:
+    """A hash of the function's code and of every constant and function that it uses, in whichever module."""
+    names = sorted({name for code in _nested(function.__code__) for name in code.co_names})
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    own_modules = [each for each in used if isinstance(each, ModuleType) and each.__name__.startswith("streamdetect")]
+    used += [vars(module)[name] for module in own_modules for name in names if name in vars(module)]
+    used += [cell.cell_contents for cell in function.__closure__ or ()]
+    parts = function.__module__, function.__qualname__, function.__code__, function.__defaults__, *used
+    return hashlib.sha256(_describe(parts, function).encode()).hexdigest()
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _describe(value: Any, user: FunctionType) -> str:
+    """Text that changes with the value and is the same in every process. `user` is the function that holds it."""
+    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)  # a kernel's or an intrinsic's source
+    match value:
+        case FunctionType():
+            return "itself" if value is user else _fingerprint(value)
+        case CodeType():
+            return _describe((value.co_code, value.co_names, value.co_consts), user)
+        case tuple():
+            return f"({','.join(_describe(item, user) for item in value)})"
+        case frozenset():
+            return repr(sorted(map(repr, value)))
+        case np.ndarray():
+            return f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+        case type() | ModuleType():
+            return f"{value.__name__} {getattr(value, '_fields', '')}"
+    return repr(value)
