@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cli.calls import START, as_lines, call
-from tests.proposal.traffic import HOUR, PLANTED, as_zeek, connections
+from tests.cli.proposal.traffic import HOUR, PLANTED, as_zeek, connections
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

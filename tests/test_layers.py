@@ -13,12 +13,13 @@ PACKAGE = ROOT / "streamdetect"
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "demo"},
-    {"service", "backtest", "proposal", "library"},
-    {"page"},
+    {"service", "backtest", "library"},
+    {"web"},
     {"sources", "destinations", "state"},
     {"monitor"},
     {"config", "events"},
     {"detectors"},
+    {"calibration"},
 ]
 # The packages and the top-level modules.
 PARTS = sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")})

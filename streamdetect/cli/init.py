@@ -23,8 +23,8 @@ def init(file: Path, labels: tuple[str, ...]) -> None:
     FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. The config is printed, with every
     guess written down: streamdetect init events.csv > monitor.yaml
     """
-    from streamdetect.proposal import propose
-    from streamdetect.proposal.sample import SAMPLE_BYTES
+    from streamdetect.cli.proposal import propose
+    from streamdetect.cli.proposal.sample import SAMPLE_BYTES
 
     # In bytes, since a config is UTF-8 whatever the terminal's encoding.
     click.echo(propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels).encode(), nl=False)
@@ -34,8 +34,8 @@ def show_proposal(files: tuple[Path, ...], label: str | None) -> tuple[tuple[Pat
     """The files to scan, and what `init` proposes for the first. `label` is a field or a condition."""
     import yaml
 
+    from streamdetect.cli.proposal import propose
     from streamdetect.config import load_config
-    from streamdetect.proposal import propose
 
     first = _on_disk(files[0])
     labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []

@@ -34,13 +34,13 @@ class Blurred(Baseline):
         self.steps = self.fields["step"][: len(self.steps)].copy()
 
     def _run(self, observations: Observations, guard: Guard) -> tuple[Array, Array, Array, Array]:
-        oddness, statistic, notes, learned = super()._run(observations, guard)
+        raw_score, statistic, notes, learned = super()._run(observations, guard)
         rows = np.flatnonzero(observations.action != PEEK)
         draws = self.drawn + np.arange(len(rows) * len(self.steps)).reshape(-1, len(self.steps))
         self.drawn += draws.size
         shifts = scrambled(draws) / 2.0**64 - 0.5
         _blur(observations.values, rows, shifts, self.steps, self.least_step, self.fields, notes)
-        return oddness, statistic, notes, learned
+        return raw_score, statistic, notes, learned
 
 
 @kernel

@@ -162,11 +162,11 @@ class Assessment(NamedTuple):
     `revise(surprise)` gives the final scores from the calibrated ones, by what has no part in the calibration.
     """
 
-    oddness: Array
+    raw_score: Array
     statistic: Array
     explain: Callable[[int], Explanation]
     youth: Array | None = None
-    surprise: Array | None = None
+    score: Array | None = None
     revise: Callable[[Array], Array] | None = None
 
 
@@ -212,7 +212,7 @@ class Detector(Stateful, ABC):
         self.refit()
         return self.assess(Observations.of(values, PEEK, codes), unguarded).statistic
 
-    def typical_surprise(self, oddness: Array) -> Array | None:
+    def typical_surprise(self, raw_score: Array) -> Array | None:
         """The least and the most that these sizes of oddness mean on most streams. A young watch keeps near them."""
         return None
 

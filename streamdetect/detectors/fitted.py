@@ -66,13 +66,13 @@ class Fitted:
 
     def assess(self, values: Array, codes: Array, partial: Array) -> tuple[Array, Array]:
         points = self._points(values, partial)
-        oddness, statistic = self._score(points, codes)
+        raw_score, statistic = self._score(points, codes)
         if self.fringe:
-            self.fringe.temper(points, oddness, lambda rows, other: self._score(other, codes[rows])[0])
+            self.fringe.temper(points, raw_score, lambda rows, other: self._score(other, codes[rows])[0])
         if partial.any():
             # A half-filled window is an odd mix of its fields; only a field that is itself far out may speak for it.
-            oddness = np.where(partial, np.minimum(oddness, largest_field(points)), oddness)
-        return oddness, statistic
+            raw_score = np.where(partial, np.minimum(raw_score, largest_field(points)), raw_score)
+        return raw_score, statistic
 
     def explain(self, values: Array, codes: Array, partial: bool) -> Explanation:
         """A field's weight is how much nearer to normal the point comes when that field is left to the others."""

@@ -24,17 +24,17 @@ class Fringe:
         self.low, self.high = ordered[min(outer, len(points) - 1)], ordered[max(-outer - 1, -len(points))]
         self.below, self.above = _mean_length(self.low - ordered[:outer]), _mean_length(ordered[-outer:] - self.high)
 
-    def temper(self, points: Array, oddness: Array, assess: Callable[[Array, Array], Array]) -> None:
+    def temper(self, points: Array, raw_score: Array, assess: Callable[[Array, Array], Array]) -> None:
         """Lower `oddness` in place, unless a point drawn in to the edge is still odd. `assess` scores such points."""
-        if not len(rows := np.flatnonzero(oddness > _AT_EDGE)):
+        if not len(rows := np.flatnonzero(raw_score > _AT_EDGE)):
             return
         drawn_in = np.clip(points[rows], self.low, self.high)
         past = points[rows] - drawn_in
         most = _AT_EDGE + (np.abs(past) / np.where(past > 0, self.above, self.below)).sum(axis=1) * _LENGTH
         most *= np.clip(most / _GROSS, 1.0, 1e6) ** 2
-        if (lowered := past.any(axis=1) & (oddness[rows] > most)).any():
+        if (lowered := past.any(axis=1) & (raw_score[rows] > most)).any():
             rows = rows[lowered]
-            oddness[rows] = np.minimum(oddness[rows], np.maximum(most[lowered], assess(rows, drawn_in[lowered])))
+            raw_score[rows] = np.minimum(raw_score[rows], np.maximum(most[lowered], assess(rows, drawn_in[lowered])))
 
 
 def _mean_length(lengths: Array) -> Array:

@@ -75,15 +75,15 @@ class PerEntity(Detector):
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         shared = self.shared.assess(observations, guard)
-        oddness, statistic = shared.oddness.copy(), shared.statistic.copy()
+        raw_score, statistic = shared.raw_score.copy(), shared.statistic.copy()
         alone = observations._replace(entity=np.zeros_like(observations.entity))  # each is its own model's only one
         own: dict[int, tuple[Array, Assessment]] = {}
         for entity in np.unique(observations.entity[observations.entity < MOST_MODELS]).tolist():
             rows = np.flatnonzero(observations.entity == entity)
             assessment = self._model(entity).assess(alone.take(rows), guard)
             if entity in self.fitted_at:
-                oddness[rows], statistic[rows], own[entity] = (
-                    assessment.oddness,
+                raw_score[rows], statistic[rows], own[entity] = (
+                    assessment.raw_score,
                     assessment.statistic,
                     (rows, assessment),
                 )
@@ -93,7 +93,7 @@ class PerEntity(Detector):
                 return judged[1].explain(int(judged[0].searchsorted(row)))
             return shared.explain(row)
 
-        return Assessment(oddness, statistic, explain)
+        return Assessment(raw_score, statistic, explain)
 
     def _model(self, entity: int) -> Reference:
         if entity not in self.models:

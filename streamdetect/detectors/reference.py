@@ -114,18 +114,18 @@ class Reference(Detector):
             entity_view, standardised = self.baselines.standardise(observations, Guard(-reach, reach))
             observations = observations._replace(values=standardised)
         points, codes, partial = observations.values, observations.codes, observations.partial
-        oddness, statistic = fitted.assess(points, codes, partial) if fitted else np.full((2, len(points)), np.nan)
+        raw_score, statistic = fitted.assess(points, codes, partial) if fitted else np.full((2, len(points)), np.nan)
         if fitted and self._sparse:
             self._sparse.temper(
-                points, oddness, lambda rows, other: fitted.assess(other, codes[rows], partial[rows])[0]
+                points, raw_score, lambda rows, other: fitted.assess(other, codes[rows], partial[rows])[0]
             )
 
         def explain(row: int) -> Explanation:
             assert fitted
             return fitted.explain(points[row], codes[row], partial[row])
 
-        found = self.reconsider(observations, Assessment(oddness, statistic, explain), guard)
-        self._admit(points, codes, np.flatnonzero(self._admissible(observations, found.oddness, guard)))
+        found = self.reconsider(observations, Assessment(raw_score, statistic, explain), guard)
+        self._admit(points, codes, np.flatnonzero(self._admissible(observations, found.raw_score, guard)))
         if not entity_view:
             return found
 
@@ -139,10 +139,10 @@ class Reference(Detector):
         """A method may add what the order of observations shows to what each shows alone."""
         return alone
 
-    def _admissible(self, observations: Observations, oddness: Array, guard: Guard) -> Array:
+    def _admissible(self, observations: Observations, raw_score: Array, guard: Guard) -> Array:
         passed, values = np.empty(observations.size, np.bool_), observations.values
         pace = 0.0 if self.baselines else _DRIFT_PACE  # an entity's baseline follows its own drift
-        self.drift = _pass_guard(oddness, observations.action, guard.high, pace, self.drift, passed)
+        self.drift = _pass_guard(raw_score, observations.action, guard.high, pace, self.drift, passed)
         return np.asarray(passed & (~blank(values) if self.layout.numbers else observations.codes.any(axis=1)))
 
     def _admit(self, points: Array, codes: Array, rows: Array) -> None:
@@ -155,17 +155,17 @@ class Reference(Detector):
 
 
 @kernel
-def _pass_guard(oddness: Array, action: Array, guard: float, pace: float, drift: float, passed: Array) -> float:
+def _pass_guard(raw_score: Array, action: Array, guard: float, pace: float, drift: float, passed: Array) -> float:
     """The guard moves out with the mean oddness of what has lately passed it.
 
     A slow drift thus takes it along, where a fixed guard would stop the sample for ever. An attack outruns it.
     What is kept out draws the guard back, though too gently for a drift to be lost by a passing excursion.
     """
-    for row in range(len(oddness)):
-        near = not oddness[row] > guard + max(drift - _USUAL_ODDNESS, 0.0)
+    for row in range(len(raw_score)):
+        near = not raw_score[row] > guard + max(drift - _USUAL_ODDNESS, 0.0)
         passed[row] = action[row] == TRUST or (action[row] == LEARN and near)
-        if action[row] == LEARN and oddness[row] >= 0:
-            drift += pace * (oddness[row] - drift if near else -drift / 16)
+        if action[row] == LEARN and raw_score[row] >= 0:
+            drift += pace * (raw_score[row] - drift if near else -drift / 16)
     return drift
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
+from streamdetect.calibration.extrapolation import BINS_PER_OCTAVE, EDGES, SMALLEST
+from streamdetect.calibration.tail import DETACHED, NEARLY_NORMAL, NORMAL, fit_tail
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import PEEK, Detector, Explanation, Guard, Observations
-from streamdetect.detectors.extrapolation import BINS_PER_OCTAVE, EDGES, SMALLEST
-from streamdetect.detectors.tail import DETACHED, NEARLY_NORMAL, NORMAL, fit_tail
 from streamdetect.stateful import Stateful
 
 _FIRST_EPOCH = 32
@@ -29,9 +29,9 @@ _MEMORY = 4_000_000
 
 
 class Scores(NamedTuple):
-    surprise: Array  # -log10 of the chance of something this extreme; NaN while warming up
+    score: Array  # -log10 of the chance of something this extreme; NaN while warming up
     statistic: Array
-    stray: Array  # beyond the guard
+    excluded: Array  # beyond the guard
     unrevised: Array  # the surprise as the calibration gave it
     explain: Callable[[int], Explanation]
 
@@ -102,18 +102,18 @@ class Scorer(Stateful):
 
     def _score(self, observations: Observations) -> Scores:
         low, high = self.guards.tolist()
-        oddness, statistic, explain, youth, given, revise = self.detector.assess(observations, Guard(-low, high))
-        surprise = np.empty(observations.size)
+        raw_score, statistic, explain, youth, given, revise = self.detector.assess(observations, Guard(-low, high))
+        score = np.empty(observations.size)
         self.counted += _look_up_and_count(
-            oddness, np.zeros(observations.size, np.uint8) if youth is None else youth, observations.entity,
-            observations.action, self.unsettled, self.runs, self.guards, self.tables, self.counts, surprise,
+            raw_score, np.zeros(observations.size, np.uint8) if youth is None else youth, observations.entity,
+            observations.action, self.unsettled, self.runs, self.guards, self.tables, self.counts, score,
         )  # fmt: skip
         if given is not None:
-            surprise[:] = given
+            score[:] = given
         if self.warming_up:
-            surprise[:] = np.nan
-        revised = revise(surprise) if revise else surprise
-        return Scores(revised, statistic, (oddness > high) | (oddness < -low), surprise, explain)
+            score[:] = np.nan
+        revised = revise(score) if revise else score
+        return Scores(revised, statistic, (raw_score > high) | (raw_score < -low), score, explain)
 
     def _end_epoch(self) -> None:
         self.epoch_end += min(max(_FIRST_EPOCH, self.epoch_end // 4), self.detector.epoch)
@@ -154,27 +154,27 @@ def _joined(parts: list[Scores], starts: list[int]) -> Scores:
         part = bisect_right(starts, row) - 1
         return parts[part].explain(row - starts[part])
 
-    surprise, statistic, stray, unrevised = (np.concatenate([part[column] for part in parts]) for column in range(4))
-    return Scores(surprise, statistic, stray, unrevised, explain)
+    score, statistic, excluded, unrevised = (np.concatenate([part[column] for part in parts]) for column in range(4))
+    return Scores(score, statistic, excluded, unrevised, explain)
 
 
 @kernel
 def _look_up_and_count(
-    oddness: Array, youth: Array, entity: Array, action: Array,
-    unsettled: Array, runs: Array, guards: Array, tables: Array, counts: Array, surprise: Array,
+    raw_score: Array, youth: Array, entity: Array, action: Array,
+    unsettled: Array, runs: Array, guards: Array, tables: Array, counts: Array, score: Array,
 ) -> int:  # fmt: skip
     counted = 0
     last = tables.shape[2] - 2
-    for row in range(len(oddness)):
-        size = abs(oddness[row])
+    for row in range(len(raw_score)):
+        size = abs(raw_score[row])
         if math.isnan(size):
-            surprise[row] = math.nan
+            score[row] = math.nan
             continue
         place = size / SMALLEST if size < SMALLEST else 1 + BINS_PER_OCTAVE * math.log2(min(size, 1e300) / SMALLEST)
         edge = min(int(place), last)
-        kind, side = youth[row], int(oddness[row] >= 0)
+        kind, side = youth[row], int(raw_score[row] >= 0)
         below, above = tables[kind, side, edge], tables[kind, side, edge + 1]
-        surprise[row] = below + (above - below) * (place - edge)
+        score[row] = below + (above - below) * (place - edge)
         if action[row] == PEEK:
             continue
         # An attack counts once, however long it lasts, and what follows it is no sample of normal either.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.extrapolation import EDGES, normal_log_survival
+from streamdetect.calibration.extrapolation import EDGES, normal_log_survival
 from streamdetect.detectors.one_hot import OneHot
 from streamdetect.detectors.scaling import Scaling
 
@@ -45,7 +45,7 @@ class SparseCounts:
         self.further = np.log((total + 5) / (total - seen + 0.5))
         self.beyond = _nats_of_sum(self.first, self.further)
 
-    def temper(self, values: Array, oddness: Array, assess: Callable[[Array, Array], Array]) -> None:
+    def temper(self, values: Array, raw_score: Array, assess: Callable[[Array, Array], Array]) -> None:
         """Lower `oddness` in place. `assess` gives the oddness of some rows, had they other values."""
         if not len(self.columns):
             return
@@ -55,11 +55,11 @@ class SparseCounts:
         most = np.interp(np.interp(nats, _NATS, self.beyond) + np.maximum(nats - _NATS[-1], 0.0), _NORMAL_NATS, EDGES)
         most *= np.exp(np.clip(most - _GROSS, 0.0, 100.0) / 2)
         lowered = counts > self.tied
-        if len(rows := np.flatnonzero(lowered.any(axis=1) & (oddness > most))):
+        if len(rows := np.flatnonzero(lowered.any(axis=1) & (raw_score > most))):
             without = values[rows]
             without[:, self.columns] = np.where(lowered[rows], self.tied * self.steps, without[:, self.columns])
             together = (most[rows] ** 4 + np.minimum(assess(rows, without), 1e70) ** 4) ** 0.25
-            oddness[rows] = np.minimum(oddness[rows], together)
+            raw_score[rows] = np.minimum(raw_score[rows], together)
 
 
 def _counts(values: Array, steps: Array) -> Array:

@@ -89,10 +89,10 @@ class Detector:
         """Explain a row of the latest streaming call."""
         if self._latest is None:
             raise InputError("There is nothing to explain yet. Call score or score_and_learn first.")
-        rows = len(self._latest.surprise)
+        rows = len(self._latest.score)
         if not -rows <= row < rows:
             raise InputError(f"There is no row {row}: the latest call had {rows}.")
-        if np.isnan(self._latest.surprise[row]):
+        if np.isnan(self._latest.score[row]):
             raise InputError(f"Row {row} was not scored: it is empty, or the detector was still warming up.")
         explanation, names = self._latest.explain(row % rows), self._fields + self._categories
         shares = explanation.weight / (explanation.weight.sum() or 1.0)
@@ -160,8 +160,8 @@ class Detector:
             observations.action[keys == 0] = PEEK
             self._scorer.reserve(1 << len(self._entities).bit_length(), 0)
         self._latest = self._scorer.score(observations)
-        self._latest.surprise[blank] = np.nan
-        return self._latest.surprise.copy()
+        self._latest.score[blank] = np.nan
+        return self._latest.score.copy()
 
     def _as_before(self, table: Table) -> tuple[Array, Array]:
         if (table.fields, table.categories) == (self._fields, self._categories):

@@ -69,15 +69,15 @@ class Alarm(Stateful):
     def forget(self, entities: Array) -> None:
         self.entities[entities] = 0
 
-    def judge(self, observations: Observations, surprise: Array, statistic: Array, elapsed: Array) -> Alarms:
+    def judge(self, observations: Observations, score: Array, statistic: Array, elapsed: Array) -> Alarms:
         """`elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events."""
-        size = len(surprise)
+        size = len(score)
         if size and (reached := elapsed.item(-1)) > UNSET:
             since = min(self._reached, elapsed.item(elapsed.searchsorted(UNSET, "right")))
             self.allowed, self._reached = self.allowed + (reached - since) * self.budget / _MARGIN, reached
         alarms = Alarms(np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size))
         found, self._peak = _judge(
-            surprise, statistic, elapsed, observations.time, observations.entity, observations.action,
+            score, statistic, elapsed, observations.time, observations.entity, observations.action,
             self.budget, self._peak, self.fixed, self.meter, self.entities, *alarms,
         )  # fmt: skip
         return alarms.take(slice(found)) if found else _NO_ALARMS
@@ -92,13 +92,13 @@ _threshold = kernel(_threshold_for)
 
 @kernel
 def _judge(
-    surprise: Array, statistic: Array, elapsed: Array, time: Array, entity: Array, action: Array,
+    score: Array, statistic: Array, elapsed: Array, time: Array, entity: Array, action: Array,
     budget: float, peak: float, fixed: float, meters: Array, entities: Array,
     rows: Array, thresholds: Array, unbroken: Array, pause: Array,
 ) -> tuple[int, float]:  # fmt: skip
     meter, found = meters[0], 0
     threshold = _threshold(meter.rate, budget)
-    for row in range(len(surprise)):
+    for row in range(len(score)):
         own = entities[entity[row]]
         if action[row] != PEEK:
             meter.observations += 1
@@ -106,9 +106,9 @@ def _judge(
             if meter.countdown <= 0:
                 _measure_rate(meter, elapsed[row])
                 threshold = _threshold(meter.rate, budget)
-        anomalous, peak = surprise[row] >= threshold, surprise[row] if surprise[row] > peak else peak
+        anomalous, peak = score[row] >= threshold, score[row] if score[row] > peak else peak
         if not math.isnan(fixed):
-            anomalous = abs(statistic[row]) > fixed and not math.isnan(surprise[row])
+            anomalous = abs(statistic[row]) > fixed and not math.isnan(score[row])
         if anomalous:
             rows[found], thresholds[found], unbroken[found] = row, threshold, own.anomalous
             pause[found] = time[row] - own.time if own.time else 0.0

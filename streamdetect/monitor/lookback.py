@@ -54,7 +54,7 @@ class Lookback:
             (self.entity, observations.entity[taken]),
             (self.time, observations.time[taken]),
             (self.values, observations.values[taken]),
-            (self.score, scores.surprise[taken]),
+            (self.score, scores.score[taken]),
             (self.anomalous, anomalous[taken]),
         ):
             ring[start : start + fitting] = column[:fitting]

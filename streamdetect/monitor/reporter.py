@@ -58,7 +58,7 @@ class Reporter(Stateful):
         """Pass the anomalous rows to the tracker, and return them. `drift` explains scores up to its own."""
         timeline, step = placed.timeline, subjects.step
         elapsed = timeline.position + step.astype(np.float64) if self.alarm.per_event else timeline.now[step]
-        alarms = self.alarm.judge(subjects.observations, scores.surprise, scores.statistic, elapsed)
+        alarms = self.alarm.judge(subjects.observations, scores.score, scores.statistic, elapsed)
         if len(alarms.rows):
             alarms = self._large_enough(alarms, subjects, scores)
             self._track(alarms, placed, subjects, scores, drift)
@@ -93,7 +93,7 @@ class Reporter(Stateful):
             placed.keys[observations.entity[rows]],
             np.where(closed, time, np.maximum(time, now)),
             now,
-            scores.surprise[rows],
+            scores.score[rows],
             alarms.unbroken,
             self._quiet(alarms.pause) + self.grace(observations.entity[rows]),
             self.schedule.covers(self.schedule.muting, time),

@@ -146,7 +146,7 @@ class Watch(Stateful):
         self.reporter.members.note(placed)
         for subjects in self.subject.observe(placed):
             if self.training:
-                _pass_on(self.scorer.score(self._as_allowed(subjects.observations)).surprise, subjects, score)
+                _pass_on(self.scorer.score(self._as_allowed(subjects.observations)).score, subjects, score)
                 continue
             while (review := int(subjects.now.searchsorted(self.adoption.next_review))) < len(subjects.now):
                 if review:
@@ -168,7 +168,7 @@ class Watch(Stateful):
         scores = self.scorer.score(observations)
         drift = self.adoption.note(observations, scores, subjects.now)
         self.verdicts.exemptions.lower(scores, observations, placed.keys)
-        _pass_on(scores.surprise, subjects, score)
+        _pass_on(scores.score, subjects, score)
         if len(flagged := self.reporter.report(placed, subjects, scores, drift)):
             anomalous[step[flagged if of_event is None else flagged[of_event[flagged]]]] = True
         if self.lookback:
@@ -226,7 +226,7 @@ def _taught(detector: Detector) -> Taught | None:
     return inner if isinstance(inner, Taught) else None
 
 
-def _pass_on(surprise: Array, subjects: Subjects, score: Array) -> None:
+def _pass_on(scored: Array, subjects: Subjects, score: Array) -> None:
     """Give each event the score of its observation."""
     rows = slice(None) if subjects.of_event is None else subjects.of_event
-    score[subjects.step[rows]] = surprise[rows]
+    score[subjects.step[rows]] = scored[rows]

@@ -28,8 +28,8 @@ def after(method, sample, points, /, **params):
 
 def stands_out(method, normal, point, /, **params):
     """Whether the point is odder than all the normal ones after the first 1,000, which are learned."""
-    oddness = np.abs(after(method, normal[:1000], np.vstack([normal[1000:], point]), **params).oddness)
-    return oddness[-1] > oddness[:-1].max()
+    raw_score = np.abs(after(method, normal[:1000], np.vstack([normal[1000:], point]), **params).raw_score)
+    return raw_score[-1] > raw_score[:-1].max()
 
 
 def shape(curve, noise, size=1500):

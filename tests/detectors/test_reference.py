@@ -12,7 +12,7 @@ def scores_with(method, change):
     """Of related fields, the first of which is changed after 10,000 observations."""
     values = np.random.default_rng(0).normal(size=(10_000 + len(change), 4)) @ (np.eye(4) + 0.4) / 1.6
     values[10_000:, 0] += change
-    return Scorer(catalogue.build(method, Layout(4), {})).score(Observations.of(values)).surprise
+    return Scorer(catalogue.build(method, Layout(4), {})).score(Observations.of(values)).score
 
 
 def test_a_slow_drift_is_not_locked_out(method):
@@ -27,4 +27,4 @@ def test_a_long_attack_is_not_learned_even_if_it_builds_up(method, onset):
 
 def test_a_fixed_price_may_now_and_then_be_a_cent_more(method):
     values = np.where(np.arange(20_000) % 1000 == 500, 10.0, 9.99)[:, None]
-    assert np.nanmax(Scorer(catalogue.build(method, Layout(1), {})).score(Observations.of(values)).surprise) < 3.5
+    assert np.nanmax(Scorer(catalogue.build(method, Layout(1), {})).score(Observations.of(values)).score) < 3.5

@@ -3,11 +3,11 @@ import pytest
 from scipy import stats
 from sklearn.covariance import EmpiricalCovariance
 
+from streamdetect.calibration.extrapolation import EDGES
+from streamdetect.calibration.tail import fit_tail
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import PEEK, Guard, Layout, Observations
-from streamdetect.detectors.extrapolation import EDGES
 from streamdetect.detectors.statistical import scales
-from streamdetect.detectors.tail import fit_tail
 
 OPEN = Guard(-np.inf, np.inf)
 
@@ -58,21 +58,21 @@ def test_a_field_gets_the_scale_on_which_it_varies_evenly(draw, kind):
 
 def test_an_earlier_anomaly_does_not_cap_the_next():
     sample = np.r_[stats.halfnorm.rvs(size=40_000, random_state=1), 10.4, 11.3]
-    surprise, _ = fit_tail(np.r_[np.histogram(sample, EDGES)[0], 0.0], len(sample), len(EDGES))
-    assert np.interp(7.0, EDGES, surprise) > 6.5
+    score, _ = fit_tail(np.r_[np.histogram(sample, EDGES)[0], 0.0], len(sample), len(EDGES))
+    assert np.interp(7.0, EDGES, score) > 6.5
 
 
 @pytest.mark.parametrize("law", [stats.halfnorm(), stats.expon(), stats.lomax(4, scale=3)])
 @pytest.mark.parametrize("anomalies", [0, 300])
 def test_the_tail_follows_the_true_law_past_the_data(law, anomalies):
     sample = np.r_[law.rvs(100_000, random_state=0), np.full(anomalies, 3 * law.isf(1e-7))]
-    surprise, _ = fit_tail(np.r_[np.histogram(sample, EDGES)[0], 0.0], len(sample), len(EDGES))
+    score, _ = fit_tail(np.r_[np.histogram(sample, EDGES)[0], 0.0], len(sample), len(EDGES))
     for level in (2, 4, 6):
-        assert level - 0.25 * level < np.interp(law.isf(10.0**-level), EDGES, surprise) < level + 0.3
+        assert level - 0.25 * level < np.interp(law.isf(10.0**-level), EDGES, score) < level + 0.3
 
 
-def histogram(oddness):
-    return np.r_[np.histogram(oddness, EDGES)[0], 0].astype(float)
+def histogram(raw_score):
+    return np.r_[np.histogram(raw_score, EDGES)[0], 0].astype(float)
 
 
 def test_a_broad_heap_past_a_narrow_valley_is_left_out_of_the_tail():
@@ -82,8 +82,8 @@ def test_a_broad_heap_past_a_narrow_valley_is_left_out_of_the_tail():
 
 
 def test_one_value_that_recurs_in_a_heavy_tail_does_not_cut_it_short():
-    oddness = np.abs(np.random.default_rng(0).standard_t(4, 200_000))
-    counts = histogram(np.r_[oddness, np.full(250, 7.0)])
+    raw_score = np.abs(np.random.default_rng(0).standard_t(4, 200_000))
+    counts = histogram(np.r_[raw_score, np.full(250, 7.0)])
     expected = -np.log10(2 * stats.t.sf(15, 4))
     assert np.interp(15, EDGES, fit_tail(counts, 2 * counts.sum(), len(EDGES))[0]) < expected + 0.5
 
@@ -105,6 +105,6 @@ def test_a_newcomer_that_steps_back_to_its_peers_is_no_anomaly():
     newcomers = Observations.of([[1130.0], [1050.0], [1050.0], [1130.0]])._replace(
         entity=np.int32([100, 100, 101, 101])
     )
-    _, back, _, away = detector.assess(newcomers, Guard(-3.3, 3.3)).oddness
+    _, back, _, away = detector.assess(newcomers, Guard(-3.3, 3.3)).raw_score
     assert abs(back) < 1
     assert away > 20

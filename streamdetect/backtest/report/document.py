@@ -8,8 +8,8 @@ from streamdetect.backtest.remarks import unscored, warnings
 from streamdetect.backtest.report.recorder import Recorder
 from streamdetect.backtest.scan import Report
 from streamdetect.config import Config, format_duration
-from streamdetect.page import Renderer
-from streamdetect.page.axes import local
+from streamdetect.web import Renderer
+from streamdetect.web.axes import local
 
 MOST_LISTED = 200
 

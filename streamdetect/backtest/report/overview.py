@@ -10,9 +10,9 @@ from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.lookback import Lookback
 from streamdetect.monitor.subjects import Subjects
 from streamdetect.monitor.watch import Watch
-from streamdetect.page import Chart, Points, draw
-from streamdetect.page.evidence import is_unbroken, narrowed
-from streamdetect.page.wording import is_count
+from streamdetect.web import Chart, Points, draw
+from streamdetect.web.evidence import is_unbroken, narrowed
+from streamdetect.web.wording import is_count
 
 STRETCHES = 320
 _MOST_FIELDS = 4
@@ -74,7 +74,7 @@ class Overview(Lookback):
 
     def add(self, subjects: Subjects, scores: Scores, flagged: Array) -> None:
         self._lookback.add(subjects, scores, flagged)
-        observations, score, threshold = subjects.observations, scores.surprise, self._watch.reporter.alarm.threshold
+        observations, score, threshold = subjects.observations, scores.score, self._watch.reporter.alarm.threshold
         anomalous = np.zeros(observations.size, np.bool_)
         anomalous[flagged] = True
         rank = np.nan_to_num(score) + _FLAGGED_FIRST * anomalous

@@ -64,9 +64,9 @@ class Compression(Counting):
         if self.chosen_on < _OPENING:
             learned = observations.codes[observations.action != PEEK]
             self.opening = np.vstack([self.opening, learned[: _OPENING - len(self.opening)]])
-        oddness, surprise, notes = self.count(patterns.patterns(observations.codes, joins), observations, guard)
+        raw_score, score, notes = self.count(patterns.patterns(observations.codes, joins), observations, guard)
         bits, whole = self._cover(notes, joins)
-        return Assessment(oddness, bits, lambda row: self._explain(notes[row], whole[:, row], joins), surprise=surprise)
+        return Assessment(raw_score, bits, lambda row: self._explain(notes[row], whole[:, row], joins), score=score)
 
     def _cover(self, notes: Array, joins: patterns.Joins) -> tuple[Array, Array]:
         """Each row's bits, and for each column whether its pattern is coded whole rather than split."""
@@ -82,13 +82,13 @@ class Compression(Counting):
     def _explain(self, notes: Array, whole: Array, joins: patterns.Joins) -> Explanation:
         """Blames the smallest pattern that is about as rare as any: a new value makes all that hold it new too."""
         categories, members = self.layout.categories, patterns.members(joins)
-        surprise = np.abs(np.log2(notes["chance"]))
-        suspects = np.flatnonzero(surprise >= 0.75 * surprise.max()).tolist()
-        culprit = min(suspects, key=lambda column: (len(members[column]), -surprise[column]))
-        weight = surprise[:categories] ** 2
+        score = np.abs(np.log2(notes["chance"]))
+        suspects = np.flatnonzero(score >= 0.75 * score.max()).tolist()
+        culprit = min(suspects, key=lambda column: (len(members[column]), -score[column]))
+        weight = score[:categories] ** 2
         if culprit >= categories:  # the two sides do not fit, and the smaller is the likelier to be wrong
             for side in joins[culprit - categories]:
-                weight[members[side]] += surprise[culprit] ** 2 / len(members[side])
+                weight[members[side]] += score[culprit] ** 2 / len(members[side])
 
         def used(column: int) -> list[int]:
             return [column] if whole[column] else [each for side in joins[column - categories] for each in used(side)]

@@ -59,13 +59,13 @@ class Counting(Detector):
             owners += [np.where(observations.peers < 0, -1, observations.peers + 1), observations.entity]
         owned_by = np.ascontiguousarray(np.column_stack(owners), np.int32)
         self.ages = grown(self.ages, owned_by.shape[1])
-        notes, (oddness, surprise) = np.zeros(codes.shape, NOTE), np.empty((2, len(codes)))
+        notes, (raw_score, score) = np.zeros(codes.shape, NOTE), np.empty((2, len(codes)))
         score_and_learn(
             np.ascontiguousarray(codes), owned_by, observations.action,
             owned_by.shape[1] - 1 if self.layout.per_entity else -1, guard.high,
-            self.table, self.ages, self.groups, self.entities, self.columns, self.totals, notes, oddness, surprise,
+            self.table, self.ages, self.groups, self.entities, self.columns, self.totals, notes, raw_score, score,
         )  # fmt: skip
-        return oddness, surprise, notes
+        return raw_score, score, notes
 
 
 def explanation(weight: Array, remark: str) -> Explanation:

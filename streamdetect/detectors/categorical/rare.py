@@ -23,7 +23,7 @@ class Rare(Counting):
         super().__init__(layout, params, layout.categories)
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        oddness, surprise, notes = self.count(observations.codes, observations, guard)
+        raw_score, score, notes = self.count(observations.codes, observations, guard)
 
         def explain(row: int) -> Explanation:
             bits = np.abs(np.log2(notes["chance"][row]))
@@ -31,4 +31,4 @@ class Rare(Counting):
             seen = history(notes[row, rarest], per_entity=self.layout.per_entity)
             return explanation(bits**2, seen if len(bits) == 1 else f"this {{{rarest}}} {seen}")
 
-        return Assessment(oddness, np.abs(np.log2(notes["chance"].min(axis=1))), explain, surprise=surprise)
+        return Assessment(raw_score, np.abs(np.log2(notes["chance"].min(axis=1))), explain, score=score)

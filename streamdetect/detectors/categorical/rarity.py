@@ -114,8 +114,8 @@ def _learn(
 @kernel
 def score_and_learn(
     codes: Array, owned_by: Array, action: Array, entity_level: int, guard: float, table: Array, ages: Array,
-    groups: Array, entities: Array, columns: Array, all_totals: Array, notes: Array, oddness: Array,
-    surprise: Array,
+    groups: Array, entities: Array, columns: Array, all_totals: Array, notes: Array, raw_score: Array,
+    score: Array,
 ) -> None:  # fmt: skip
     """`owned_by` has each observation's owners, widest first: rows of `groups`, but of `entities` at `entity_level`."""
     totals = all_totals[0]
@@ -134,12 +134,12 @@ def score_and_learn(
                         _judge(note, owner, codes[row, column], table, ages, level, column)
             present, odds = present + 1, odds + 1 / note.chance
         # The harmonic mean of chances stays honest however the columns depend on each other.
-        oddness[row] = oddness_of(present / odds) if present else math.nan
-        surprise[row] = math.log10(odds / present) if present else math.nan
+        raw_score[row] = oddness_of(present / odds) if present else math.nan
+        score[row] = math.log10(odds / present) if present else math.nan
         if action[row] == PEEK:
             continue
         totals.observations += 1
-        ordinary = action[row] == TRUST or not oddness[row] > guard
+        ordinary = action[row] == TRUST or not raw_score[row] > guard
         for column in range(codes.shape[1]):
             note, state, count = notes[row, column], columns[column], 1
             if ordinary:

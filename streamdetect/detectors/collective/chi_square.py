@@ -36,9 +36,9 @@ _NAMED = 4
 _LEAST_EXPECTED = 2.0  # a value with fewer events than these, expected and seen, is pooled with the other rare ones
 _LEAST_SEEN = 5.0
 _VALUE = tally(among_peers="f8")
-_TOTAL = tally(oddness="f8")
+_TOTAL = tally(raw_score="f8")
 _BIN = record(code="u8", count="f8", expected="f8", deviance="f8")
-_NOTE = record(oddness="f8", pearson="f8", events="f8", since="f8", past="f8", column="i8")
+_NOTE = record(raw_score="f8", pearson="f8", events="f8", since="f8", past="f8", column="i8")
 
 
 class ChiSquareParameters(WindowedParameters, frozen=True):
@@ -96,7 +96,7 @@ class ChiSquare(Windowed):
             )
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
-        return Assessment(notes["oddness"].copy(), notes["pearson"].copy(), explain, youth)
+        return Assessment(notes["raw_score"].copy(), notes["pearson"].copy(), explain, youth)
 
 
 def _culprits(bins: Array) -> Array:
@@ -107,12 +107,12 @@ def _culprits(bins: Array) -> Array:
 
 
 @kernel
-def _turn(cell: Any, oddness: float, step: int, guard: float, pace: Pace) -> None:
+def _turn(cell: Any, raw_score: float, step: int, guard: float, pace: Pace) -> None:
     """A window that ended abnormal leaves enough behind to stay so, or a lasting change would seem to come and go."""
     kept = 0.0
-    if oddness > guard:
+    if raw_score > guard:
         cell.fresh = 0.0
-        kept = cell.count * min((1.25 * guard / oddness) ** 2, 0.5) if step - cell.step <= pace.steps else 0.0
+        kept = cell.count * min((1.25 * guard / raw_score) ** 2, 0.5) if step - cell.step <= pace.steps else 0.0
     roll(cell, step, pace)
     cell.count = max(cell.count, kept)
 
@@ -180,9 +180,9 @@ def _judge(
             if step > total.step:
                 for value in values:
                     if value.key:
-                        _turn(value, total.oddness, step, guard, pace)
+                        _turn(value, total.raw_score, step, guard, pace)
                         value.among_peers = among_peers(shared, peers, column, value.key, step, pace, False)
-                _turn(total, total.oddness, step, guard, pace)
+                _turn(total, total.raw_score, step, guard, pace)
             value = values[_slot_of(values, code, step, pace)]
             if value.key != code:
                 start(value, code, step)
@@ -196,16 +196,16 @@ def _judge(
                 ratio += 2 * each.deviance * (1 + pace.fade)  # faded counts vary less than whole ones
                 pearson += (each.count - each.expected) ** 2 / each.expected
             # The root of a chi-square lies near that of its degrees of freedom, and has a lighter tail than a normal.
-            oddness = max(math.sqrt(ratio) - math.sqrt(max(filled - 1.75, 0.0)), math.sqrt(ratio) / (filled + 1))
+            raw_score = max(math.sqrt(ratio) - math.sqrt(max(filled - 1.75, 0.0)), math.sqrt(ratio) / (filled + 1))
             if step < pace.steps:
-                oddness = 0.0
-            if oddness >= note.oddness:
-                note.oddness, note.pearson, note.column = oddness, pearson, column
+                raw_score = 0.0
+            if raw_score >= note.raw_score:
+                note.raw_score, note.pearson, note.column = raw_score, pearson, column
                 note.events, note.since, note.past = total.count, total.since, total.usual
                 _name(bins[:filled], named[row])
 
-            total.oddness = oddness if events.action[row] <= LEARN else 0.0
+            total.raw_score = raw_score if events.action[row] <= LEARN else 0.0
             if events.action[row] != PEEK:
                 value.fresh += 1
                 total.fresh += 1
-                among_peers(shared, peers, column, code, step, pace, total.oddness <= guard)
+                among_peers(shared, peers, column, code, step, pace, total.raw_score <= guard)

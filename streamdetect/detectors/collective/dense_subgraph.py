@@ -76,10 +76,10 @@ class DenseSubgraph(Windowed):
 
     def judge(self, observations: Observations, moments: Moments, guard: float, shared: Array) -> Assessment:
         size = observations.size
-        oddness, notes, members = np.zeros(size), np.zeros(size, _NOTE), np.empty((size, MOST_MEMBERS), np.uint64)
+        raw_score, notes, members = np.zeros(size), np.zeros(size, _NOTE), np.empty((size, MOST_MEMBERS), np.uint64)
         _judge(
             observations, moments, guard, self.pace, self.parties, self.pairs, self.links, self.totals, self.population,
-            self.habit, np.zeros(MOST_MEMBERS * (LINKS + 1) + 1, CANDIDATE), oddness, notes, members,
+            self.habit, np.zeros(MOST_MEMBERS * (LINKS + 1) + 1, CANDIDATE), raw_score, notes, members,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
@@ -88,7 +88,7 @@ class DenseSubgraph(Windowed):
             finding = f"{count:,.0f} events from {{0}} to {{1}} among {{members}} (usually {about(expected)})"
             return self.explanation(finding, since, moments.now[row])._replace(members=tuple(dict.fromkeys(named)))
 
-        return Assessment(oddness, notes["count"] / np.maximum(notes["expected"], 1e-9), explain)
+        return Assessment(raw_score, notes["count"] / np.maximum(notes["expected"], 1e-9), explain)
 
 
 @kernel
@@ -152,7 +152,7 @@ def _slot_between(one: Any, other: Any, parties: Array, pairs: Array, step: int,
 def _judge(
     events: Observations, moments: Moments, guard: float, pace: Pace,
     parties: Array, pairs: Array, links: Array, all_totals: Array, population: Array,
-    habits: Array, group: Array, oddness: Array, notes: Array, members: Array,
+    habits: Array, group: Array, raw_score: Array, notes: Array, members: Array,
 ) -> None:  # fmt: skip
     codes, habit = events.codes, habits[0]
     for row in range(len(notes)):
@@ -197,9 +197,9 @@ def _judge(
             if member.events > 1.5:
                 members[row, note.size] = parties[member.party].code
                 note.size += 1
-        oddness[row] = math.sqrt(2 * evidence) if judging else 0.0
+        raw_score[row] = math.sqrt(2 * evidence) if judging else 0.0
 
-        if events.action[row] == LEARN and oddness[row] > guard:
+        if events.action[row] == LEARN and raw_score[row] > guard:
             distrust(pair, pair.expected, pace)
             for first in range(size):
                 for second in range(first):

@@ -41,7 +41,7 @@ _WIDER = 4.0  # each size is this many times the one before
 _MOSTLY = 0.6  # a cell with this share of a wider one's evidence is where the trouble is
 _LOOK = record(slot="i8", code="u8", evidence="f8", expected="f8")
 _NOTE = record(
-    oddness="f8", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8", radius="f8"
+    raw_score="f8", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8", radius="f8"
 )
 
 
@@ -91,7 +91,9 @@ class Region(Windowed):
             return self.explanation(finding, since, moments.now[row])._replace(place=Place(*place))
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
-        return Assessment(notes["oddness"].copy(), notes["count"] / np.maximum(notes["expected"], 1e-9), explain, youth)
+        return Assessment(
+            notes["raw_score"].copy(), notes["count"] / np.maximum(notes["expected"], 1e-9), explain, youth
+        )
 
 
 @kernel
@@ -156,7 +158,7 @@ def _judge(
             if looks[grid].evidence > looks[best].evidence:
                 best = grid
         cell = cells[looks[best].slot]
-        note.oddness, note.past = math.sqrt(2 * most), total.usual
+        note.raw_score, note.past = math.sqrt(2 * most), total.usual
         note.count, note.expected, note.since = cell.count, looks[best].expected, cell.since
         note.latitude, note.longitude = cell.latitude, cell.longitude
         note.radius = max(2 * math.sqrt(cell.spread), widths[0] / 4)

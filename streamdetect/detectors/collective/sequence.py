@@ -47,19 +47,19 @@ class Sequence(Detector):
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         single = self.baseline.assess(observations, Guard(-guard.high, guard.high))
-        alone = np.abs(single.oddness)
+        alone = np.abs(single.raw_score)
         together = self.follow(observations, alone, guard.high)
         if self.layout.direction != "both":
-            alone[single.oddness < 0 if self.layout.direction == "up" else single.oddness > 0] = 0.0
+            alone[single.raw_score < 0 if self.layout.direction == "up" else single.raw_score > 0] = 0.0
 
         def explain(row: int) -> Explanation:
             said = single.explain(row)
-            if not together.oddness[row] > alone[row]:
+            if not together.raw_score[row] > alone[row]:
                 return said
             run = together.explain(row)
             return said._replace(weight=run.weight, finding=run.finding, span=run.span)
 
-        return Assessment(np.maximum(alone, together.oddness), together.statistic, explain, single.youth)
+        return Assessment(np.maximum(alone, together.raw_score), together.statistic, explain, single.youth)
 
 
 def finding(words: str, first: float, last: float) -> Explanation:

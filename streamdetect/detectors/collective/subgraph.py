@@ -46,7 +46,7 @@ _ALLOWANCE = 0.8  # off the oddness, for looking at three shapes in two ways
 _DITHER, _GOLDEN = 3.0, (math.sqrt(5) - 1) / 2
 _LOOK = record(slot="i8", prior="f8", evidence="f8", expected="f8", frequent="?")
 _NOTE = record(
-    oddness="f8",
+    raw_score="f8",
     bits="f8",
     kind="i8",
     size="i8",
@@ -117,7 +117,7 @@ class Subgraph(Windowed):
             found = self.explanation(_finding(note) if note["size"] else "", note["since"], moments.now[row])
             return found._replace(members=tuple(members[row, : note["size"]].tolist()))
 
-        return Assessment(notes["oddness"].copy(), notes["bits"].copy(), explain)
+        return Assessment(notes["raw_score"].copy(), notes["bits"].copy(), explain)
 
 
 def _finding(note: Any) -> str:
@@ -214,7 +214,10 @@ def _judge(
             if looks[side].evidence > looks[note.kind].evidence:
                 note.kind = side
         look, shape = looks[note.kind], shapes[looks[note.kind].slot]
-        note.oddness, note.usual = _oddness(look.evidence + _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)), shape.usual
+        note.raw_score, note.usual = (
+            _oddness(look.evidence + _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)),
+            shape.usual,
+        )
         note.bits = math.log2((total.usual + 1) / (shape.usual + look.prior))
         if look.frequent:
             note.count, note.expected = shape.count, look.expected

@@ -18,7 +18,7 @@ _SIGNAL = record(
     seen="i8", learned="i8", judged="f8", usual="f8", variance="f8", swing="f8",
     repeats="f8", commonest="f8", lead="i4", fractional="i4",
 )  # fmt: skip
-_NOTE = record(distance="f8", oddness="f8", start="f8")
+_NOTE = record(distance="f8", raw_score="f8", start="f8")
 _AFRESH = 2048  # values, after which the running sums are worked out again, before rounding builds up
 _FLAT = 0.1  # of the usual deviation: a segment flatter than this is not blown up until its noise is a shape
 _PLAINLY_INSIDE = 3.0  # an oddness that needs no excuse
@@ -93,7 +93,7 @@ class Subsequence(Sequence):
             words = f"{{0}} took a shape over {length} values that is unlike any before"
             return finding(words, notes["start"][row], observations.time[row])
 
-        return Assessment(notes["oddness"], notes["distance"], explain)
+        return Assessment(notes["raw_score"], notes["distance"], explain)
 
 
 @kernel
@@ -129,13 +129,13 @@ def _follow(
             note.distance = _nearest(history, signal, gaps, length, mean, deviation, centred, flat, scratch[1])
             if scaled:
                 unit, play = 1.0, play / max(deviation, flat)
-            note.start, note.oddness = times[1], _oddness(note.distance, signal, length, unit, play)
+            note.start, note.raw_score = times[1], _oddness(note.distance, signal, length, unit, play)
         if not happened[row]:
             continue
         signal.seen += 1
         for step in range(length):
             earlier[step], times[step] = segment[step], times[step + 1] if step + 1 < length else time[row]
-        if action[row] == TRUST or (action[row] == LEARN and note.oddness <= guard):
+        if action[row] == TRUST or (action[row] == LEARN and note.raw_score <= guard):
             _learn(history, signal, segment, note.distance, gaps)
         for end in range(signal.learned):
             history[_GAP, end] = gaps[end]

@@ -60,7 +60,7 @@ class Windowed(Detector):
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         clock, now = self.steps.follow(observations.time)
         found = self.judge(observations, Moments(clock, now, self._own(observations)), guard.high, self.shared)
-        found.oddness[clock < self.warm_up * self.pace.steps] = np.nan
+        found.raw_score[clock < self.warm_up * self.pace.steps] = np.nan
         return found
 
     def adopt(self, shadow: Observations) -> bool:

@@ -54,7 +54,7 @@ class Frozen(Model):
 
     def score(self, points: Array) -> tuple[Array, Array]:
         found = self.detector.assess(Observations.of(points, PEEK), _UNGUARDED)
-        return np.nan_to_num(np.abs(found.oddness)), found.statistic
+        return np.nan_to_num(np.abs(found.raw_score)), found.statistic
 
 
 class Viewed(Model):

@@ -82,16 +82,16 @@ class Mixed(Detector):
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         scores = [member.score(_as_seen_by(member.detector.layout, observations)) for member in self.members]
-        surprises = np.array([each.surprise for each in scores])
+        surprises = np.array([each.score for each in scores])
         weighed = np.logaddexp(0.0, np.log(10) * np.nan_to_num(surprises - self._handicaps, nan=-np.inf))
         best = weighed.argmax(axis=0)
         nats = np.where(np.isnan(surprises).all(axis=0), np.nan, weighed.max(axis=0))
-        oddness = np.sqrt(2 * nats - np.log1p(2 * nats))  # about where a normal curve is as surprising
+        raw_score = np.sqrt(2 * nats - np.log1p(2 * nats))  # about where a normal curve is as surprising
 
         def explain(row: int) -> Explanation:
             return self._widened(scores[best[row]].explain(row), self.members[best[row]].detector.layout)
 
-        return Assessment(oddness, nats / np.log(10), explain, surprise=nats / np.log(10))
+        return Assessment(raw_score, nats / np.log(10), explain, score=nats / np.log(10))
 
     def _widened(self, explanation: Explanation, part: Layout) -> Explanation:
         """A member's explanation, in terms of all the watch's fields."""

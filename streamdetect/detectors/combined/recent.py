@@ -66,36 +66,36 @@ class Recent(Stateful):
             self.levels["known"] = False  # they are not kept up, and a stale one would look like a step
 
     def assess(self, observations: Observations, alone: Assessment, guard: Guard) -> Assessment:
-        ordinary = (alone.oddness <= guard.high) & (observations.action != PEEK)
+        ordinary = (alone.raw_score <= guard.high) & (observations.action != PEEK)
         found = self._with_steps(observations, alone, ordinary) if self.persistence else alone
         lately = np.empty(observations.size)
         _follow_oddness(
-            np.log1p(alone.oddness), np.log1p(np.minimum(found.oddness, _MOST_CARRIED)), observations.entity,
+            np.log1p(alone.raw_score), np.log1p(np.minimum(found.raw_score, _MOST_CARRIED)), observations.entity,
             observations.action, ordinary, self._kept, self.past, self.pairs, lately,
         )  # fmt: skip
         if not self.persistence:
             return alone
-        carried, share = np.minimum(np.expm1(lately), _MOST_LIFT * found.oddness), _LATELY_SHARE * self.persistence
-        return found._replace(oddness=(1 - share) * found.oddness + share * carried)
+        carried, share = np.minimum(np.expm1(lately), _MOST_LIFT * found.raw_score), _LATELY_SHARE * self.persistence
+        return found._replace(raw_score=(1 - share) * found.raw_score + share * carried)
 
     def _with_steps(self, observations: Observations, alone: Assessment, ordinary: Array) -> Assessment:
         sizes, share = np.empty_like(observations.values), _STEP_SHARE * self.persistence
         _follow_level(observations.values, observations.entity, observations.action, ordinary, self.levels, sizes)
         action = np.where(ordinary, LEARN, PEEK).astype(np.uint8)
         steps = self.steps.assess(observations._replace(values=sizes, action=action), Guard(-np.inf, np.inf))
-        stepped = ~np.isnan(steps.oddness) & ~blank(sizes)
-        by_value, by_step = (1 - share) * np.log1p(alone.oddness), share * np.log1p(steps.oddness)
+        stepped = ~np.isnan(steps.raw_score) & ~blank(sizes)
+        by_value, by_step = (1 - share) * np.log1p(alone.raw_score), share * np.log1p(steps.raw_score)
 
         def explain(row: int) -> Explanation:
             explanation = alone.explain(row)
             if not stepped[row]:
                 return explanation
             weight = by_value[row] * _shares(explanation) + by_step[row] * _shares(steps.explain(row))
-            sudden = ordinary[row] and steps.oddness[row] > 2 * alone.oddness[row]
+            sudden = ordinary[row] and steps.raw_score[row] > 2 * alone.raw_score[row]
             return explanation._replace(weight=weight, remark="after a sudden change" if sudden else "")
 
-        blend = np.where(stepped, np.expm1(by_value + by_step), alone.oddness)
-        return alone._replace(oddness=blend, explain=explain)
+        blend = np.where(stepped, np.expm1(by_value + by_step), alone.raw_score)
+        return alone._replace(raw_score=blend, explain=explain)
 
 
 def _shares(explanation: Explanation) -> Array:

@@ -51,4 +51,4 @@ class Within(Detector):
                 remark=f"unusual for this {{{self.layout.numbers + self.category}}}",
             )
 
-        return Assessment(assessment.oddness, assessment.statistic, explain)
+        return Assessment(assessment.raw_score, assessment.statistic, explain)

@@ -28,8 +28,6 @@ class Automaton:
         fine = np.where(
             np.isin(before, self.states), np.isin(scrambled(before) ^ after, self.steps), np.isin(after, self.states)
         )
-        surprise = np.where(fine, 0.0, _FORBIDDEN)
+        score = np.where(fine, 0.0, _FORBIDDEN)
         said = [explanation(np.ones(1), f"a step that is {word}") for word in ("not allowed", "allowed")]
-        return Assessment(
-            np.zeros(len(after)), surprise * np.log2(10), lambda row: said[int(fine[row])], None, surprise
-        )
+        return Assessment(np.zeros(len(after)), score * np.log2(10), lambda row: said[int(fine[row])], None, score)

@@ -105,9 +105,9 @@ class _Pairing(Relation):
         distance, misplaced, log_density, chances = self._distance(points)
         expected, spread = self._moments(chances)
         apart = np.nan_to_num((points[:, : self.behaviours] - expected) / spread) * ~self.v.unknown
-        oddness = np.logaddexp(0.0, (distance - self.usual) / self.spread + misplaced)
+        raw_score = np.logaddexp(0.0, (distance - self.usual) / self.spread + misplaced)
         farthest = np.maximum(np.abs(apart).max(axis=1), 1e-300)
-        return apart / farthest[:, None] * oddness[:, None], self.log_units - log_density
+        return apart / farthest[:, None] * raw_score[:, None], self.log_units - log_density
 
     def expect(self, point: Array) -> Expectation:
         expected, spread = (each[0] for each in self._moments(self._chances(point[None])))

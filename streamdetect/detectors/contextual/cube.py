@@ -26,7 +26,7 @@ _MOST = 6  # categories
 _WHOLE, _CELL, _MARGINS = range(3)
 _PART = record(code="u8", slot="i8", count="f8", usual="f8")
 _NOTE = record(
-    oddness="f8", count="f8", expected="f8", events="f8", since="f8", now="f8", clock="f8", cell=f"{_MOST}u8"
+    raw_score="f8", count="f8", expected="f8", events="f8", since="f8", now="f8", clock="f8", cell=f"{_MOST}u8"
 )
 _FAMILIAR = 5.0  # past events in both margins, below which nothing is known of how they go together
 
@@ -77,7 +77,7 @@ class Cube(Windowed):
             said = self.explanation(finding if count else "", since, now)
             return said._replace(members=tuple(cell[:width].tolist()) if count else ())
 
-        return Assessment(notes["oddness"].copy(), notes["count"] / np.maximum(notes["expected"], 1e-9), explain)
+        return Assessment(notes["raw_score"].copy(), notes["count"] / np.maximum(notes["expected"], 1e-9), explain)
 
 
 @kernel
@@ -138,11 +138,11 @@ def _judge(
                 expected, known = _predict(parts[_WHOLE], parts[_CELL], value, rest)
                 # The event being scored is left out of the count, since it is what chose the cell.
                 if min(value.usual, rest.usual) >= familiar and count - 1 > expected:
-                    oddness = math.sqrt(2 * deviance(count - 1, expected, known, pace))
-                    if oddness > note.oddness:
-                        note.oddness, note.expected = oddness, expected
+                    raw_score = math.sqrt(2 * deviance(count - 1, expected, known, pace))
+                    if raw_score > note.raw_score:
+                        note.raw_score, note.expected = raw_score, expected
             if events.action[row] != PEEK:
-                stray, before = events.action[row] == LEARN and note.oddness > guard, cell.fresh
+                stray, before = events.action[row] == LEARN and note.raw_score > guard, cell.fresh
                 if stray:
                     distrust(cell, note.expected, pace)
                 # The margins give back whatever the cell does, so that they stay its sums.
@@ -152,7 +152,7 @@ def _judge(
                     among_peers(shared, events.peers[row], kind, part.code, step, pace, not stray)
         # Were only the cell's own events abnormal, a lasting change would pass for fraud among ordinary ones.
         latest = worst[entity]
-        if note.oddness > guard:
+        if note.raw_score > guard:
             worst[entity] = note
-        elif latest.oddness and moments.clock[row] < latest.clock + pace.steps:
+        elif latest.raw_score and moments.clock[row] < latest.clock + pace.steps:
             notes[row] = latest

@@ -87,29 +87,27 @@ class Markov(Counting):
     def _count(self, before: Array, observations: Observations, guard: Guard) -> Assessment:
         # Nothing is known of what follows an unknown state, so an attack that stayed in one would soon be learned.
         states = self.states.assess(observations, guard)
-        assert states.surprise is not None
+        assert states.score is not None
         own = self.layout.per_entity and not self.layout.against_peers
         owned_by = np.zeros((observations.size, 1 + observations.peers.shape[1] + own), np.int32)
         owned_by[:, 1 : 1 + observations.peers.shape[1]] = np.where(observations.peers < 0, -1, observations.peers + 1)
         self.ages = grown(self.ages, owned_by.shape[1])
-        notes, (oddness, surprise) = np.zeros((observations.size, 1), NOTE), np.empty((2, observations.size))
+        notes, (raw_score, score) = np.zeros((observations.size, 1), NOTE), np.empty((2, observations.size))
         _count_steps(
             before, np.ascontiguousarray(observations.codes), observations.entity, owned_by, observations.action,
             owned_by.shape[1] - 1 if own else -1, guard.high, self.table, self.ages, self.origins,
             self.walks["origins"], self.groups.reshape(-1, 1), self.entities.reshape(-1, 1),
-            self.columns, self.totals, notes, oddness, surprise,
+            self.columns, self.totals, notes, raw_score, score,
         )  # fmt: skip
-        unknown = states.oddness > np.maximum(oddness, guard.high)
+        unknown = states.raw_score > np.maximum(raw_score, guard.high)
 
         def explain(row: int) -> Explanation:
             if unknown[row]:
                 return explanation(np.ones(1), f"a state {states.explain(row).remark}")
             return explanation(np.ones(1), f"a step {history(notes[row, 0], per_entity=own)}")
 
-        surprise = np.where(unknown, states.surprise, surprise)
-        return Assessment(
-            np.where(unknown, states.oddness, oddness), surprise * np.log2(10), explain, surprise=surprise
-        )
+        score = np.where(unknown, states.score, score)
+        return Assessment(np.where(unknown, states.raw_score, raw_score), score * np.log2(10), explain, score=score)
 
 
 @kernel
@@ -141,7 +139,7 @@ def _owner(origins: Array, owners: Array, row: int, origin: np.uint64, learning:
 def _count_steps(
     before: Array, codes: Array, entity: Array, owned_by: Array, action: Array, entity_level: int, guard: float,
     table: Array, ages: Array, shared_origins: Array, own_origins: Array, groups: Array, entities: Array,
-    columns: Array, totals: Array, notes: Array, oddness: Array, surprise: Array,
+    columns: Array, totals: Array, notes: Array, raw_score: Array, score: Array,
 ) -> None:  # fmt: skip
     """`owned_by` comes with group numbers, and each row is turned into owners just before it is scored."""
     for row in range(len(codes)):
@@ -156,5 +154,5 @@ def _count_steps(
         one = slice(row, row + 1)
         score_and_learn(
             codes[one], owned_by[one], action[one], entity_level, guard,
-            table, ages, groups, entities, columns, totals, notes[one], oddness[one], surprise[one],
+            table, ages, groups, entities, columns, totals, notes[one], raw_score[one], score[one],
         )  # fmt: skip

@@ -84,11 +84,11 @@ class Travel(Detector):
                 hop["days"] = 0
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        trips, oddness = np.zeros(observations.size, _TRIP), np.zeros(observations.size)
+        trips, raw_score = np.zeros(observations.size, _TRIP), np.zeros(observations.size)
         _follow(
             observations.values, observations.time, observations.entity, observations.action,
             happened(self.layout, observations), self.params.speed, self.params.slack, self.params.habit,
-            self.sightings, self.hops, trips, oddness,
+            self.sightings, self.hops, trips, raw_score,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
@@ -109,7 +109,7 @@ class Travel(Detector):
             )
 
         speed = np.maximum(trips["km"] - self.params.slack, 0.0) / np.maximum(trips["hours"], 1 / 3600)
-        return Assessment(oddness, speed, explain)
+        return Assessment(raw_score, speed, explain)
 
 
 def _duration(hours: float) -> str:
@@ -148,7 +148,7 @@ def _count_hop(hop: Any, known: bool, latitude: float, longitude: float, last: A
 @kernel
 def _follow(
     places: Array, time: Array, entity: Array, action: Array, happened: Array,
-    speed: float, slack: float, habit: int, sightings: Array, hops: Array, trips: Array, oddness: Array,
+    speed: float, slack: float, habit: int, sightings: Array, hops: Array, trips: Array, raw_score: Array,
 ) -> None:  # fmt: skip
     for row in range(len(places)):
         latitude, longitude, last, trip = places[row, 0], places[row, 1], sightings[entity[row]], trips[row]
@@ -159,15 +159,15 @@ def _follow(
             trip.latitude, trip.longitude, trip.time = last.latitude, last.longitude, last.time
             trip.hours = abs(time[row] - last.time) / 3600  # a straggler is as far from the latest event
             needed = trip.km / (slack + speed * trip.hours)
-            oddness[row] = _POSSIBLE * min(needed, 1.0) + _STEEPNESS * math.log(max(needed, 1.0))
+            raw_score[row] = _POSSIBLE * min(needed, 1.0) + _STEEPNESS * math.log(max(needed, 1.0))
             if needed > 1 and habit:
                 place, known = _find_hop(hops[entity[row]], latitude, longitude, last, time[row], slack)
                 hop = hops[entity[row], place]
                 if known and hop.days - (time[row] < hop.time + _NEXT_DAY) >= habit:  # today does not count
-                    oddness[row] = _POSSIBLE
+                    raw_score[row] = _POSSIBLE
                 if action[row] == LEARN and not known and time[row] < last.barred_until:
                     last.barred_until = max(last.barred_until, last.time + _LAPSE)
                 elif action[row] == LEARN:
                     _count_hop(hop, known, latitude, longitude, last, time[row])
-        if happened[row] and (oddness[row] <= _POSSIBLE or action[row] == TRUST):
+        if happened[row] and (raw_score[row] <= _POSSIBLE or action[row] == TRUST):
             last.latitude, last.longitude, last.time, last.known = latitude, longitude, time[row], True

@@ -75,9 +75,9 @@ class Baseline(Detector):
     def compare(self, observations: Observations, guard: Guard) -> tuple[Assessment, Array]:
         """Assess, and also give a NOTE on each value."""
         if self.fitted_on:
-            oddness, statistic, notes, learned = self._run(observations, guard)
+            raw_score, statistic, notes, learned = self._run(observations, guard)
         else:
-            oddness = statistic = np.full(observations.size, np.nan)
+            raw_score = statistic = np.full(observations.size, np.nan)
             learned = observations.action != PEEK
             notes = np.full(observations.values.shape, np.nan, NOTE)
         if self.fitted_on < _OPENING:
@@ -85,7 +85,7 @@ class Baseline(Detector):
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
         fields = self.fields.copy()
         youth = youth_of(notes["count"][:, 0]) if self.layout.per_entity else None
-        return Assessment(oddness, statistic, lambda row: _explain(notes[row], fields), youth), notes
+        return Assessment(raw_score, statistic, lambda row: _explain(notes[row], fields), youth), notes
 
     def refit(self) -> None:
         if not self.opening:
@@ -108,15 +108,15 @@ class Baseline(Detector):
             self.opening = []
 
     def _run(self, observations: Observations, guard: Guard) -> tuple[Array, Array, Array, Array]:
-        (oddness, statistic), learned = np.empty((2, observations.size)), np.empty(observations.size, np.bool_)
+        (raw_score, statistic), learned = np.empty((2, observations.size)), np.empty(observations.size, np.bool_)
         notes = np.empty(observations.values.shape, NOTE)
         score_and_learn(
             observations.values, observations.entity, observations.peers, observations.action, observations.partial,
             self.layout.direction != "down", self.layout.direction != "up", guard.low, guard.high,
             float(self.params.memory), self.with_standing, self.fields, self.entities, self.groups,
-            oddness, statistic, notes, learned,
+            raw_score, statistic, notes, learned,
         )  # fmt: skip
-        return oddness, statistic, notes, learned
+        return raw_score, statistic, notes, learned
 
 
 def _fences(values: Array) -> tuple[float, float]:

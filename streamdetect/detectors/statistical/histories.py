@@ -20,7 +20,7 @@ _MEAN_DEVIATION = math.sqrt(2 / math.pi)
 SUMMARY = record(
     centre="f8", spread="f8", swing="f8", low="f8", high="f8", turn="u4", count="u2", stale="u1", whole="?"
 )
-NOTE = record(oddness="f8", centre="f8", low="f8", high="f8", borrowed="?")
+NOTE = record(raw_score="f8", centre="f8", low="f8", high="f8", borrowed="?")
 
 _WILD = 10.0  # ranges of the other values
 _GOLDEN_TURN = 0x9E3779B9  # of 2**32
@@ -32,10 +32,10 @@ def score_and_learn(
     up: bool, down: bool, growing: Array, low_guard: float, high_guard: float,
     estimator: int, trim: float, min_history: int, per_entity: bool,
     entities: Array, entity_values: Array, groups: Array, group_values: Array,
-    oddness: Array, departure: Array, count: Array, notes: Array,
+    raw_score: Array, departure: Array, count: Array, notes: Array,
 ) -> None:  # fmt: skip
     for row in range(len(values)):
-        oddness[row] = departure[row] = count[row] = math.nan
+        raw_score[row] = departure[row] = count[row] = math.nan
         ordinary = excusable = True
         for column in range(len(growing)):
             value, note, usual = values[row, column], notes[row, column], entities[entity[row], column]
@@ -46,9 +46,9 @@ def score_and_learn(
                         group = peers[row, level] + 1
                 usual = groups[group, column]
             if usual.count < min_history:
-                note.oddness, note.centre, note.low, note.high = 0.0, math.nan, math.nan, math.nan
+                note.raw_score, note.centre, note.low, note.high = 0.0, math.nan, math.nan, math.nan
                 continue
-            note.oddness, note.centre, note.low, note.high = 0.0, usual.centre, usual.low, usual.high
+            note.raw_score, note.centre, note.low, note.high = 0.0, usual.centre, usual.low, usual.high
             if math.isnan(value):
                 continue
             apart = value - usual.centre
@@ -56,12 +56,12 @@ def score_and_learn(
                 apart = 0.0
             # Less an evenly varied part of one unit, so that counts have a tail to fit and not a row of spikes.
             part = usual.whole * (usual.turn / 2**32)
-            note.oddness = math.copysign(max(abs(apart) - part, abs(apart) / 4), apart) / usual.swing
-            if not abs(note.oddness) <= abs(oddness[row]):
-                oddness[row] = note.oddness
+            note.raw_score = math.copysign(max(abs(apart) - part, abs(apart) / 4), apart) / usual.swing
+            if not abs(note.raw_score) <= abs(raw_score[row]):
+                raw_score[row] = note.raw_score
             if not abs(apart / usual.spread) <= abs(departure[row]):
                 departure[row], count[row] = apart / usual.spread, usual.count
-            if not low_guard <= note.oddness <= high_guard:
+            if not low_guard <= note.raw_score <= high_guard:
                 # A newcomer at the edge of its peers must get to build a history, or it would be odd for ever.
                 least, most = group_values[group, column, 0], group_values[group, column, usual.count - 1]
                 ordinary = False

@@ -33,12 +33,12 @@ def score_and_learn(
     values: Array, entity: Array, peers: Array, action: Array, partial: Array,
     up: bool, down: bool, low_guard: float, high_guard: float,
     memory: float, with_standing: bool, fields: Array, entities: Array, groups: Array,
-    oddness: Array, statistic: Array, notes: Array, learned: Array,
+    raw_score: Array, statistic: Array, notes: Array, learned: Array,
 ) -> None:  # fmt: skip
     clip = max(high_guard if up else 0.0, -low_guard if down else 0.0)  # binds on an unwatched side, and in youth
     for row in range(len(values)):
         prefetch(entities, entity[min(row + AHEAD, len(values) - 1)])
-        oddness[row] = statistic[row] = least_excusable = 0.0
+        raw_score[row] = statistic[row] = least_excusable = 0.0
         for column in range(len(fields)):
             value, field, note = values[row, column], fields[column], notes[row, column]
             own, everyone = entities[entity[row], column], groups[0, column]
@@ -69,8 +69,8 @@ def score_and_learn(
                 odd = math.copysign((note.straight - mean) / max(math.sqrt(variance), note.spread), odd)
             elif abs(departure) > clip:
                 odd += math.copysign(min(_beyond_peers(note, mean, variance), abs(departure) - clip), odd)
-            if abs(odd) > abs(oddness[row]):
-                oddness[row], statistic[row] = odd, note.departure
+            if abs(odd) > abs(raw_score[row]):
+                raw_score[row], statistic[row] = odd, note.departure
             if departure and (own.count < GROWN or _is_fixed(own)):
                 departure = _excused(departure, own, note, mean, variance, within, clip)
             if abs(departure) > abs(least_excusable):
@@ -78,7 +78,7 @@ def score_and_learn(
         learned[row] = action[row] == TRUST or (action[row] == LEARN and low_guard <= least_excusable <= high_guard)
         # Trouble comes in spells: after an anomaly, the same entity's next departures count for a little more.
         own = entities[entity[row], 0]
-        oddness[row] += 0.6 * own.suspicion * min(max(oddness[row], -3.0), 3.0)
+        raw_score[row] += 0.6 * own.suspicion * min(max(raw_score[row], -3.0), 3.0)
         if action[row] != PEEK:
             past_guard = least_excusable / (high_guard if least_excusable > 0 else low_guard) - 1
             own.suspicion = min(0.875 * own.suspicion + 2 * max(past_guard, 0.0), 1.0)

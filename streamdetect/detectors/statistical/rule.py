@@ -68,18 +68,18 @@ class Rule(Detector):
         return self.statistic(*self._against_table(values))
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        oddness, departure, count = np.empty((3, observations.size))
+        raw_score, departure, count = np.empty((3, observations.size))
         notes = np.empty(observations.values.shape, NOTE)
         score_and_learn(
             observations.values, observations.entity, observations.peers, observations.action, observations.partial,
             self.layout.direction != "down", self.layout.direction != "up", self._growing, guard.low, guard.high,
             self.estimator, self.trim, self.params.min_history, self.layout.per_entity,
-            self.entities, self.entity_values, self.groups, self.group_values, oddness, departure, count, notes,
+            self.entities, self.entity_values, self.groups, self.group_values, raw_score, departure, count, notes,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
             note = notes[row]
-            weight = np.minimum(np.abs(note["oddness"]), 1e150) ** 2
+            weight = np.minimum(np.abs(note["raw_score"]), 1e150) ** 2
             return Explanation(
                 note["centre"], note["low"], note["high"], weight,
                 against_peers=bool(note["borrowed"][weight.argmax()]),
@@ -87,7 +87,7 @@ class Rule(Detector):
             )  # fmt: skip
 
         youth = youth_of(np.where(notes["borrowed"].all(axis=1), 0, self.params.min_history))
-        return Assessment(oddness, self.statistic(departure, count), explain, youth)
+        return Assessment(raw_score, self.statistic(departure, count), explain, youth)
 
     def _against_table(self, values: Array) -> tuple[Array, Array]:
         """Each row's greatest departure from the whole table, and how many values that field has."""

@@ -148,7 +148,7 @@ class Taught(Detector):
         self.examples.note(values, codes)
         if not (fitted := self._fitted):
             return self._assess_without_labels(observations, guard)
-        surprise, statistic = fitted.assess(values, codes)
+        score, statistic = fitted.assess(values, codes)
 
         def explain(row: int) -> Explanation:
             explanation = fitted.explain(values[row], codes[row])
@@ -157,7 +157,7 @@ class Taught(Detector):
             return entity_view.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
 
         # So many standard deviations are about as surprising.
-        return Assessment(np.sqrt(3.3 * surprise), statistic, explain, surprise=surprise)
+        return Assessment(np.sqrt(3.3 * score), statistic, explain, score=score)
 
     def _assess_without_labels(self, observations: Observations, guard: Guard) -> Assessment:
         found = self.stand_in.assess(observations._replace(codes=observations.codes[:, :0]), guard)
@@ -210,8 +210,8 @@ class _Fitted:
         varied = np.where(np.tile(usual[:, numbers], len(values) // self.numbers), 0.0, scaled)
         points = self._seen(varied, codes * ~usual[:, self.numbers :])
         evidence, novelty = self.chances.surprise(self.judge.score(points)[0]), self._novelty(varied)
-        surprise = _either(evidence, novelty)
-        weight = np.maximum(surprise[0] - surprise[1:], 0.0)
+        score = _either(evidence, novelty)
+        weight = np.maximum(score[0] - score[1:], 0.0)
         weight[numbers] += 1e-3 * np.abs(points[0, numbers])  # for fields that each cover for the others
         is_novel = novelty[0] > evidence[0] and evidence[0] < _TELLING
         remark = "beyond all events known to be normal" if is_novel else self.judge.remark(points[0])

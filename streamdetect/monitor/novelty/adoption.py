@@ -65,13 +65,13 @@ class Adoption(Stateful):
 
     def note(self, observations: Observations, scores: Scores, now: Array) -> Array | None:
         """Returns, if the population is drifting, the highest score that the drift explains at each row."""
-        keep = self.spells.note(observations, scores.stray & (now > UNSET), now)
+        keep = self.spells.note(observations, scores.excluded & (now > UNSET), now)
         ceilings = None
         if self._per_entity:
             final = observations.action == LEARN
             rows = slice(None) if final.all() else np.flatnonzero(final)
             # Being unlike its peers is no sign that an entity has moved.
-            moved = np.where(scores.unrevised > 1, scores.surprise, scores.unrevised)[rows]
+            moved = np.where(scores.unrevised > 1, scores.score, scores.unrevised)[rows]
             if (found := self.drift.note(observations.entity[rows], moved, now[rows])) is not None:
                 ceilings = np.zeros(len(now))
                 ceilings[rows] = found

@@ -117,17 +117,17 @@ class Exemptions(Stateful):
         """Make the scores of exempt observations unremarkable, in place."""
         if not self._patterns:
             return
-        rows, shared = np.flatnonzero(scores.surprise > 2), self._patterns.get(EVERYONE, {})
+        rows, shared = np.flatnonzero(scores.score > 2), self._patterns.get(EVERYONE, {})
         alone = observations.values.shape[1] + observations.codes.shape[1] == 1
         for row, key in zip(rows.tolist(), keys[observations.entity[rows]].tolist(), strict=True):
             for incident, pattern in (*self._patterns.get(key, {}).items(), *shared.items()):
                 rising = self._growing & observations.partial[row]
                 if (
-                    scores.surprise[row] <= pattern.ceiling
+                    scores.score[row] <= pattern.ceiling
                     and pattern.holds(observations.values[row], observations.codes[row], rising)
                     and ((alone and not pattern.extents) or pattern.explains(scores.explain(row)))
                 ):
-                    scores.surprise[row], scores.statistic[row] = _UNREMARKABLE, 0.0
+                    scores.score[row], scores.statistic[row] = _UNREMARKABLE, 0.0
                     if incident not in shared:
                         self._used[key] = incident
                     break

@@ -4,10 +4,10 @@ import msgspec
 from flask import Blueprint, redirect, request
 from werkzeug import Response
 
-from streamdetect.page import Renderer
 from streamdetect.service.desk.desk import Desk, Listed
 from streamdetect.service.desk.questions import Kind, Listing
 from streamdetect.service.desk.requests import MOST_LISTED, Name, listing, read, who
+from streamdetect.web import Renderer
 
 REFRESH_SECONDS = 10
 MEMBERS_SHOWN = 20

@@ -8,12 +8,12 @@ from werkzeug.exceptions import HTTPException
 
 from streamdetect.config import Config
 from streamdetect.errors import StreamdetectError, UnknownIncidentError, VerdictError
-from streamdetect.page import Renderer, security_policy
 from streamdetect.service.desk.access import Access
 from streamdetect.service.desk.api import as_json, build_api
 from streamdetect.service.desk.desk import Desk
 from streamdetect.service.desk.pages import build_pages
 from streamdetect.service.desk.questions import TryAgainError
+from streamdetect.web import Renderer, security_policy
 
 MOST_AT_ONCE = 8  # the server has more threads, so that questions which wait cannot starve the probes
 _STATUSES = {UnknownIncidentError: 404, VerdictError: 409, TryAgainError: 503}

@@ -34,12 +34,12 @@ def test_the_middle_of_a_ring_is_outside(method, params):
 def test_wild_values_in_the_sample_hide_nothing(method):
     table = np.vstack([TABLE, [[1e14, 50, 50, 50], [50, -1e14, 1e14, 50]]])
     assert (on_table(method, table)[-2:] > 0).all()
-    assert (after(method, table, [[60, 50, 50, 50], table[-1]]).oddness > 5).all()
+    assert (after(method, table, [[60, 50, 50, 50], table[-1]]).raw_score > 5).all()
 
 
 @both
 def test_a_constant_may_move_a_little(method):
-    same, near, far = after(method, np.full((200, 2), 5.0), [[5, 5], [6, 5], [300, 5]]).oddness
+    same, near, far = after(method, np.full((200, 2), 5.0), [[5, 5], [6, 5], [300, 5]]).raw_score
     assert same < near < 3 < far
 
 

@@ -62,7 +62,7 @@ def test_the_default_finds_what_either_member_alone_misses():
 @pytest.mark.parametrize("normalise", ["robust", "z", "min_max"])
 def test_a_wild_point_in_the_sample_mutes_no_member(normalise):
     sample = np.vstack([TABLE[:, :3], [1e99, 0, 0]])
-    assert after("ensemble", sample, [[15, 0, 0]], normalise=normalise).oddness[0] > 8
+    assert after("ensemble", sample, [[15, 0, 0]], normalise=normalise).raw_score[0] > 8
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_a_jump_that_ends_at_a_usual_value_raises_the_score_and_is_named():
     events["y"] -= 2 * events["y"][:19_000].std() * np.sign(events["y"][19_000] - 100) * (np.arange(20_000) >= 19_000)
     detector = catalogue.build("ensemble", Layout(3), {})
     scores = Scorer(detector).score(Observations.of(np.column_stack([events[name] for name in FIELDS])))
-    assert scores.surprise[19_000] > 2 * scores.surprise[18_990:19_000].max()
+    assert scores.score[19_000] > 2 * scores.score[18_990:19_000].max()
     assert scores.explain(19_000).weight.argmax() == 1
     assert scores.explain(19_000).remark == "after a sudden change"
 

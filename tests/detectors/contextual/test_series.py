@@ -223,7 +223,7 @@ def test_a_new_level_keeps_its_seasons(times, plus):
     scorer, rows = Scorer(detector), Observations.of(values[:, None])._replace(time=series(values, EVERY)["ts"])
     scorer.score(rows.take(slice(at(16))))
     detector.adopt(rows.take(slice(at(15), at(16), 3)))
-    assert np.flatnonzero(scorer.score(rows.take(slice(at(16), None))).surprise > 4.5).tolist() == [at(0, 1)]
+    assert np.flatnonzero(scorer.score(rows.take(slice(at(16), None))).score > 4.5).tolist() == [at(0, 1)]
 
 
 def test_seasons_and_adoption_are_the_same_however_the_stream_is_cut():

@@ -26,7 +26,7 @@ def test_it_agrees_with_the_definition(table, k):
 def test_duplicates_leave_no_angles_and_are_normal():
     table = np.full((100, 2), 5.0)
     assert np.isposinf(on_table("angle", table)).all()
-    same, near, far = after("angle", table, [[5, 5], [6, 5], [300, 5]]).oddness
+    same, near, far = after("angle", table, [[5, 5], [6, 5], [300, 5]]).raw_score
     assert same < near < 3 < far
 
 

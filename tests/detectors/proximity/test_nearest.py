@@ -74,4 +74,4 @@ def test_lof_finds_a_point_beside_a_tight_cluster():
 
 @pytest.mark.parametrize("method", ["knn", "lof"])
 def test_the_cosine_score_still_rises_with_distance(method):
-    assert (np.diff(after(method, TABLE, np.outer([9, 100, 1e6], TABLE[0] * 1e3), metric="cosine").oddness) > 0).all()
+    assert (np.diff(after(method, TABLE, np.outer([9, 100, 1e6], TABLE[0] * 1e3), metric="cosine").raw_score) > 0).all()

@@ -57,7 +57,7 @@ def test_pca_finds_categories_that_do_not_go_together(city):
 @every
 def test_a_point_far_along_the_kept_subspace_is_seen(method):
     table, axes = flat(2, 6)
-    result = after(method, table, np.outer([1, 10, 100, 1e6], axes[0])).oddness
+    result = after(method, table, np.outer([1, 10, 100, 1e6], axes[0])).raw_score
     assert result[0] < 3
     assert result[1] > 5
     assert (np.diff(result) > 0).all()
@@ -81,7 +81,7 @@ def test_wild_values_in_the_sample_hide_nothing(method):
 def test_a_constant_may_move_a_little(method, fields):
     points = np.full((3, fields), 5.0)
     points[:, 0] = 5, 6, 300
-    same, near, far = after(method, np.full((200, fields), 5.0), points).oddness
+    same, near, far = after(method, np.full((200, fields), 5.0), points).raw_score
     assert same < near < 3.3 < far
 
 

@@ -23,8 +23,8 @@ def test_a_fixed_price_may_move_by_a_cent(method):
 def test_the_ordinary_extremes_of_skewed_fields_are_no_surprise(method):
     random = np.random.default_rng(0)
     values = np.exp(0.5 * random.normal(size=(23_000, 3)) + random.normal(size=(23_000, 1)))
-    surprise = Scorer(catalogue.build(method, Layout(3), {})).score(Observations.of(values)).surprise
-    assert np.mean(surprise[3000:] > 3) <= 1.3e-3
+    score = Scorer(catalogue.build(method, Layout(3), {})).score(Observations.of(values)).score
+    assert np.mean(score[3000:] > 3) <= 1.3e-3
 
 
 @pytest.mark.parametrize("method", ["mixture", "cluster", "kde", "histogram", "mahalanobis", "exception"])

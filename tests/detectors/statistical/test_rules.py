@@ -111,7 +111,7 @@ def test_a_newcomer_builds_a_history_unless_it_is_far_from_all_its_peers(level, 
 def test_a_full_history_forgets_without_bias(method):
     random = np.random.default_rng(0)
     sample = np.r_[random.normal(0, 1, 500), random.normal(20, 2, 15_000)]
-    assert after(method, sample, [12, 28]).oddness == pytest.approx([-4, 4], rel=0.1)
+    assert after(method, sample, [12, 28]).raw_score == pytest.approx([-4, 4], rel=0.1)
 
 
 def test_three_sigma_is_three_of_each_entitys_sigmas():

@@ -79,10 +79,10 @@ def test_one_class_must_be_fitted_to_a_sample():
 @pytest.mark.parametrize("draw", ["normal", "exponential", "poisson"])
 def test_chances_are_no_smaller_than_the_truth(draw):
     known, fresh = (getattr(np.random.default_rng(5), draw)(size=1_010_000)[rows] for rows in np.s_[:10_000, 10_000:])
-    surprise = Chances(known.astype(float)).surprise(fresh)
-    assert all(np.mean(surprise > level) < 1.6 * 10.0**-level for level in (1, 2, 3, 4))
+    score = Chances(known.astype(float)).surprise(fresh)
+    assert all(np.mean(score > level) < 1.6 * 10.0**-level for level in (1, 2, 3, 4))
 
 
 def test_evidence_beyond_a_sample_of_ties_has_a_finite_surprise():
-    surprise = Chances(np.zeros(1000)).surprise(np.array([0.0, 1e-6, 5.0]))
-    assert surprise[0] < 0.01 < surprise[1] < surprise[2] < 10
+    score = Chances(np.zeros(1000)).surprise(np.array([0.0, 1e-6, 5.0]))
+    assert score[0] < 0.01 < score[1] < score[2] < 10

@@ -95,11 +95,11 @@ class Series(Detector):
     def refit(self) -> None:
         self.baseline.refit()
 
-    def typical_surprise(self, oddness: Array) -> Array | None:
+    def typical_surprise(self, raw_score: Array) -> Array | None:
         if self.layout.per_entity:  # where newcomers are common, so are oddnesses of `baseline`'s kind
             return None
-        within = np.array([np.interp(oddness, _ODDNESS, surprise) for surprise in _SURPRISES])
-        beyond = np.outer(_TAIL_INDEXES, np.log10(np.maximum(oddness / _ODDNESS[-1], 1)))
+        within = np.array([np.interp(raw_score, _ODDNESS, score) for score in _SURPRISES])
+        beyond = np.outer(_TAIL_INDEXES, np.log10(np.maximum(raw_score / _ODDNESS[-1], 1)))
         return np.maximum(within + beyond - np.log10(self.layout.numbers), 0)
 
     def adopt(self, shadow: Observations) -> bool:
@@ -114,17 +114,17 @@ class Series(Detector):
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         plain, compared = self.baseline.compare(observations, guard)
-        oddness, statistic = plain.oddness.copy(), plain.statistic.copy()
+        raw_score, statistic = plain.raw_score.copy(), plain.statistic.copy()
         notes = np.empty(observations.values.shape, NOTE)
         score_and_learn(
             observations.values, self._hours(observations), observations.entity, observations.action,
             observations.partial, compared, self.baseline.fields, self._growing, self.watch, guard.low, guard.high,
             self.followed, self.tracks, self.ranges, self.days, self.weeks, self.spells, self._looks,
-            oddness, statistic, notes,
+            raw_score, statistic, notes,
         )  # fmt: skip
         revise = partial(weigh_in, notes) if self.layout.per_entity else None
         return Assessment(
-            oddness, statistic, lambda row: _explain(notes[row], plain.explain(row)), plain.youth, revise=revise
+            raw_score, statistic, lambda row: _explain(notes[row], plain.explain(row)), plain.youth, revise=revise
         )
 
     def _hours(self, observations: Observations) -> Array:
@@ -142,9 +142,9 @@ def _explain(notes: Array, plain: Explanation) -> Explanation:
     young = notes["oddest"] < 0
     if young.all():
         return plain
-    own = (notes["expected"], notes["low"], notes["high"], notes["oddness"] ** 2)
+    own = (notes["expected"], notes["low"], notes["high"], notes["raw_score"] ** 2)
     expected, low, high, weight = (np.where(young, *pair) for pair in zip(plain[:4], own, strict=True))
     low = np.where(plain.low >= 0, np.maximum(low, 0.0), low)  # no "usually -1 to 1" for a count
     column = int(weight.argmax())
-    said = "" if young[column] else remark(notes["oddest"][column], notes["oddness"][column] > 0, column)
+    said = "" if young[column] else remark(notes["oddest"][column], notes["raw_score"][column] > 0, column)
     return Explanation(expected, low, high, weight, remark=said)

@@ -49,7 +49,7 @@ def score_and_learn(
     values: Array, hours: Array, entity: Array, action: Array, partial: Array, compared: Array,
     scales: Array, growing: Array, watches: Array, low_guard: float, high_guard: float,
     followed: Array, tracks: Array, ranges: Array, days: Array, weeks: Array, spells: Array, looks: Array,
-    oddness: Array, statistic: Array, notes: Array,
+    raw_score: Array, statistic: Array, notes: Array,
 ) -> None:  # fmt: skip
     """`oddness` and `statistic` come in as `baseline` gave them, with its note on each field in `compared`."""
     watch = watches[0]
@@ -59,28 +59,28 @@ def score_and_learn(
             prefetch(tracks, soon)
             prefetch_whole(ranges, soon)
         own, hour, held = entity[row], hours[row], action[row] == PEEK
-        plain, plain_statistic = oddness[row], statistic[row]
+        plain, plain_statistic = raw_score[row], statistic[row]
         if math.isnan(plain):  # still warming up
             for column in range(values.shape[1]):
                 notes[row, column].oddest = -1
             continue
         watch.seen += action[row] != PEEK
-        oddness[row] = statistic[row] = 0.0
+        raw_score[row] = statistic[row] = 0.0
         for column in range(values.shape[1]):
             value, look, note = values[row, column], looks[column], notes[row, column]
             track, seen, day, week = tracks[own, column], ranges[own, column], days[own, column], weeks[own, column]
-            note.oddest, note.oddness, note.standing, note.youth, look.happened = -1, 0.0, 0.0, 0.0, False
+            note.oddest, note.raw_score, note.standing, note.youth, look.happened = -1, 0.0, 0.0, 0.0, False
             if math.isnan(value):
                 continue
             rising, plainly = partial[row] and growing[column], compared[row, column]
             if watch.has_peers:
                 note.standing = plainly.standing * (watch.up if plainly.standing > 0 else watch.down and not rising)
                 note.youth = 1 - plainly.count / watch.memory
-            note.oddness = plain if plainly.departure == plain_statistic else 0.0
+            note.raw_score = plain if plainly.departure == plain_statistic else 0.0
             if watch.has_peers and growing[column] and not followed[own, column]:
                 if not has_outgrown(value, plainly, scales[column]):
-                    if abs(note.oddness) >= abs(oddness[row]):
-                        oddness[row], statistic[row] = note.oddness, plain_statistic
+                    if abs(note.raw_score) >= abs(raw_score[row]):
+                        raw_score[row], statistic[row] = note.raw_score, plain_statistic
                     continue
                 catch_up(plainly, scales[column], hour, track, seen)
             look.learnable = action[row] != PEEK and not rising
@@ -96,15 +96,15 @@ def score_and_learn(
             if track.count >= _GROWN and not (growing[column] and is_sparse(value, track, seen[VALUE])):
                 judge(look, note, watch.up, watch.down and not rising, watch.seen, track, seen)
             else:
-                look.statistic, look.point, look.sustained = plain_statistic, abs(note.oddness), 0.0
-            guard = math.inf if action[row] == TRUST else high_guard if note.oddness > 0 else -low_guard
+                look.statistic, look.point, look.sustained = plain_statistic, abs(note.raw_score), 0.0
+            guard = math.inf if action[row] == TRUST else high_guard if note.raw_score > 0 else -low_guard
             if track.count < _GROWN and action[row] != TRUST:
                 guard = min(guard, _FIRST_GUARD)
             held |= _strays(look, note, guard, hour, watch.seen < _YOUTH, track, seen, spells[own, column])
             if watch.has_peers and track.count >= _GROWN:
                 note.youth = 1 - seen[VALUE].count * _least_rate(hour, watch.memory, track)
-            if abs(note.oddness) >= abs(oddness[row]):
-                oddness[row], statistic[row] = note.oddness, look.statistic
+            if abs(note.raw_score) >= abs(raw_score[row]):
+                raw_score[row], statistic[row] = note.raw_score, look.statistic
         for column in range(values.shape[1]):
             look, track = looks[column], tracks[own, column]
             if look.happened:
@@ -130,14 +130,14 @@ def _strays(
         track.unrest = _SETTLING
     habit = len(spells) > 0 and is_habit(track, spells, hours, departure)
     if habit:
-        note.oddness = look.statistic = 0.0
+        note.raw_score = look.statistic = 0.0
     # A brief habit is only excused. It may be chance, and one gross value learned would hide all its like.
     long_habit = habit and spells[track.latest_spell].hours >= _LONG_HABIT
     if long_habit or (young and track.spells >= max(_LEAST_SPELLS, _COMMON * track.count)):
         look.gross = look.stray = False
         look.taken = look.value
     elif note.oddest >= 0:
-        note.oddness *= math.sqrt(min(1.0 + track.strays, _MOST_PERSISTENCE))
+        note.raw_score *= math.sqrt(min(1.0 + track.strays, _MOST_PERSISTENCE))
     return bool(look.stray)
 
 

@@ -11,7 +11,7 @@ from streamdetect.detectors.contextual.series.spikes import spike_oddness
 from streamdetect.detectors.contextual.series.views import DAILY, JUMP, VALUE, VIEWS, WEEKLY
 
 # `oddest` is the view that tells it best, or -1 where the field was left to `baseline`.
-NOTE = record(expected="f8", low="f8", high="f8", oddness="f8", oddest="i8", standing="f8", youth="f8")
+NOTE = record(expected="f8", low="f8", high="f8", raw_score="f8", oddest="i8", standing="f8", youth="f8")
 
 _AT_LIMIT = 3.0  # oddness
 _SETTLED = 16_384  # readings, after which earlier spikes no longer ease the guard
@@ -46,10 +46,10 @@ def judge(look: Any, note: Any, up: bool, down: bool, watched_for: int, track: A
                     look.point = max(look.point, _AT_LIMIT * view.weight * abs(departure) / edge)
             else:
                 look.sustained = max(look.sustained, size)
-    note.oddness = max(math.sqrt(math.sqrt(math.sqrt(total))), top) * (1.0 if above else -1.0)
+    note.raw_score = max(math.sqrt(math.sqrt(math.sqrt(total))), top) * (1.0 if above else -1.0)
     spike = spike_oddness(look, track, ranges, watched_for)
-    if abs(spike) > abs(note.oddness) and (up if spike > 0 else down):
-        note.oddness, note.oddest = spike, JUMP
+    if abs(spike) > abs(note.raw_score) and (up if spike > 0 else down):
+        note.raw_score, note.oddest = spike, JUMP
     _describe(look, note, track, ranges)
 
 

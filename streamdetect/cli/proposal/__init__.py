@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from streamdetect.proposal.draft import Draft, Setting
-from streamdetect.proposal.general import propose_general
-from streamdetect.proposal.network import propose_network
-from streamdetect.proposal.sample import read_sample
+from streamdetect.cli.proposal.draft import Draft, Setting
+from streamdetect.cli.proposal.general import propose_general
+from streamdetect.cli.proposal.network import propose_network
+from streamdetect.cli.proposal.sample import read_sample
 
 
 def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:

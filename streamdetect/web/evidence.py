@@ -8,8 +8,8 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.monitor.incident import FieldEvidence, Incident
 from streamdetect.monitor.traces import ANOMALOUS, SCORE, TIME, Trace, moment
-from streamdetect.page.chart import Chart, Points, draw
-from streamdetect.page.wording import is_count
+from streamdetect.web.chart import Chart, Points, draw
+from streamdetect.web.wording import is_count
 
 _NEIGHBOURS = 8
 _WORTH_A_CHART = 0.15  # of the surprise

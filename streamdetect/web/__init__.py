@@ -3,7 +3,7 @@
 A template extends "base.html" and may import the macros of "incident.html" and "chart.html".
 """
 
-from streamdetect.page.chart import Chart, Points, draw
-from streamdetect.page.render import Renderer, security_policy
+from streamdetect.web.chart import Chart, Points, draw
+from streamdetect.web.render import Renderer, security_policy
 
 __all__ = ["Chart", "Points", "Renderer", "draw", "security_policy"]

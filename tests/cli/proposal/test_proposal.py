@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
+from streamdetect.cli.proposal import propose
 from streamdetect.config import load_config
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, read_file
 from streamdetect.monitor import Monitor
-from streamdetect.proposal import propose
 from tests.cli.calls import START, as_lines, payments
-from tests.proposal.traffic import as_zeek, connections
+from tests.cli.proposal.traffic import as_zeek, connections
 
 
 def as_csv(events, separator=","):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.extrapolation import EDGES, normal_log_survival, surprise_beyond
+from streamdetect.calibration.extrapolation import EDGES, normal_log_survival, surprise_beyond
 
 # A score beyond this is taken to have no connection with the normal ones.
 DETACHED = 5.0
@@ -54,10 +54,10 @@ def fit_tail(counts: Array, observations: float, limit: int, most: Array = NORMA
     valley = len(EDGES)
     for attempt in range(6):
         kept = min(kept, len(EDGES) - 2 * _VALLEY)
-        surprise = _surprise(counts, kept, trimmed=not attempt)
+        score = _surprise(counts, kept, trimmed=not attempt)
         # A valley is remembered: from its floor it no longer shows, and each attempt would creep further up the heap.
         valley = min(valley, kept + _valley(counts[kept:-1]))
-        reach = kept + _connected(counts, kept, surprise, valley - kept)
+        reach = kept + _connected(counts, kept, score, valley - kept)
         if not attempt:  # this fit is too unsure to vouch for points past a gap, such as one earlier anomaly
             gaps = np.convolve(counts[kept:], np.ones(_GAP), "valid") == 0
             reach = min(reach, kept + int(gaps.argmax()))
@@ -65,15 +65,15 @@ def fit_tail(counts: Array, observations: float, limit: int, most: Array = NORMA
             break
         kept = reach
     # To be on this side at all is a surprise if next to nothing has been, as when a steady heartbeat stops.
-    surprise += max(math.log10(_SELDOM * (observations + 1) / (beyond[0] + 1)), 0.0)
-    return np.minimum(surprise, most) + _TIE_BREAK, guard
+    score += max(math.log10(_SELDOM * (observations + 1) / (beyond[0] + 1)), 0.0)
+    return np.minimum(score, most) + _TIE_BREAK, guard
 
 
-def _connected(counts: Array, kept: int, surprise: Array, most: int) -> int:
+def _connected(counts: Array, kept: int, score: Array, most: int) -> int:
     """How many more bins look like more of the same tail, rather than like a heap of anomalies on top of it."""
     total, last = counts[:kept].sum(), counts[max(kept - _NARROW, 0) : kept].sum() / _NARROW
-    counts, surprise = counts[kept:-1], surprise[kept:]
-    expected = credible = -np.diff(total * 10**-surprise)
+    counts, score = counts[kept:-1], score[kept:]
+    expected = credible = -np.diff(total * 10**-score)
     if counts.sum() < _FEW_LEFT * total:  # a light core can give way to a heavy tail, which its fit would never reach
         credible = np.maximum(expected, last * _THINNING ** np.arange(2, len(counts) + 2))
     evidence = (_HEAP - 1) * credible - math.log(_HEAP) * counts
@@ -83,7 +83,7 @@ def _connected(counts: Array, kept: int, surprise: Array, most: int) -> int:
         most = min(most, first + int(seen[first : first + _VALLEY].argmin()))
     evidence[most:] = -np.inf
     # A point or two that the fit finds merely unlikely is how a heavy tail first shows.
-    benefit_of_doubt = np.minimum(np.cumsum(counts * (surprise[1:] < DETACHED)), 2) * math.log(_HEAP)
+    benefit_of_doubt = np.minimum(np.cumsum(counts * (score[1:] < DETACHED)), 2) * math.log(_HEAP)
     return int(np.argmax(np.r_[0, np.cumsum(evidence) + benefit_of_doubt]))
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamdetect.cli.proposal.field import Field
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema, StreamReader
 from streamdetect.events.csv_header import Header, check_header, not_text, read_header
@@ -20,7 +21,6 @@ from streamdetect.events.nesting import dotted_names
 from streamdetect.events.stream import opening_lines, refuse_json_array, refuse_long_line, text_line
 from streamdetect.events.values import number_of
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
-from streamdetect.proposal.field import Field
 from streamdetect.text import printable
 
 SAMPLE_BYTES = 4 << 20

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from streamdetect.cli.proposal.clock import Clock, find_clocks
+from streamdetect.cli.proposal.draft import Draft, Setting, as_field
+from streamdetect.cli.proposal.field import NEARLY_ALL, Field
+from streamdetect.cli.proposal.roles import Roles, assign_roles
 from streamdetect.errors import InputError
 from streamdetect.events.column import Numbers
-from streamdetect.proposal.clock import Clock, find_clocks
-from streamdetect.proposal.draft import Draft, Setting, as_field
-from streamdetect.proposal.field import NEARLY_ALL, Field
-from streamdetect.proposal.roles import Roles, assign_roles
 from streamdetect.text import printable
 
 MOST_APART = 6  # more numbers than this share one watch

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamdetect.proposal.clock import TIME_NAME
-from streamdetect.proposal.draft import Draft
-from streamdetect.proposal.field import Field
+from streamdetect.cli.proposal.clock import TIME_NAME
+from streamdetect.cli.proposal.draft import Draft
+from streamdetect.cli.proposal.field import Field
 
 MOST_CATEGORY_VALUES = 100
 LONGEST_NAME = 60

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from streamdetect import Monitor
 from streamdetect.monitor.traces import Traces
-from streamdetect.page import Points, Renderer, draw
+from streamdetect.web import Points, Renderer, draw
 
 
 def points(values, step=60.0, low=np.nan, high=np.nan):
@@ -57,7 +57,7 @@ def test_each_kind_of_watch_has_its_charts(config, titles):
     traces = Traces(monitor)
     traces.note(monitor.process(events | {"time": ["day", "night"] * 4499 + ["day", "dusk"]}).changes)
     incident = monitor.incidents()[-1]
-    renderer = Renderer("UTC", "streamdetect.page")
+    renderer = Renderer("UTC", "streamdetect.web")
     html = renderer.macros("incident.html").figures(incident, traces.of(incident))
     assert sorted(re.findall(r'aria-label="(\S+) over time', html)) == titles
     assert html.count("<circle") > 100

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.page.axes import Tick, TimeAxis, ValueAxis
-from streamdetect.page.wording import number
+from streamdetect.web.axes import Tick, TimeAxis, ValueAxis
+from streamdetect.web.wording import number
 
 
 class Points(NamedTuple):

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from streamdetect.cli.proposal.clock import Clock, find_clocks
+from streamdetect.cli.proposal.draft import Draft
+from streamdetect.cli.proposal.field import Field
 from streamdetect.events import TimeReader
-from streamdetect.proposal.clock import Clock, find_clocks
-from streamdetect.proposal.draft import Draft
-from streamdetect.proposal.field import Field
 
 
 class Log(NamedTuple):

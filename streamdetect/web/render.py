@@ -12,9 +12,9 @@ from markupsafe import Markup
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.monitor.incident import MEANINGS, UNDOINGS, standing
-from streamdetect.page import wording
-from streamdetect.page.evidence import charts
 from streamdetect.text import printable
+from streamdetect.web import wording
+from streamdetect.web.evidence import charts
 
 
 @cache
@@ -40,7 +40,7 @@ class Renderer:
     def __init__(self, timezone: str, package: str) -> None:
         zone = ZoneInfo(timezone)
         self._templates = jinja2.Environment(
-            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, "streamdetect.page")]),
+            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, "streamdetect.web")]),
             autoescape=True,
             finalize=_visible,
             undefined=jinja2.StrictUndefined,

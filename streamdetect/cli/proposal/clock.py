@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdetect.cli.proposal.draft import Draft, Setting, as_field, quoted
+from streamdetect.cli.proposal.field import NEARLY_ALL, Field
 from streamdetect.events import TimeReader
 from streamdetect.events.column import Numbers
 from streamdetect.events.date_spellings import SPREADSHEET, number_format, patterns
 from streamdetect.events.operations import join, on_texts
-from streamdetect.proposal.draft import Draft, Setting, as_field, quoted
-from streamdetect.proposal.field import NEARLY_ALL, Field
 
 TIME_NAME = r"\b(?:ts|t|time|timestamp|date|datetime|datum|day|epoch|when|at|created)\b"
 

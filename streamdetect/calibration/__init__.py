@@ -1,0 +1,1 @@
+"""From raw scores to p-values, and the guard that keeps anomalies out of a model."""
