@@ -6,7 +6,7 @@ from typing import IO
 
 import msgspec
 
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 
 class IncidentLog:

@@ -8,8 +8,7 @@ from streamdetect.backtest.scores import ScoresFile
 from streamdetect.backtest.truth import Truth
 from streamdetect.config import Config
 from streamdetect.events import Batch
-from streamdetect.monitor import Monitor, Result
-from streamdetect.monitor.incident import Change
+from streamdetect.monitor import Change, Monitor, Result
 
 if TYPE_CHECKING:
     from streamdetect.backtest.report.recorder import Recorder

@@ -25,8 +25,7 @@ from streamdetect.backtest.truth import Truth
 from streamdetect.config import Config
 from streamdetect.errors import InputError, StreamdetectError
 from streamdetect.events import Batch, Decoder
-from streamdetect.monitor import LabelStatus, WatchStatus
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident, LabelStatus, WatchStatus
 
 # Told what is being done, how much of it is done, and how much there is, which a pipe does not say.
 Progress = Callable[[str, int, int | None], None]

@@ -15,8 +15,7 @@ from streamdetect.config.settings import LabelsConfig
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Expression
 from streamdetect.events.rejection import sample_of
-from streamdetect.monitor import Monitor
-from streamdetect.monitor.labels.feedback import ids_by_position
+from streamdetect.monitor import Monitor, ids_by_position
 
 
 @dataclass(frozen=True)

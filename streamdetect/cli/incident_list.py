@@ -9,7 +9,7 @@ from streamdetect.cli.client import Client
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, open_console, table
 from streamdetect.destinations.stdout import json_line
 from streamdetect.errors import StreamdetectError
-from streamdetect.monitor.incident import MEANINGS, UNDOINGS, Incident, standing
+from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, current_verdict
 from streamdetect.service.desk.desk import Listed
 from streamdetect.text import printable
 
@@ -37,7 +37,7 @@ def _show_table(incidents: list[Incident], timezone: str) -> None:
         style = SEVERITY_STYLES.get(incident.severity, "") if incident.status == "firing" else "dim"
         opened = local_time(incident.opened, timezone) if incident.opened else f"event {incident.position:,}"
         cells = (printable(incident.id), Text(incident.status, style), opened, printable(incident.watch))
-        rows.add_row(*cells, standing(incident) or "-", *([] if is_narrow else [printable(incident.summary)]))
+        rows.add_row(*cells, current_verdict(incident) or "-", *([] if is_narrow else [printable(incident.summary)]))
     header, *lines = Indented(rows, by=0).__rich_console__(console, console.options)
     console.print(header)
     for place, line in enumerate(lines):

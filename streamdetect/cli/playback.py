@@ -14,8 +14,7 @@ from streamdetect import demo
 from streamdetect.cli.dashboard import dashboard, day_and_time
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, open_console, table
 from streamdetect.config import Address
-from streamdetect.monitor import Monitor
-from streamdetect.monitor.incident import Change, Incident
+from streamdetect.monitor import Change, Incident, Monitor
 from streamdetect.service.desk.alone import Alone
 from streamdetect.service.lifetime import stop_on_signals
 from streamdetect.service.web import bind, serving

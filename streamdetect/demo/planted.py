@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from streamdetect.demo.world import BANKS, HOUR, MINUTE, Payments, World
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 START = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 # A share or a mean is only known when its window closes, and the demo's longest window is an hour.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamdetect.demo.planted import PLANTS, START, Planted
 from streamdetect.demo.world import DAY, HOUR, Payments, World
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 QUIET_SHARE = 0.25
 EVENTS_PER_WRITE = 50_000

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.wording import outcome
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
 PATH = "/api/v2/alerts"

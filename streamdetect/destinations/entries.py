@@ -8,7 +8,7 @@ import msgspec
 from streamdetect.destinations.route import Identity, heirs
 from streamdetect.destinations.sender import Receipt
 from streamdetect.errors import StateError
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 Value = TypeVar("Value")
 

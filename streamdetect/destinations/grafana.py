@@ -11,7 +11,7 @@ import msgspec
 from streamdetect.destinations.endpoint import Endpoint, check
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
 from streamdetect.destinations.wording import epoch, headline, links, one_line
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 PATH = "/api/annotations"
 MOST_TEXT = 2000

@@ -11,7 +11,7 @@ from streamdetect.destinations.entries import Entry, Mark, hand_over, restore
 from streamdetect.destinations.queue import Courier, Queue
 from streamdetect.destinations.route import heirs
 from streamdetect.errors import FencedError
-from streamdetect.monitor.incident import Change, Incident
+from streamdetect.monitor import Change, Incident
 
 log = logging.getLogger(__name__)
 

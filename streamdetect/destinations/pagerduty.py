@@ -7,7 +7,7 @@ import msgspec
 from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Sender
 from streamdetect.destinations.wording import headline, links, one_line
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 MOST_SUMMARY = 1024
 MOST_NAME = 255

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamdetect.destinations.entries import Account, Letter
 from streamdetect.destinations.route import Route
 from streamdetect.destinations.sender import Notice, Receipt
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 MOST_WAITING = 100_000
 TRIES_IN_LINE = 3

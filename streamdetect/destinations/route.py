@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamdetect.destinations.sender import Sender
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 
 class Identity(NamedTuple):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 Receipt = dict[str, Any]  # what a sender must remember of an incident. It is saved: plain data, and no secrets
 

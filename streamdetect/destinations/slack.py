@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.wording import epoch, one_line, outcome, runbook_link
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.
 MOST_TEXT = 590

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streamdetect.destinations.sender import Notice, RefusedError, Sender, SendError
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor import Incident
 
 PASSING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EAGAIN}
 

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from streamdetect.monitor.incident import Incident, standing
+from streamdetect.monitor import Incident, current_verdict
 from streamdetect.text import printable
 
 MOST_LINK = 500
@@ -17,7 +17,7 @@ def one_line(text: str, most: int) -> str:
 
 def outcome(incident: Incident) -> str:
     """The verdict in force, in words short enough to go before a summary that may be cut."""
-    if (kind := standing(incident)) == "adopted":
+    if (kind := current_verdict(incident)) == "adopted":
         return "adopted as the new normal"
     by = f" by {one_line(incident.verdicts[-1].by, 60)}" if kind and incident.verdicts[-1].by else ""
     return f"marked {kind}{by}" if kind else ""

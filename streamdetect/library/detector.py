@@ -13,7 +13,7 @@ from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events.tables import count_rows, read_column
 from streamdetect.library.table import Table, columns_of, holds_names, is_matrix, read, read_matrix
-from streamdetect.monitor.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.stateful import pack, unpack
 
 MOST_ENTITIES = 1_000_000

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from streamdetect.monitor.incident import Incident
+from streamdetect.monitor.incidents.incident import Incident
 from streamdetect.monitor.novelty.patterns import Sample
 from streamdetect.stateful import State, Stateful
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from streamdetect.monitor.collectives import Extent
-from streamdetect.monitor.incident import ADOPTED, Evidence, Example, Verdict, incident_id
+from streamdetect.monitor.incidents.incident import ADOPTED, Evidence, Example, Verdict, incident_id
 from streamdetect.monitor.novelty.patterns import Sample
 
 _EXAMPLES = 3

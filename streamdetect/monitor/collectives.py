@@ -3,7 +3,7 @@
 import msgspec
 
 from streamdetect.detectors.contract import Explanation, Place
-from streamdetect.monitor.incident import incident_id
+from streamdetect.monitor.incidents.incident import incident_id
 from streamdetect.stateful import State, Stateful
 
 _MOST_APART = 1000  # for one entity; further collectives share one incident

@@ -5,7 +5,7 @@ import math
 from streamdetect.arrays import Array
 from streamdetect.config import Measure, WatchConfig, format_duration
 from streamdetect.detectors.contract import Explanation
-from streamdetect.monitor.incident import Area, Evidence, FieldEvidence, Span
+from streamdetect.monitor.incidents.incident import Area, Evidence, FieldEvidence, Span
 from streamdetect.text import printable, readable
 
 _MOST_FIELDS = 10

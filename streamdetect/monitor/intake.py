@@ -8,7 +8,7 @@ from streamdetect.arrays import Array
 from streamdetect.config import WatchConfig
 from streamdetect.events import Batch, combine_codes
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.readings import Readings
 from streamdetect.monitor.subjects import Placed
 from streamdetect.stateful import Stateful

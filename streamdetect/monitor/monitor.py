@@ -15,12 +15,12 @@ from streamdetect.events.decoder import Events
 from streamdetect.monitor.archive import Record
 from streamdetect.monitor.chain import run_chain
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
-from streamdetect.monitor.incident import Change, Incident, Verdict
+from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
 from streamdetect.monitor.labels.feedback import Feedback, LabelStatus
 from streamdetect.monitor.labels.given import read_given
 from streamdetect.monitor.reporter import Shard
 from streamdetect.monitor.result import Result
-from streamdetect.monitor.tracker import Tracker, iso
+from streamdetect.monitor.tracker import Tracker
 from streamdetect.monitor.training import pupils_among, train
 from streamdetect.monitor.watch import Watch, WatchStatus
 from streamdetect.stateful import State, pack, unpack
@@ -65,6 +65,11 @@ class Monitor:
     def now(self) -> float | None:
         """The event time reached, in epoch seconds."""
         return self.clock.now if self.clock.now > UNSET else None
+
+    @property
+    def scheduled_labels(self) -> int:
+        """How many labels are waiting for event time to reach their `at`."""
+        return len(self.feedback.ledger.scheduled) if self.feedback else 0
 
     def process(self, events: Events) -> Result:
         """Score one event (a dict), several (a list of dicts), or columns (a dict of arrays, or a data frame)."""

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.monitor.incident import Change, Incident
+from streamdetect.monitor.incidents.incident import Change, Incident
 from streamdetect.monitor.watch import WatchResult
 
 

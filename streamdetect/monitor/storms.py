@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from streamdetect.monitor.incident import ADOPTED, Incident, Verdict, incident_id, standing
+from streamdetect.monitor.incidents.incident import ADOPTED, Incident, Verdict, current_verdict, incident_id
 from streamdetect.stateful import State, Stateful
 from streamdetect.text import printable
 
@@ -111,12 +111,12 @@ class Storms(Stateful):
         """A member has resolved. Returns the storm's incident if that was the last."""
         storm = self._weather.storms[str(member.storm)]
         storm.firing -= 1
-        if standing(member) == "adopted":
+        if current_verdict(member) == "adopted":
             storm.adopted, storm.adoption = storm.adopted + 1, member.verdicts[-1]
         if storm.firing:
             return None
         # Pagers hear of no member, so the storm must tell of their adoption, and offer to undo it.
-        if storm.adoption and not standing(storm.incident):
+        if storm.adoption and not current_verdict(storm.incident):
             self.add_verdict(storm.incident.id, storm.adoption)
         del self._weather.storms[storm.incident.id]
         return replace(_described(storm), status="resolved", ended=member.ended)

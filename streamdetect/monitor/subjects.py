@@ -11,7 +11,7 @@ from streamdetect.config import WatchConfig
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
 from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.windows import CLOSED, GLIMPSE, Windows
+from streamdetect.monitor.features.windows import CLOSED, GLIMPSE, Windows
 from streamdetect.stateful import State, Stateful
 
 _LONGEST_NAME = 256

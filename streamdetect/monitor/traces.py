@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.monitor.incident import Change, Incident
+from streamdetect.monitor.incidents.incident import Change, Incident
 from streamdetect.monitor.lookback import Lookback
 from streamdetect.monitor.monitor import Monitor
 from streamdetect.monitor.watch import Watch

@@ -1,8 +1,6 @@
 """Gathers one watch's anomalous observations into incidents, which open, get worse and resolve."""
 
 import heapq
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -13,7 +11,7 @@ from streamdetect.monitor.archive import Archive, Record
 from streamdetect.monitor.case import Anomaly, Case, Gathering, Witness
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.collectives import Collectives
-from streamdetect.monitor.incident import ADOPTED, Change, Evidence, Incident, Verdict, incident_id
+from streamdetect.monitor.incidents.incident import ADOPTED, Change, Evidence, Incident, Verdict, incident_id, iso
 from streamdetect.monitor.novelty.patterns import EVERYONE, Sample
 from streamdetect.monitor.novelty.spells import LEAST_STRAYS
 from streamdetect.monitor.storms import Storms
@@ -255,9 +253,3 @@ class Tracker(Stateful):
             storm=case.storm,
             verdicts=list(case.verdicts),
         )
-
-
-@lru_cache(maxsize=256)  # an incident tells the same times again and again
-def iso(seconds: float) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(max(float(seconds), -6e10), 2.5e11))
-    return moment.isoformat().replace("+00:00", "Z")

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from streamdetect.errors import VerdictError
 from streamdetect.monitor.archive import Record
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.incident import ADOPTED, Verdict, incident_id, standing
+from streamdetect.monitor.incidents.incident import ADOPTED, Verdict, current_verdict, incident_id, iso
 from streamdetect.monitor.novelty.adoption import UNDO_SECONDS, Adoption
 from streamdetect.monitor.novelty.holds import Holds
 from streamdetect.monitor.novelty.patterns import EVERYONE, Exemptions, Pattern, Recurrences
-from streamdetect.monitor.tracker import Tracker, iso
+from streamdetect.monitor.tracker import Tracker
 from streamdetect.stateful import Stateful
 
 
@@ -30,7 +30,7 @@ class Verdicts(Stateful):
 
     def give(self, record: Record, verdict: Verdict) -> None:
         """A verdict replaces the one before it. One on a storm is on all its members."""
-        previous = standing(record.incident)
+        previous = current_verdict(record.incident)
         if verdict.kind == "undone" and previous is None:
             raise VerdictError(f"incident {record.incident.id} has no verdict to undo.")
         records = [*self._tracker.members(record.incident.id), record]
@@ -49,12 +49,14 @@ class Verdicts(Stateful):
             if verdict.kind == "real":
                 self._adoption.condemn(each.key, [sample.values for sample in each.samples])
             self._recurrences.set_real(each.incident.evidence, verdict.kind == "real")
-        pardoned = {each.key for each in records if standing(each.incident) == "real"} - self.holds.held_keys()
+        pardoned = {each.key for each in records if current_verdict(each.incident) == "real"} - self.holds.held_keys()
         for key in pardoned:
             self._adoption.condemn(key, None)
         self._tracker.record([each.incident.id for each in records], verdict, 0, resolve=verdict.kind == "normal")
         # Other incidents' adoptions may have gone with these.
-        others = [each for each in map(self._tracker.find, undone) if each and standing(each.incident) == "adopted"]
+        others = [
+            each for each in map(self._tracker.find, undone) if each and current_verdict(each.incident) == "adopted"
+        ]
         for each in others:
             self.exemptions.remove(each.key, each.incident.id)
         self._tracker.record([each.incident.id for each in others], replace(verdict, kind="undone"), 0, resolve=False)

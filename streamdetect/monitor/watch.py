@@ -1,5 +1,6 @@
 """One watch, from a batch of events to scores and incident changes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +17,7 @@ from streamdetect.detectors.supervised.taught import Taught
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, TimeReader
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.incident import Change
+from streamdetect.monitor.incidents.incident import Change, Incident
 from streamdetect.monitor.intake import Intake
 from streamdetect.monitor.lookback import Lookback
 from streamdetect.monitor.meaning import meaning
@@ -87,6 +88,23 @@ class Watch(Stateful):
     @property
     def outcomes(self) -> dict[str, int]:
         return self.intake.outcomes
+
+    @property
+    def threshold(self) -> float:
+        return self.reporter.alarm.threshold
+
+    @property
+    def allowed_false_incidents(self) -> float:
+        """How many the budget allows in the part of the stream seen since this process started."""
+        return self.reporter.alarm.allowed
+
+    def take_peak(self) -> float:
+        """The highest score since the last call."""
+        return self.reporter.alarm.take_peak()
+
+    def resolved(self, containing: str = "") -> Iterator[Incident]:
+        """The resolved incidents still kept, latest first. `containing` skips those without that text, undecoded."""
+        return (record.incident for record in self.reporter.tracker.archive.latest(containing))
 
     def restore(self, state: State) -> None:
         super().restore(state)

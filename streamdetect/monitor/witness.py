@@ -7,11 +7,10 @@ from streamdetect.config import WatchConfig
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.collectives import Extent
 from streamdetect.monitor.describe import field_evidence, summarise
-from streamdetect.monitor.incident import Area, Evidence, Example, Span
+from streamdetect.monitor.incidents.incident import Area, Evidence, Example, Span, iso
 from streamdetect.monitor.names import Names
 from streamdetect.monitor.novelty.patterns import Sample
 from streamdetect.monitor.subjects import EachEvent, Placed, Subjects, entity_name
-from streamdetect.monitor.tracker import iso
 
 
 @dataclass

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamdetect.config import OWN_WATCH
-from streamdetect.monitor.incident import Change, Evidence, Incident, incident_id
-from streamdetect.monitor.tracker import iso
+from streamdetect.monitor import Change, Evidence, Incident, incident_id, iso
 from streamdetect.text import printable
 
 log = logging.getLogger(__name__)

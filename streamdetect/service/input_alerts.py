@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from streamdetect.events.rejection import NEARLY_ALL
-from streamdetect.monitor import Monitor
-from streamdetect.monitor.incident import Evidence, Example
+from streamdetect.monitor import Evidence, Example, Monitor
 from streamdetect.service.alerts import Alerts
 from streamdetect.text import printable
 

@@ -61,9 +61,8 @@ class LabelFeed:
         return not self._has_backlog or self._is_full() or self._clock() - self._started > HEAD_START_SECONDS
 
     def give(self, monitor: Monitor, alerts: Alerts) -> None:
-        assert monitor.feedback
         for _ in range(self._news.qsize()):
-            if len(monitor.feedback.ledger.scheduled) >= self._settings.max_events:
+            if monitor.scheduled_labels >= self._settings.max_events:
                 break
             if isinstance(news := self._news.get(), Gap):
                 alerts.open("retention_gap", f"{self._name} has missed labels: {news.text}")

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from streamdetect.config import Config
 from streamdetect.destinations import Outbox
 from streamdetect.events import Batch
-from streamdetect.monitor import Change, Monitor
-from streamdetect.monitor.incident import standing
+from streamdetect.monitor import Change, Monitor, current_verdict
 from streamdetect.monitor.traces import Traces
 from streamdetect.service.alerts import Alerts
 from streamdetect.service.desk.clerk import Clerk
@@ -180,7 +179,7 @@ class LiveShard:
     def _follow_history(self, changes: list[Change], end: Position) -> None:
         """Its incidents are only listed, except those still firing at its end."""
         for change in changes:
-            if change.kind == "opened" or standing(change.incident) == "adopted":
+            if change.kind == "opened" or current_verdict(change.incident) == "adopted":
                 incident = change.incident
                 when = incident.opened or f"event {incident.position:,}"
                 log.info("in the history, %s at %s: %s (%s)", incident.watch, when, incident.summary, incident.id)

@@ -34,7 +34,7 @@ class Figures(msgspec.Struct, frozen=True):
             alerts=shard.alerts.counts(),
             saves=msgspec.structs.replace(shard.saver.saves),
             verdicts={watch: dict(counts) for watch, counts in shard.clerk.counts.items()},
-            allowed={name: watch.reporter.alarm.allowed for name, watch in monitor.watches.items()},
+            allowed={name: watch.allowed_false_incidents for name, watch in monitor.watches.items()},
         )
 
 

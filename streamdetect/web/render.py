@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from streamdetect.config import OWN_WATCH
-from streamdetect.monitor.incident import MEANINGS, UNDOINGS, standing
+from streamdetect.monitor import MEANINGS, UNDOINGS, current_verdict
 from streamdetect.text import printable
 from streamdetect.web import wording
 from streamdetect.web.evidence import charts
@@ -51,7 +51,7 @@ class Renderer:
         self._templates.filters |= {
             "number": wording.number,
             "usual": wording.usual,
-            "standing": standing,
+            "standing": current_verdict,
             "local": partial(wording.local_time, zone=zone, pattern="%a %d %b %Y, %H:%M:%S %Z"),
             "clock": partial(wording.local_time, zone=zone, pattern="%d %b %H:%M:%S"),
         }

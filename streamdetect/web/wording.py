@@ -2,7 +2,7 @@
 
 from datetime import datetime, tzinfo
 
-from streamdetect.monitor.incident import FieldEvidence
+from streamdetect.monitor import FieldEvidence
 from streamdetect.text import readable
 
 

@@ -1,6 +1,6 @@
 import msgspec
 
-from streamdetect.monitor.incident import Change, Evidence, Incident
+from streamdetect.monitor import Change, Evidence, Incident
 
 FIRING = Incident(
     id="a1",

@@ -9,7 +9,7 @@ import pytest
 from streamdetect import Monitor
 from streamdetect.config import load_config
 from streamdetect.destinations import Outbox
-from streamdetect.monitor.incident import standing
+from streamdetect.monitor import current_verdict
 from tests.destinations.stand_ins import Grafana, PagerDuty, Slack
 from tests.servers import Receiver
 from tests.streams import one_watch, part, series
@@ -50,7 +50,7 @@ def test_every_resolve_tells_of_an_adoption(hosts):
     for last in map(json.dumps, (lasts[0], slack.controls, *lasts[2:])):
         assert f"{PAGE}/incidents/{incident.id}" in last
 
-    assert standing(incident) == "adopted"
+    assert current_verdict(incident) == "adopted"
     monitor.undo(incident.id)
     assert "taken for normal" not in monitor.incident(incident.id).summary
     assert monitor.process(part(events, slice(4 * DAY, None))).anomalous.sum() == 144 * hosts

@@ -1,7 +1,7 @@
 import pytest
 
 from streamdetect.destinations.pagerduty import PagerDuty
-from streamdetect.monitor.incident import Evidence
+from streamdetect.monitor import Evidence
 from tests.destinations.incidents import opened, resolved, updated
 from tests.destinations.sending import Process
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamdetect.monitor.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable
 
 
 @pytest.mark.parametrize("seed", range(6))

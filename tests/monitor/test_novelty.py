@@ -5,7 +5,7 @@ import pytest
 
 from streamdetect import Monitor
 from streamdetect.errors import UnknownIncidentError, VerdictError
-from streamdetect.monitor.incident import standing
+from streamdetect.monitor import current_verdict
 from tests.streams import Outcome, assert_same, one_watch, part, replay, series
 
 DAY = 1440  # events, a minute apart
@@ -36,7 +36,7 @@ def test_a_lasting_shift_is_one_incident_and_then_the_new_normal(watch):
     events["x"][3 * DAY :] += 200
     events["x"][8 * DAY] += 100
     shift, spike = replay(config(**watch), events).incidents
-    assert (shift.position, shift.status, standing(shift)) == (3 * DAY, "resolved", "adopted")
+    assert (shift.position, shift.status, current_verdict(shift)) == (3 * DAY, "resolved", "adopted")
     assert DAY <= shift.anomalies <= 1.2 * DAY
     assert shift.summary.endswith("is now taken for normal unless you undo that")
     assert shift.verdicts[0].undo_until.startswith("2023-11-26")
@@ -86,7 +86,7 @@ def test_an_attack_marked_real_fires_for_as_long_as_it_lasts(watch):
     (marked,) = start.monitor.mark(start.incidents[0].id, "real", by="night shift", at="2023-11-18T01:00:00Z").incidents
     assert (marked.status, marked.verdicts[0].by) == ("firing", "night shift")
     first, second = go_on(start, events, 3 * DAY + 60).incidents
-    assert (first.id, first.anomalies, standing(first), second.anomalies) == (marked.id, 4 * DAY, "real", 100)
+    assert (first.id, first.anomalies, current_verdict(first), second.anomalies) == (marked.id, 4 * DAY, "real", 100)
     assert second.score > 0.8 * first.score
 
 
@@ -117,7 +117,7 @@ def test_a_change_that_seldom_pages_is_adopted_with_its_next_incident():
     events["x"][5 * DAY + 10] += 100
     settings = config(by=["host"], min_change=250)
     outcome = replay(settings, events)
-    assert [(each.position, standing(each)) for each in outcome.incidents] == [(5 * DAY + 10, "adopted")]
+    assert [(each.position, current_verdict(each)) for each in outcome.incidents] == [(5 * DAY + 10, "adopted")]
     assert np.median(outcome.score[6 * DAY :]) < 1
     assert_same(outcome, replay(settings, events, range(5 * DAY, 6 * DAY, 100), restart=True))
 
@@ -137,7 +137,7 @@ def test_undoing_a_verdict_takes_back_its_own_adoption_and_no_other():
     assert go_on(start, events, 10 * DAY, 10 * DAY + 4).anomalous.tolist() == [True, True, False, True]
     monitor.undo(first.id)
     assert go_on(start, events, 10 * DAY + 4, 10 * DAY + 8).anomalous.tolist() == [False, True, True, True]
-    assert not any(map(standing, monitor.incidents()))
+    assert not any(map(current_verdict, monitor.incidents()))
 
 
 def test_an_adoption_cannot_be_undone_for_ever():
@@ -164,7 +164,7 @@ def test_a_verdict_changes_only_its_own_entity_and_survives_a_restart():
     assert incident.status == "resolved"
     assert not start.monitor.mark(incident.id, "normal", by="me").changes
     monitor = Monitor.from_config(config(by=["host"]), start.monitor.save())
-    assert [standing(each) for each in monitor.incidents()] == ["normal"]
+    assert [current_verdict(each) for each in monitor.incidents()] == ["normal"]
     assert [each.entity for each in monitor.process(part(events, slice(6 * DAY + 500, None))).incidents] == [
         {"host": "1"}
     ]
@@ -220,7 +220,7 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     assert outcome.monitor.status()[0].adopted == 1
     assert np.median(outcome.score[130_000:]) < 0.4
     assert outcome.anomalous[170_000]
-    (told,) = [each for each in paged if standing(each) == "adopted"]
+    (told,) = [each for each in paged if current_verdict(each) == "adopted"]
     assert told.summary.endswith("unless you undo that")
     assert_same(outcome, replay(one_watch(by=["card"]), events, range(90_000, 140_000, 7001), restart=True))
     outcome.monitor.undo(told.id)
@@ -242,5 +242,5 @@ def test_a_storm_marked_normal_resolves_with_its_members():
     start = replay(config(by=["card"]), part(events, slice(100_100)), finish=False)
     (storm,) = [each for each in start.monitor.firing() if not each.storm]
     resolved = start.monitor.mark(storm.id, "normal").incidents
-    assert {(each.status, standing(each)) for each in resolved} == {("resolved", "normal")}
+    assert {(each.status, current_verdict(each)) for each in resolved} == {("resolved", "normal")}
     assert not start.monitor.firing()

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from streamdetect.monitor.aggregates import KINDS
 from streamdetect.monitor.clock import Clock
-from streamdetect.monitor.windows import CLOSED, SO_FAR, Windows
+from streamdetect.monitor.features.aggregates import KINDS
+from streamdetect.monitor.features.windows import CLOSED, SO_FAR, Windows
 from tests.streams import START
 
 TWINS = {

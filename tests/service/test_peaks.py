@@ -24,4 +24,4 @@ def test_the_allowance_is_a_watchs_share_of_the_budget_however_events_are_batche
     for start in range(0, len(events), 700):
         monitor.process(events[start : start + 700])
     # The clock is set only by the eighth event.
-    assert monitor.watches["one"].reporter.alarm.allowed == pytest.approx(allowed, rel=8 / 3000)
+    assert monitor.watches["one"].allowed_false_incidents == pytest.approx(allowed, rel=8 / 3000)

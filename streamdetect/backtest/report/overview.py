@@ -74,7 +74,7 @@ class Overview(Lookback):
 
     def add(self, subjects: Subjects, scores: Scores, flagged: Array) -> None:
         self._lookback.add(subjects, scores, flagged)
-        observations, score, threshold = subjects.observations, scores.score, self._watch.reporter.alarm.threshold
+        observations, score, threshold = subjects.observations, scores.score, self._watch.threshold
         anomalous = np.zeros(observations.size, np.bool_)
         anomalous[flagged] = True
         rank = np.nan_to_num(score) + _FLAGGED_FIRST * anomalous

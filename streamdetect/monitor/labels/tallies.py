@@ -8,7 +8,7 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.backlog import Backlog
 from streamdetect.compiled import kernel
 from streamdetect.detectors.supervised.examples import ANOMALOUS, UNLABELLED
-from streamdetect.monitor.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.stateful import Stateful
 
 _DECIMALS = 4  # a label fades to 0, or methods would take their scale from remains such as 1e-40

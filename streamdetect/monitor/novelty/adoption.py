@@ -10,7 +10,7 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.contract import LEARN, Observations
 from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.monitor.clock import UNSET
-from streamdetect.monitor.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.novelty.drift import Drift
 from streamdetect.monitor.novelty.patterns import EVERYONE
 from streamdetect.monitor.novelty.spells import Shadow, Spells

@@ -10,7 +10,7 @@ from streamdetect.config import WatchConfig
 from streamdetect.detectors.contract import Explanation, Observations
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.collectives import Extent
-from streamdetect.monitor.incident import Evidence
+from streamdetect.monitor.incidents.incident import Evidence
 from streamdetect.stateful import State, Stateful
 
 EVERYONE = -1  # in place of an entity's key

@@ -8,8 +8,7 @@ import msgspec
 
 from streamdetect.errors import VerdictError
 from streamdetect.events import Batch
-from streamdetect.monitor import Change, Incident, Monitor
-from streamdetect.monitor.incident import standing
+from streamdetect.monitor import Change, Incident, Monitor, current_verdict
 from streamdetect.monitor.traces import Traces
 from streamdetect.service.desk.questions import KINDS, Answer, Lookup, Question, Ruling, TryAgainError
 from streamdetect.service.desk.search import search
@@ -86,7 +85,7 @@ class Clerk:
             # Otherwise the earlier verdict would come later, and replace this one.
             raise TryAgainError("the monitor is catching up with earlier verdicts after a restart. Try again.")
         incident = self._monitor.incident(ruling.incident)
-        if ruling.kind == "undone" and not standing(incident):
+        if ruling.kind == "undone" and not current_verdict(incident):
             raise VerdictError(f"incident {incident.id} has no verdict to undo.")
         try:
             record(msgspec.msgpack.encode(_Given(ruling, self._monitor.events, place)))

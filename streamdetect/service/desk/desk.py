@@ -8,8 +8,7 @@ import msgspec
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.errors import UnknownIncidentError, VerdictError
-from streamdetect.monitor import Incident
-from streamdetect.monitor.tracker import iso
+from streamdetect.monitor import Incident, iso
 from streamdetect.service.desk.questions import (
     AmbiguousError,
     Answer,

@@ -38,6 +38,6 @@ def search(monitor: Monitor, question: Listing | Lookup, own_alerts: Sequence[In
     found = list(filter(is_wanted, [*own_alerts, *monitor.firing()]))
     for name, watch in monitor.watches.items():
         if isinstance(question, Lookup) or (question.status != "firing" and question.watch in (None, name)):
-            kept = (record.incident for record in watch.reporter.tracker.archive.latest(text))
+            kept = watch.resolved(text)
             found += islice(filter(is_wanted, kept), most)
     return in_order(found)[:most]

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from streamdetect.detectors.collective import shapes
 from streamdetect.detectors.collective.tallies import Pace
-from streamdetect.monitor.tracker import iso
+from streamdetect.monitor import iso
 from tests.detectors.collective.crowds import RINGS, SCENARIOS, clique, ordinary, rewritten
 from tests.streams import part, replay
 

@@ -6,8 +6,7 @@ import pytest
 from streamdetect import Monitor
 from streamdetect.detectors.contract import Place
 from streamdetect.errors import ConfigError
-from streamdetect.monitor.incident import standing
-from streamdetect.monitor.tracker import iso
+from streamdetect.monitor import current_verdict, iso
 from tests.detectors.collective.crowds import PATCHES, RINGS, SCENARIOS, SURGING, ordinary
 from tests.streams import DAY, assert_same, part, replay
 
@@ -111,7 +110,7 @@ def test_one_that_lasts_is_adopted_until_that_is_undone(method):
     start = replay(config_for(method), part(events, before), finish=False)
     assert_same(start, replay(config_for(method), part(events, before), [20_000, 26_700], restart=True, finish=False))
     adopted = start.incidents[0]
-    assert (adopted.status, standing(adopted)) == ("resolved", "adopted")
+    assert (adopted.status, current_verdict(adopted)) == ("resolved", "adopted")
     assert (
         start.anomalous[int(2.9 * PER_DAY) : 3 * PER_DAY].sum() > 100 > 20 * start.anomalous[-PER_DAY * 3 // 4 :].sum()
     )

@@ -11,9 +11,9 @@ import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
-from streamdetect.monitor import aggregates
-from streamdetect.monitor.aggregates import COUNT, EXACT, MAX, add, read
 from streamdetect.monitor.clock import UNSET, Timeline
+from streamdetect.monitor.features import aggregates
+from streamdetect.monitor.features.aggregates import COUNT, EXACT, MAX, add, read
 from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import Stateful
 

@@ -1,6 +1,8 @@
 """An incident as users see it: the same JSON object in files, webhooks and Python."""
 
 import hashlib
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -99,7 +101,7 @@ class Change(msgspec.Struct, frozen=True):
     incident: Incident
 
 
-def standing(incident: Incident) -> str | None:
+def current_verdict(incident: Incident) -> str | None:
     """The verdict in force, if any."""
     kind = incident.verdicts[-1].kind if incident.verdicts else None
     return None if kind == "undone" else kind
@@ -109,3 +111,9 @@ def incident_id(*identity: object) -> str:
     """The same on every replay. Times count to the microsecond."""
     parts = [round(part, 6) if isinstance(part, float) else part for part in identity]
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
+
+
+@lru_cache(maxsize=256)  # an incident tells the same times again and again
+def iso(seconds: float) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(max(float(seconds), -6e10), 2.5e11))
+    return moment.isoformat().replace("+00:00", "Z")

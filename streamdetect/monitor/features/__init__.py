@@ -1,0 +1,1 @@
+"""From events to observations: the filter, the entity index and windows."""

@@ -1,0 +1,1 @@
+"""What changes a watch besides events: verdicts, labels, and adopting a lasting change as normal."""

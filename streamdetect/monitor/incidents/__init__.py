@@ -1,0 +1,1 @@
+"""From scores to incidents: the threshold, their life cycle and their evidence."""
