@@ -1,50 +1,218 @@
-"""Saving and restoring what an object has learned, as plain data that cannot run code."""
+"""Saving and restoring what an object has learned, as plain data that cannot run code.
+
+A class declares each attribute that it stores, with a type and the key that it has in the file:
+
+    class Means(Stateful):
+        sums: Array = stored("sums", rows="entities")
+        seen: int = stored("seen")
+
+Loading checks the data against these declarations, and each array against the one that the config would give.
+To change a key, a type or a shape, add a migration to `state/migrations`.
+"""
 
 import math
 import operator
 import struct
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from streamdetect.arrays import Array
 from streamdetect.errors import StateError
 
 State = dict[str, Any]
 Part = bytes | memoryview
+ANY = "any"  # as `rows`: the table's length is unrelated to any other's
 _ARRAY = 1
 _TREE_SIZE = struct.Struct("<Q")
 
 
-class Stateful:
-    """Lists in `saved` the attributes that change as events arrive. The rest follows from the config.
+class SchemaError(StateError):
+    """Saved state is not what the code declares."""
 
-    An attribute may be a number, text, an array, a Stateful, or a list or dict of these.
+    def __init__(self, problem: str, *path: object) -> None:
+        super().__init__(problem, *path)
+        self.problem, self.path = problem, path
+
+    def __str__(self) -> str:
+        where = f" at {'.'.join(map(str, self.path))}" if self.path else ""
+        return f"the saved state is not valid{where}: {self.problem}. Restore it from a backup, or move it away."
+
+
+@contextmanager
+def under(*keys: object) -> Iterator[None]:
+    """Put these keys in front of the path of a SchemaError raised inside."""
+    try:
+        yield
+    except SchemaError as error:
+        raise SchemaError(error.problem, *keys, *error.path) from None
+
+
+class Stored(NamedTuple):
+    key: str
+    rows: str | None
+    own_rows: bool
+    type: Any = Any
+
+
+def stored(key: str, *, rows: str | None = None, own_rows: bool = False) -> Any:
+    """Declare that an attribute is saved under `key`. `__init__` still gives it its first value.
+
+    Its type may be an Array, a Stateful, anything that msgspec converts, or a list, dict or optional of these.
+    An array keeps its first dtype and shape. If it grows, `rows` names what it has a row for, such as "entities", and
+    all tables of that name must be equally long, in this object and its parts. A part whose tables are numbered
+    separately from its owner's has `own_rows`.
+    """
+    return Stored(key, rows, own_rows)
+
+
+class Stateful:
+    """Declares with `stored` the attributes that change as events arrive. The rest follows from the config.
+
+    A subclass that derives something from them extends `restore`.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    _declared: ClassVar[dict[str, Stored]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Stored)}
+        for name in own:
+            delattr(cls, name)
+        cls._declared = own
 
     def state(self) -> State:
         """A copy that later events do not alter."""
-        return {name: _copy(getattr(self, name)) for name in self.saved}
+        return {field.key: _saved(getattr(self, name), field.type) for name, field in schema(type(self)).items()} | {
+            name: _copy(getattr(self, name)) for name in self.saved
+        }
 
     def restore(self, state: State) -> None:
+        """Raises SchemaError if `state` does not match the declarations. The object is then of no further use."""
+        fields = schema(type(self))
+        if not self.saved:
+            check_keys(state, [field.key for field in fields.values()])
+        for name, field in fields.items():
+            with under(field.key):
+                setattr(self, name, _loaded(state[field.key], getattr(self, name), field.type, field.rows))
         for name in self.saved:
-            setattr(self, name, _restored(getattr(self, name), state[name]))
+            with under(name):
+                setattr(self, name, _restored(getattr(self, name), state[name]))
+        first: dict[str, tuple[str, int]] = {}
+        for rows, path, length in _tables(self):
+            other, expected = first.setdefault(rows, (path, length))
+            if length != expected:
+                raise SchemaError(f"it has rows for {length} {rows}, but {other} has rows for {expected}", path)
+
+
+@cache
+def schema(kind: Any) -> dict[str, Stored]:
+    """What a class stores, by attribute, its bases' first."""
+    fields = {name: field for base in reversed(kind.__mro__) for name, field in vars(base).get("_declared", {}).items()}
+    if len({field.key for field in fields.values()}) < len(fields):
+        raise TypeError(f"{kind.__name__} stores two attributes under one key")
+    types = get_type_hints(kind, include_extras=True) if fields else {}
+    return {name: field._replace(type=types[name]) for name, field in fields.items()}
+
+
+def check_keys(state: Any, keys: Iterable[Any]) -> None:
+    if not isinstance(state, dict):
+        raise SchemaError(f"expected named parts, found {type(state).__name__}")
+    keys = dict.fromkeys(keys)
+    for problem, some, others in (("it is missing", keys, state), ("this version has no such part", state, keys)):
+        if extra := [key for key in some if key not in others]:
+            raise SchemaError(problem, extra[0])
+
+
+def checked_array(found: Any, like: Array, *, any_rows: bool = False) -> Array:
+    """A copy of `found`, which must have the dtype and shape of `like`. Kernels do not check their indexes."""
+    if not isinstance(found, np.ndarray):
+        raise SchemaError(f"expected an array, found {type(found).__name__}")
+    if found.dtype != like.dtype:
+        raise SchemaError(f"expected an array of {like.dtype}, found one of {found.dtype}")
+    shape = found.shape[:1] + like.shape[1:] if any_rows else like.shape
+    if found.shape != shape or found.ndim != like.ndim:
+        raise SchemaError(f"expected an array of shape {shape}, found one of shape {found.shape}")
+    return _copy_array(found)
+
+
+def _tables(owner: Stateful) -> Iterator[tuple[str, str, int]]:
+    """For each table that shares its length with others: what it has rows for, its path, and its length."""
+    for name, field in schema(type(owner)).items():
+        value = getattr(owner, name)
+        if field.rows not in (None, ANY):
+            yield str(field.rows), field.key, len(value)
+        elif _mentions(field.type, Stateful) and not field.own_rows:
+            numbered = enumerate(value) if isinstance(value, list) else ()
+            for key, part in [(field.key, value), *((f"{field.key}.{number}", each) for number, each in numbered)]:
+                if isinstance(part, Stateful):
+                    yield from ((rows, f"{key}.{path}", length) for rows, path, length in _tables(part))
+
+
+@cache
+def _mentions(declared: Any, *kinds: Any) -> bool:
+    """Whether a type is or contains one of these."""
+    origin = get_origin(declared) or declared
+    if isinstance(origin, type) and issubclass(origin, kinds):
+        return True
+    return any(_mentions(each, *kinds) for each in get_args(declared))
+
+
+def _saved(value: Any, declared: Any) -> Any:
+    return _copy(value) if _mentions(declared, Stateful, np.ndarray, Any) else _builtins(value)
+
+
+def _builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=np.generic.item)
 
 
 def _copy(value: Any) -> Any:
     if isinstance(value, Stateful):
         return value.state()
     if isinstance(value, np.ndarray):
-        # Copying bytes is many times quicker than copying records field by field.
-        return np.ascontiguousarray(value).view(np.uint8).copy().view(value.dtype)
+        return _copy_array(value)
     if isinstance(value, dict):
         return {key: _copy(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_copy(item) for item in value]
-    return value
+    return _builtins(value)
+
+
+def _copy_array(array: Array) -> Array:
+    """As bytes, which is many times quicker than copying records field by field."""
+    return np.ascontiguousarray(array).view(np.uint8).copy().view(array.dtype)
+
+
+def _loaded(found: Any, current: Any, declared: Any, rows: str | None) -> Any:
+    """Parts are restored in place, so their owner must have made the same ones that were saved."""
+    if isinstance(current, np.ndarray):
+        return checked_array(found, current, any_rows=rows is not None)
+    if isinstance(current, Stateful):
+        if not isinstance(found, dict):
+            raise SchemaError(f"expected named parts, found {type(found).__name__}")
+        current.restore(found)
+        return current
+    if not _mentions(declared, Stateful):
+        try:
+            return msgspec.convert(_copy(found) if _mentions(declared, np.ndarray, Any) else found, declared)
+        except msgspec.ValidationError as error:
+            raise SchemaError(str(error)) from None
+    if current is None:
+        if found is not None:
+            raise SchemaError("this config has no such part")
+        return None
+    parts = current if isinstance(current, dict) else dict(enumerate(current))
+    found = dict(enumerate(found)) if isinstance(found, list) else found
+    check_keys(found, parts)
+    for key, part in parts.items():
+        with under(key):
+            _loaded(found[key], part, Stateful, None)
+    return current
 
 
 def _restored(current: Any, stored: Any) -> Any:

@@ -15,8 +15,9 @@ LAYERS = [
     {"cli", "demo"},
     {"service", "backtest", "library"},
     {"web"},
-    {"sources", "destinations", "state"},
+    {"sources", "destinations"},
     {"monitor"},
+    {"state"},
     {"config", "events"},
     {"detectors"},
     {"calibration"},
@@ -63,3 +64,9 @@ def test_the_parts_of_one_layer_import_each_other_in_no_circle():
 def test_the_docs_show_these_layers():
     cells = re.findall(r"^\| (`\w+/`.*?) \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
     assert [set(re.findall(r"\w+", cell)) for cell in cells] == LAYERS[1:]
+
+
+def test_migrations_import_none_of_the_classes_that_go_on_changing():
+    allowed = ("streamdetect.state.migrations", "streamdetect.stateful", "streamdetect.errors", "streamdetect.arrays")
+    names = {name for path in PACKAGE.glob("state/migrations/*.py") for name in imported(path)}
+    assert not {name for name in names if name.startswith("streamdetect") and not name.startswith(allowed)}

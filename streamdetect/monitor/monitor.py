@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig, load_config
-from streamdetect.errors import ConfigError, StateError, UnknownIncidentError, VerdictError
+from streamdetect.errors import ConfigError, UnknownIncidentError, VerdictError
 from streamdetect.events import Batch, Column, Decoder, Rejection
 from streamdetect.events.decoder import Events
 from streamdetect.monitor.archive import Record
@@ -23,9 +23,9 @@ from streamdetect.monitor.result import Result
 from streamdetect.monitor.tracker import Tracker
 from streamdetect.monitor.training import pupils_among, train
 from streamdetect.monitor.watch import Watch, WatchStatus
+from streamdetect.state.migrations import FORMAT, migrated
 from streamdetect.stateful import State, pack, unpack
 
-FORMAT = 1
 _SAMPLES = 20
 _WHOLE = Shard()
 
@@ -170,8 +170,7 @@ class Monitor:
     def restore(self, saved: bytes) -> list[str]:
         """Go on from where a monitor was saved. Returns the watches restored: those whose learning was not edited."""
         state = unpack(saved)
-        if state["format"] > FORMAT:
-            raise StateError(f"this state is of format {state['format']}, from a later version. Upgrade streamdetect.")
+        state = migrated("monitor", state, state.get("format"))
         self.clock.restore(state["clock"])
         self.events, self.present = state["events"], state["present"]
         self.rejected |= state["rejected"]

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from streamdetect.errors import StateError
+from streamdetect.state.migrations import FORMAT, migrated
 from streamdetect.stateful import Part, State, pack_parts
 
-FORMAT = 1
 _MAGIC = b"streamdetect"
 _START = struct.Struct("<12sIQ")  # the magic, the format and the size of the header
 _CHECKSUM = struct.Struct("<I")
@@ -70,10 +70,9 @@ def decode_checkpoint(data: bytes) -> tuple[Header, bytes] | None:
     magic, number, size = _START.unpack_from(body)
     if magic != _MAGIC:
         return None
-    if number != FORMAT:
-        raise StateError(f"it is of format {number}, and this version reads format {FORMAT}. Upgrade streamdetect.")
     header_end = _START.size + size
-    return _decode(body[_START.size : header_end], Header), bytes(body[header_end:])
+    header = migrated("header", _decode(body[_START.size : header_end], object), number)
+    return _decode(msgspec.msgpack.encode(header), Header), bytes(body[header_end:])
 
 
 def encode_entry(entry: Entry) -> bytes:

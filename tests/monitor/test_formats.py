@@ -1,8 +1,4 @@
-"""State that a release stored opens, whole, in every later one.
-
-A change to what is saved needs a new FORMAT and a migration. `python -m tests.monitor.test_formats` then adds that
-format's sample beside the earlier ones, which never change.
-"""
+"""A `Monitor.save()` of each method, as format 1 stored it, opens whole. The samples never change."""
 
 import lzma
 from functools import cache
@@ -13,8 +9,6 @@ import numpy as np
 import pytest
 
 from streamdetect import Monitor
-from streamdetect.detectors import catalogue
-from streamdetect.monitor.monitor import FORMAT
 from tests.detectors.scenarios import scenario_for
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -40,10 +34,6 @@ def outline(state):
     return {key: outline(value) for key, value in state.items()} if isinstance(state, dict) else None
 
 
-def test_the_current_format_has_a_sample():
-    assert (SAMPLES / f"{FORMAT}.xz").exists()
-
-
 @pytest.mark.parametrize(
     ("path", "method"),
     [(path, method) for path in sorted(SAMPLES.glob("*.xz")) for method in stored(path)],
@@ -55,12 +45,3 @@ def test_stored_state_opens_whole(path, method):
     assert (monitor.events, monitor.restarted) == (LEARNED, [])
     assert outline(monitor.state()) == outline(after_learning(method, config).state())
     assert np.isfinite(monitor.process(scenario_for(method).ordinary(600, 1, LEARNED)).score[-50:]).all()
-
-
-if __name__ == "__main__":
-    samples = {}
-    for name in catalogue.names():
-        settings = {"time": "ts", "watches": {"w": scenario_for(name).watch(by=["key"])}}
-        samples[name] = settings, after_learning(name, settings).save()
-    with (SAMPLES / f"{FORMAT}.xz").open("xb") as file:
-        file.write(lzma.compress(msgspec.msgpack.encode(samples)))

@@ -96,9 +96,9 @@ def test_a_later_format_is_refused_rather_than_taken_for_damage(store, monkeypat
     first = archive(store)
     save(first, 1)
     with monkeypatch.context() as later:
-        later.setattr(format, "FORMAT", 2)
+        later.setattr(format, "FORMAT", 99)
         save(first, 2)
-    with pytest.raises(StateError, match=r"format 2.*Upgrade"):
+    with pytest.raises(StateError, match=r"format 99.*Upgrade"):
         archive(store).load()
 
 
