@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, format_duration
-from streamdetect.config.entry import Entry
-from streamdetect.config.labels import parse_label
 from streamdetect.config.quantities import parse_duration
-from streamdetect.config.settings import LabelsConfig
+from streamdetect.config.reading import Node
+from streamdetect.config.settings import LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Expression
 from streamdetect.events.rejection import sample_of
@@ -27,8 +26,8 @@ class Truth:
     def from_options(cls, label: str, delay: str | None, config: Config) -> "Truth":
         parse_delay = partial(parse_duration, has_time=config.time is not None)
         return cls(
-            Entry(label, "--label", {}).parse(parse_label),
-            None if delay is None else Entry(delay, "--label-delay", {}).parse(parse_delay),
+            Node(label, "--label").parse(parse_label),
+            None if delay is None else Node(delay, "--label-delay").parse(parse_delay),
         )
 
     def applied_to(self, config: Config) -> Config:

@@ -1,34 +1,38 @@
-"""Where incidents go. A value may be a secret: no error repeats one."""
+"""Where incidents go. A value may be a secret: no error or repr repeats one."""
 
 import re
-from collections.abc import Collection, Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from streamdetect.config.connections import Variables
-from streamdetect.config.entry import Entry
-from streamdetect.config.sources import (
-    KAFKA_CONNECTION_KEYS,
-    KafkaConnection,
-    parse_kafka_url,
-    parse_topics,
-    read_kafka_connection,
+from streamdetect import plugins
+from streamdetect.config.reading import (
+    INLINE,
+    Node,
+    Plugin,
+    Settings,
+    UnsetVariableError,
+    read,
+    read_plugin,
+    unless_unset,
 )
+from streamdetect.config.sources import KafkaConnection, parse_kafka_url, parse_topics
 
 Severity = Literal["critical", "error", "warning", "info"]
-DestinationKind = Literal["stdout", "webhook", "alertmanager", "pagerduty", "slack", "grafana", "kafka"]
 
 OWN_WATCH = "streamdetect"  # the `watch` of the alerts that the monitor raises about itself
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
-_KINDS = get_args(DestinationKind)
-_PAGERDUTY_EXAMPLE = 'pagerduty: {key: "${KEY}", url: "https://events.eu.pagerduty.com/v2/enqueue"}'
+
+_KINDS = ("stdout", "webhook", "alertmanager", "pagerduty", "slack", "grafana", "kafka")
+_COMMON_KEYS = ("headers", "match")
+_expanded = unless_unset(Node.expanded)
 
 
-class Destination(Struct, frozen=True):
-    kind: DestinationKind
+class Destination(Settings, frozen=True):
+    secrets = ("urls", "headers", "key", "topic")
+
+    kind: str
     urls: list[str] = []
     headers: dict[str, str] = {}
     match: dict[str, list[str]] = {}
@@ -36,133 +40,152 @@ class Destination(Struct, frozen=True):
     dashboard: str | None = None  # Grafana's
     connection: KafkaConnection | None = None
     topic: str = ""
-
-    def __repr__(self) -> str:
-        # URLs, headers and keys are secrets.
-        return f"Destination(kind={self.kind!r}, match={self.match!r})"
-
-    def __rich_repr__(self) -> list[tuple[str, Any]]:
-        return [("kind", self.kind), ("match", self.match)]
+    plugin: Plugin | None = None
 
 
-def read_destination(entry: Entry, variables: Variables, watches: Collection[str]) -> Destination:
-    if entry.value == "stdout":
-        return Destination("stdout")
-    if isinstance(entry.value, Mapping) and {"pagerduty", "url"} <= entry.value.keys():
-        raise entry.error(f"`url` goes inside `pagerduty`, as in {_PAGERDUTY_EXAMPLE}.")
-    entries = entry.settings((*_KINDS, "headers", "match"), "`webhook: URL`, `pagerduty: KEY` or plain `stdout`")
-    kinds: list[Any] = [kind for kind in _KINDS if kind in entry.value]
-    if len(kinds) != 1:
-        raise entry.error(f"each destination is exactly one of {', '.join(_KINDS)}. Start each with its own '- '.")
-    kind = kinds[0]
-    match = _read_match(entries["match"], watches) if "match" in entries else {}
-    if kind == "stdout":
-        if "headers" in entries or entry.value[kind] not in (None, True, "true", {}):
-            raise entry.error("stdout takes no value and no headers, only `match`.")
-        return Destination(kind, match=match)
-    if kind not in entries or not entries[kind].items():
-        raise entry.error(f"{kind} needs {'an integration key' if kind == 'pagerduty' else 'a URL'}.")
-    headers = _read_headers(entries["headers"], variables) if "headers" in entries else {}
-    destination, setting = Destination(kind, headers=headers, match=match), entries[kind]
-    if kind == "pagerduty":
-        return _read_pagerduty(destination, setting, variables)
-    if kind == "kafka":
-        if "headers" in entries:
-            raise entries["headers"].error("a Kafka topic takes no headers. To log in, use `sasl` inside `kafka`.")
-        return _read_kafka(destination, setting, variables)
-    if kind == "grafana":
-        return _read_grafana(destination, setting, variables)
-    return replace(destination, urls=[_read_url(item, variables) for item in setting.items()])
-
-
-def _long_form(entry: Entry, keys: tuple[str, ...], example: str) -> dict[str, Entry]:
-    """A mapping of `keys`. The first is required, and may stand alone."""
-    entries = entry.settings(keys, example) if isinstance(entry.value, Mapping) else {keys[0]: entry}
-    if keys[0] not in entries:
-        raise entry.error(f"`{keys[0]}` is missing. Write it as in {example}.")
-    return entries
-
-
-def _read_pagerduty(destination: Destination, entry: Entry, variables: Variables) -> Destination:
-    entries = _long_form(entry, ("key", "url"), _PAGERDUTY_EXAMPLE)
-    key = variables.expand(entries["key"])
-    if key is not None and not re.fullmatch("[A-Za-z0-9]{32}", key):
-        raise entries["key"].error(
-            "a PagerDuty key has 32 letters and digits. Use the integration key of a service's Events API v2 "
-            "integration, not a REST API key."
-        )
-    url = _read_url(entries["url"], variables) if "url" in entries else PAGERDUTY_URL
-    return replace(destination, urls=[url], key=key or "")
-
-
-def _read_grafana(destination: Destination, entry: Entry, variables: Variables) -> Destination:
-    entries = _long_form(entry, ("url", "token", "dashboard"), 'grafana: {url: "http://HOST:3000", token: "${TOKEN}"}')
-    url = _read_url(entries["url"], variables)
-    if "?" in url or "#" in url:
-        raise entries["url"].error("give Grafana's own address, such as http://HOST:3000, not that of a page in it.")
-    headers = dict(destination.headers)
-    if "token" in entries:
-        headers["Authorization"] = f"Bearer {_read_header(entries['token'], variables)}"
-    dashboard = entries["dashboard"].text() if "dashboard" in entries else None
-    if dashboard and not re.fullmatch("[A-Za-z0-9_-]{1,40}", dashboard):
-        raise entries["dashboard"].error("give the dashboard's UID, which follows /d/ in its address.")
-    return replace(destination, urls=[url], headers=headers, dashboard=dashboard)
-
-
-def _read_kafka(destination: Destination, entry: Entry, variables: Variables) -> Destination:
-    example = "kafka://localhost:9092/incidents or {brokers: [localhost:9092], topic: incidents}"
-    if isinstance(entry.value, Mapping):
-        entries = entry.settings((*KAFKA_CONNECTION_KEYS, "topic"), example)
-        if "brokers" not in entries or "topic" not in entries:
-            raise entry.error(f"kafka needs brokers and a topic, such as {example}.")
-        connection, topic = read_kafka_connection(entries, variables), variables.expand(entries["topic"])
-        topics = parse_topics(topic, entries["topic"]) if topic else [""]
-    elif (url := variables.expand(entry)) is None:
-        return destination
-    elif url.startswith("kafka://"):
-        connection, topics = parse_kafka_url(url, entry)
-    else:
-        raise entry.error(f"write {example}.")
-    if len(topics) > 1:
-        raise entry.error("a destination has one topic. Add another destination for each further one.")
-    return replace(destination, connection=connection, topic=topics[0])
-
-
-def _read_url(entry: Entry, variables: Variables) -> str:
-    url = variables.expand(entry)
+def _read_url(node: Node) -> str:
+    url = _expanded(node)
     if url is None:
-        return entry.text()
+        return node.text()
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_valid = False
     if not is_valid or " " in url or not url.isprintable():
-        raise entry.error("this is not a URL. It must start with http:// or https://, name a host and have no spaces.")
+        raise node.error("this is not a URL. It must start with http:// or https://, name a host and have no spaces.")
     return url
 
 
-def _read_headers(entry: Entry, variables: Variables) -> dict[str, str]:
+def _read_headers(node: Node) -> dict[str, str]:
     headers = {}
-    for name, header in entry.mapping('{Authorization: "Bearer ${TOKEN}"}').items():
+    for name, header in node.mapping('{Authorization: "Bearer ${TOKEN}"}').items():
         if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or header.value is None:
-            raise entry.error("write each header as `Name: value`, with a space after the colon and none in the name.")
-        headers[name] = _read_header(header, variables)
+            raise node.error("write each header as `Name: value`, with a space after the colon and none in the name.")
+        headers[name] = _read_header(header)
     return headers
 
 
-def _read_header(entry: Entry, variables: Variables) -> str:
-    value = variables.expand(entry) or entry.text()
+def _read_header(node: Node) -> str:
+    value = _expanded(node) or node.text()
     if not (value.isascii() and value.isprintable()):
-        raise entry.error("this is sent as a header, so it must be one line of ASCII.")
+        raise node.error("this is sent as a header, so it must be one line of ASCII.")
     return value
 
 
-def _read_match(entry: Entry, watches: Collection[str]) -> dict[str, list[str]]:
-    choices = {"severity": get_args(Severity), "watch": [*watches, OWN_WATCH]}
-    match = {}
-    for key, setting in entry.settings(choices, "{severity: critical}").items():
-        match[key] = [item.choice(choices[key]) for item in setting.items()]
-        if not match[key]:
-            raise setting.error("an empty list matches no incident. Name at least one, or remove it.")
+def _read_match(node: Node) -> dict[str, list[str]]:
+    choices = {"severity": get_args(Severity), "watch": [*node.scope.watches, OWN_WATCH]}
+    node.check_keys(choices, "{severity: critical}")
+    match = {key: [item.choice(choices[key]) for item in node[key].items()] for key in node.value if key in node}
+    for key, values in match.items():
+        if not values:
+            raise node[key].error("an empty list matches no incident. Name at least one, or remove it.")
     return match
+
+
+def _read_pagerduty_key(node: Node) -> str:
+    key = _expanded(node)
+    if key is not None and not re.fullmatch("[A-Za-z0-9]{32}", key):
+        raise node.error(
+            "a PagerDuty key has 32 letters and digits. Use the integration key of a service's Events API v2 "
+            "integration, not a REST API key."
+        )
+    return key or ""
+
+
+def _read_grafana_url(node: Node) -> str:
+    if re.search("[?#]", url := _read_url(node)):
+        raise node.error("give Grafana's own address, such as http://HOST:3000, not that of a page in it.")
+    return url
+
+
+def _read_dashboard(node: Node) -> str:
+    if not re.fullmatch("[A-Za-z0-9_-]{1,40}", node.text()):
+        raise node.error("give the dashboard's UID, which follows /d/ in its address.")
+    return node.text()
+
+
+class _PagerDutyKeys(Settings, frozen=True):
+    example = 'pagerduty: {key: "${KEY}", url: "https://events.eu.pagerduty.com/v2/enqueue"}'
+
+    key: Annotated[str, _read_pagerduty_key]
+    url: Annotated[str, _read_url] = PAGERDUTY_URL
+
+
+class _GrafanaKeys(Settings, frozen=True):
+    example = 'grafana: {url: "http://HOST:3000", token: "${TOKEN}"}'
+
+    url: Annotated[str, _read_grafana_url]
+    token: Annotated[str, _read_header] | None = None
+    dashboard: Annotated[str, _read_dashboard] | None = None
+
+
+class _KafkaKeys(Settings, frozen=True):
+    example = "kafka://localhost:9092/incidents or {brokers: [localhost:9092], topic: incidents}"
+
+    connection: Annotated[KafkaConnection, INLINE]
+    topic: Annotated[list[str], lambda node: parse_topics(node.expanded(), node)]
+
+
+def _read_kafka(node: Node) -> tuple[KafkaConnection, str]:
+    if node.is_mapping:
+        keys = read(node, _KafkaKeys)
+    elif (url := node.expanded()).startswith("kafka://"):
+        keys = _KafkaKeys(*parse_kafka_url(url, node))
+    else:
+        raise node.error(f"write {_KafkaKeys.example}.")
+    if len(keys.topic) > 1:
+        raise node.error("a destination has one topic. Add another destination for each further one.")
+    return keys.connection, keys.topic[0]
+
+
+def read_destination(node: Node) -> Destination:
+    if node.value == "stdout":
+        return Destination("stdout")
+    kind = _read_kind(node)
+    destination = Destination(kind, match=_read_match(node["match"]) if "match" in node else {})
+    try:
+        return _with_settings(destination, node)
+    except UnsetVariableError:
+        return destination
+
+
+def _read_kind(node: Node) -> str:
+    example = "`webhook: URL`, `pagerduty: KEY` or plain `stdout`"
+    written = node.mapping(example).keys()
+    if {"pagerduty", "url"} <= written:
+        raise node.error(f"`url` goes inside `pagerduty`, as in {_PagerDutyKeys.example}.")
+    kinds = _KINDS if written <= {*_KINDS, *_COMMON_KEYS} else (*_KINDS, *plugins.names("destinations"))
+    node.check_keys((*kinds, *_COMMON_KEYS), example)
+    if len(chosen := written - set(_COMMON_KEYS)) != 1:
+        raise node.error(f"each destination is exactly one of {', '.join(kinds)}. Start each with its own '- '.")
+    return chosen.pop()
+
+
+def _with_settings(destination: Destination, node: Node) -> Destination:
+    kind = destination.kind
+    settings = node[kind]
+    if kind == "stdout":
+        if "headers" in node or settings.value not in (None, True, "true", {}):
+            raise node.error("stdout takes no value and no headers, only `match`.")
+        return destination
+    if kind not in _KINDS:
+        if "headers" in node:
+            raise node["headers"].error(f"{kind} takes no headers. Its settings go inside `{kind}`.")
+        return replace(destination, plugin=read_plugin(node, "destinations", kind))
+    if kind not in node or not settings.items():
+        raise node.error(f"{kind} needs {'an integration key' if kind == 'pagerduty' else 'a URL'}.")
+    if kind == "kafka":
+        if "headers" in node:
+            raise node["headers"].error("a Kafka topic takes no headers. To log in, use `sasl` inside `kafka`.")
+        connection, topic = _read_kafka(settings)
+        return replace(destination, connection=connection, topic=topic)
+    headers = _read_headers(node["headers"]) if "headers" in node else {}
+    if kind == "pagerduty":
+        keys = read(settings, _PagerDutyKeys) if settings.is_mapping else _PagerDutyKeys(_read_pagerduty_key(settings))
+        return replace(destination, urls=[keys.url], headers=headers, key=keys.key)
+    if kind == "grafana":
+        grafana = read(settings, _GrafanaKeys) if settings.is_mapping else _GrafanaKeys(_read_grafana_url(settings))
+        headers |= {"Authorization": f"Bearer {grafana.token}"} if grafana.token else {}
+        return replace(destination, urls=[grafana.url], headers=headers, dashboard=grafana.dashboard)
+    return replace(destination, urls=[_read_url(item) for item in settings.items()], headers=headers)

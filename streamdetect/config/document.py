@@ -92,7 +92,7 @@ class _Builder:
 
     def _text(self, node: yaml.Node) -> str:
         self._letters += len(node.value)
-        # JSON escapes a character beyond U+FFFF as two halves, which YAML does not join.
+        # JSON escapes a character beyond U+FFFF as a surrogate pair, which YAML does not join.
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:

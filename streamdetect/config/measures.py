@@ -1,17 +1,44 @@
 """The entries of a watch's `fields`: amount, gap, counter_rate(bytes), count(), cv(gap), score(amount) and so on."""
 
 import re
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Struct
 
 from streamdetect.config.quantities import parse_duration
-from streamdetect.config.settings import Aggregate, LabelTally, Measure, ScoreOf
+from streamdetect.config.reading import distinct
 from streamdetect.errors import ConfigError, suggest
+
+Aggregate = Literal["count", "sum", "mean", "min", "max", "distinct", "p50", "p95", "p99", "cv"]
+Reading = Literal["value", "gap", "counter_rate"]
 
 AGGREGATES = get_args(Aggregate)
 
 _TALLIES = ("label_share", "label_count")
 _CALL = re.compile(r"(\w+)\((.*)\)")
 _USUAL_NAMES = {"avg": "mean", "average": "mean", "median": "p50", "unique": "distinct", "rate": "counter_rate"}
+
+
+class ScoreOf(Struct, frozen=True):
+    watch: str
+
+
+class LabelTally(Struct, frozen=True):
+    """The recent labels of the events that share a value of `field`."""
+
+    kind: str
+    field: str
+    span: float
+
+
+class Measure(Struct, frozen=True):
+    """One entry of a watch's `fields`. If it is `computed`, `field` names a column that the monitor itself adds."""
+
+    text: str
+    aggregate: Aggregate | None
+    reading: Reading
+    field: str | None
+    computed: ScoreOf | LabelTally | None = None
 
 
 def parse_name(text: str) -> str:
@@ -63,3 +90,8 @@ def _field(name: str, whole: str) -> str:
             "Compute other values under `derive`; if this is a field's name, put it in backticks."
         )
     return parse_name(name)
+
+
+Name = Annotated[str, lambda node: node.parse(parse_name)]
+Names = Annotated[list[str], distinct(lambda node: node.parse(parse_name))]
+Measures = Annotated[list[Measure], distinct(lambda node: node.parse(parse_measure, node.scope.has_time))]

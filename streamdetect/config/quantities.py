@@ -1,9 +1,11 @@
 """Durations, budgets and sizes of change, as people write them."""
 
 import re
+from typing import Annotated
 
 from msgspec import Struct
 
+from streamdetect.config.reading import Node
 from streamdetect.errors import ConfigError
 
 NEEDS_TIME = "Set `time` to the field that holds each event's time."
@@ -11,7 +13,7 @@ NEEDS_TIME = "Set `time` to the field that holds each event's time."
 _DAY = 86_400.0
 _LONGEST = 3650 * _DAY
 _MOST_EVENTS = 1e12
-_RATES = (1e-15, 1e3)  # of false incidents, a second or an event
+_RATES = (1e-15, 1e3)  # the lowest and highest budget, in false incidents per second or per event
 _UNITS = {
     name: seconds
     for names, seconds in {
@@ -103,3 +105,16 @@ def parse_min_change(text: str) -> MinChange:
     if match is None:
         raise ConfigError(f"{text!r} is not a size of change. Write a number such as 5, or a share such as 20%.")
     return MinChange(float(match[1]) / (100 if match[2] else 1), relative=bool(match[2]))
+
+
+def read_duration(node: Node) -> float:
+    return node.parse(parse_duration, node.scope.has_time)
+
+
+def require_time(node: Node, subject: str) -> None:
+    if not node.scope.has_time:
+        raise node.error(f"{subject} needs event time. {NEEDS_TIME}")
+
+
+Duration = Annotated[float, read_duration]
+Rate = Annotated[Budget, lambda node: node.parse(parse_budget, node.scope.has_time)]

@@ -1,127 +1,143 @@
-"""What a config holds once it is checked. Durations are seconds, or numbers of events when there is no `time`."""
+"""A whole config, and how it is loaded. Durations are seconds, or numbers of events when there is no `time`."""
 
-from graphlib import TopologicalSorter
-from typing import Any, Literal
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from msgspec import Struct, field
+from msgspec.structs import replace
 
-from streamdetect.config.connections import Address
-from streamdetect.config.destinations import Destination, Severity
-from streamdetect.config.quantities import Budget, MinChange
-from streamdetect.config.sources import Source
-from streamdetect.config.storage import Storage
-from streamdetect.config.web import Web
-from streamdetect.events import Expression, Schema
+from streamdetect.config.destinations import Destination, read_destination
+from streamdetect.config.document import read_document
+from streamdetect.config.measures import Name
+from streamdetect.config.quantities import Duration, Rate, parse_budget, read_duration, require_time
+from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
+from streamdetect.config.service import Storage, Web, parse_listen
+from streamdetect.config.sources import Address, Source, StandardInput, read_source
+from streamdetect.config.watches import WatchConfig, read_watches
+from streamdetect.errors import ConfigError, suggest
+from streamdetect.events import Column, Expression, Schema, TimeReader
+from streamdetect.events.expression import EventTime
+from streamdetect.events.times import check_time_format, find_zone
 
-Aggregate = Literal["count", "sum", "mean", "min", "max", "distinct", "p50", "p95", "p99", "cv"]
-Reading = Literal["value", "gap", "counter_rate"]
-Direction = Literal["up", "down", "both"]
+MAX_DERIVED_LENGTH = 1_000_000  # `b: join(a, a)`, `c: join(b, b)` and so on double a value's length with each line
 
+_SIGN_OF_CONDITION = re.compile(r"[=<>`]| in ")
 
-class ScoreOf(Struct, frozen=True):
-    watch: str
-
-
-class LabelTally(Struct, frozen=True):
-    """The recent labels of the events that share a value of `field`."""
-
-    kind: str
-    field: str
-    span: float
-
-
-class Measure(Struct, frozen=True):
-    """One entry of a watch's `fields`. If it is `computed`, `field` names a column that the monitor itself adds."""
-
-    text: str
-    aggregate: Aggregate | None
-    reading: Reading
-    field: str | None
-    computed: ScoreOf | LabelTally | None = None
+TimeField = Annotated[str, checked(lambda text: EventTime(text, TimeReader()))]
+TimeFormat = Annotated[str, checked(check_time_format)]
+Timezone = Annotated[str, checked(find_zone)]
 
 
-class WatchConfig(Struct, frozen=True, kw_only=True):
-    fields: list[Measure] = []
-    context: int = 0  # how many of `fields`, the last ones, were listed as `context`
-    categories: list[str] = []
-    against: Literal["own", "peers"] = "own"
-    by: list[str] = []
-    peers: list[str] = []
-    where: Expression | None = None
-    direction: Direction = "both"
-    window: float | None = None
-    step: float | None = None
-    method: str = "auto"
-    params: dict[str, Any] = {}
-    severity: Severity = "warning"
-    runbook: str | None = None
-    budget: Budget | None = None
-    min_change: MinChange | None = None
-    min_count: int = 1
-    for_: float = 0.0
-    resolve_after: float | None = None
-    max_entities: int = 1_000_000
-    statistic_threshold: float | None = None
-    adopt_after: float | None = 86_400.0
-    learn: bool = True
-    storm: int | None = 20
-
-    @property
-    def aggregated(self) -> bool:
-        """Whether windows are what is scored. A few methods take the events and gather the window themselves."""
-        return any(measure.aggregate for measure in self.fields)
-
-    @property
-    def scores_read(self) -> dict[str, str]:
-        """The other watches whose scores this one reads, each with its column."""
-        return {each.computed.watch: str(each.field) for each in self.fields if isinstance(each.computed, ScoreOf)}
-
-    @property
-    def tallies_read(self) -> dict[str, LabelTally]:
-        return {str(each.field): each.computed for each in self.fields if isinstance(each.computed, LabelTally)}
+def parse_label(text: str) -> Expression:
+    """A field that holds 0 or 1, or a condition such as `kind != 'normal'`."""
+    label = Expression(text if _SIGN_OF_CONDITION.search(text) else f"`{text}`")
+    if not label.fields:
+        raise ConfigError(f"{text!r} names no field. Name the field that holds the label.")
+    return label
 
 
-class LabelsConfig(Struct, frozen=True, kw_only=True):
-    source: Source | None = None
-    id: str | None = None  # as labels call it, if not as events do
-    field: Expression | None = None  # without it, every label says anomalous
-    time: str | None = None
-    time_format: str | None = None
-    wait: float = 30 * 86_400.0
-    max_events: int = 1_000_000
+class LabelsConfig(Settings, frozen=True, kw_only=True):
+    example = "`labels: {source: chargebacks.jsonl, wait: 30d}`"
+
+    source: Annotated[Source | None, read_source] = None
+    id: Name | None = None  # the id's field in labels, if it differs from that in events
+    field: Annotated[Expression, lambda node: node.parse(parse_label)] | None = None  # None if all are anomalous
+    time: TimeField | None = None
+    time_format: TimeFormat | None = None
+    wait: Duration = 30 * 86_400.0
+    max_events: Annotated[int, lambda node: node.count(100_000_000)] = 1_000_000
+
+    def completed(self, node: Node) -> Self:
+        if self.time:
+            require_time(node["time"], "a label's time")
+        return self if node.scope.has_time or "wait" in node else replace(self, wait=10_000.0)
 
 
-class Maintenance(Struct, frozen=True, kw_only=True):
+def _read_instant(node: Node) -> float:
+    seconds = float(TimeReader(None, node.scope.timezone).seconds(Column([node.text()]))[0])
+    if math.isnan(seconds):
+        raise node.error(f"{node.text()!r} is not a time. Write one like 2026-03-01 02:00.")
+    return seconds
+
+
+class Maintenance(Settings, frozen=True, kw_only=True):
     """A span of event time. With `every`, it recurs at the same time on the local clock."""
 
-    start: float
-    end: float
-    every: float | None = None
-    watches: list[str] = []  # all, when empty
+    example = "{start: 2026-03-01 02:00, end: 2026-03-01 04:00}"
+
+    start: Annotated[float, _read_instant]
+    end: Annotated[float, _read_instant]
+    every: Duration | None = None
+    watches: list[Annotated[str, lambda node: node.choice(node.scope.watches)]] = []  # all, when empty
     mute: bool = True
     learn: bool = False
 
+    def completed(self, node: Node) -> Self:
+        if self.end <= self.start:
+            raise node["end"].error("the end must come after the start.")
+        if self.every is not None and self.every <= self.end - self.start:
+            raise node["every"].error("a span that recurs must end before it starts again.")
+        if self.learn and not self.mute:
+            raise node.error("this span neither mutes nor pauses learning. Set `mute: true` or `learn: false`.")
+        return self
 
-class Config(Struct, frozen=True, kw_only=True):
-    watches: dict[str, WatchConfig]
-    budget: Budget
-    name: str = "streamdetect"
-    source: Source | None = None
-    time: str | None = None
-    time_format: str | None = None
-    timezone: str = "UTC"
-    decimal: str | None = None
-    lateness: float | None = None
-    listen: Address = Address("127.0.0.1", 9464)
-    web: Web = field(default_factory=Web)
-    storage: Storage = field(default_factory=Storage)
-    shard_by: str | None = None
-    train: str | None = None
-    id: str | None = None
-    labels: LabelsConfig | None = None
-    maintenance: list[Maintenance] = []
+
+def _read_maintenance(node: Node) -> Maintenance:
+    require_time(node, "maintenance")
+    return read(node, Maintenance)
+
+
+def _read_lateness(node: Node) -> float:
+    require_time(node, "lateness")
+    return read_duration(node)
+
+
+def _read_derive(node: Node) -> dict[str, Expression]:
+    children = node.mapping("`declined: \"status != 'ok'\"`")
     derive: dict[str, Expression] = {}
-    destinations: list[Destination] = field(default_factory=lambda: [Destination("stdout")])
+    lengths: dict[str, int] = {}
+    for name, child in children.items():
+        derive[name] = expression = child.parse(Expression, node.scope.times)
+        lengths[name] = len(expression.text) + sum(
+            lengths.get(each, 0) * uses for each, uses in expression.uses.items()
+        )
+        if lengths[name] > MAX_DERIVED_LENGTH:
+            raise child.error(
+                f"with the derived fields that it reads written out, this has over {MAX_DERIVED_LENGTH:,} characters."
+            )
+        for field in expression.fields:
+            if field in children and field not in derive:
+                raise child.error(f"{field!r} is derived further down. Move it above {name!r}.")
+    return derive
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    example = "`watches: {amount: {fields: [amount]}}`"
+
+    watches: Annotated[dict[str, WatchConfig], read_watches]
+    name: str = "streamdetect"
+    source: Annotated[Source | None, read_source] = None
+    time: TimeField | None = None
+    time_format: TimeFormat | None = None
+    timezone: Timezone = "UTC"
+    decimal: Literal[".", ","] | None = None
+    budget: Rate = parse_budget("1/week", has_time=True)
+    lateness: Annotated[float, _read_lateness] | None = None
+    listen: Annotated[Address, lambda node: node.parse(parse_listen)] = Address("127.0.0.1", 9464)
+    web: Annotated[Web, INLINE] = Web()
+    storage: Annotated[Storage, INLINE] = Storage()
+    shard_by: Name | None = None
+    train: str | None = None
+    id: Name | None = None
+    labels: LabelsConfig | None = None
+    maintenance: list[Annotated[Maintenance, _read_maintenance]] = []
+    derive: Annotated[dict[str, Expression], _read_derive] = {}
+    destinations: list[Annotated[Destination, read_destination]] = []
 
     def scoring_order(self) -> list[str]:
         """The watches, each after those whose scores it reads."""
@@ -145,3 +161,65 @@ class Config(Struct, frozen=True, kw_only=True):
             numbers += tested
         names = set(fields).difference(numbers)
         return Schema(fields + more, self.derive, self.time, self.time_format, self.timezone, names, self.decimal)
+
+    def completed(self, node: Node) -> Self:
+        if self.labels and not self.id:
+            raise node["labels"].error("labels are joined on each event's id. Name that field, as in `id: payment_id`.")
+        if self.labels and self.labels.source == StandardInput() and (self.shard_by or self.source == StandardInput()):
+            raise node["labels"].error("standard input can have only one reader. Read labels from a file or a server.")
+        places = node["watches"].mapping()
+        for name, watch in self.watches.items():
+            if not watch.learn and not self.train:
+                raise node.error(f"watch {name!r} has `learn: false`, so it needs `train`: a file of normal events.")
+            if self.shard_by and self.shard_by not in watch.by:
+                raise node["shard_by"].error(
+                    f"watch {name!r} is not `by` {self.shard_by}, so each shard would see only a part of its events. "
+                    f"Add {self.shard_by} to its `by`, or move it to a second monitor without shard_by."
+                )
+            self._check_computed_fields(watch, places[name])
+        try:
+            self.scoring_order()
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            raise places[circle[0]].error(
+                f"a watch cannot depend on its own score, as in {' reads '.join(circle)}. Remove one score() of these."
+            ) from None
+        budget = self.budget if self.time or "budget" in node else parse_budget("1/10000", has_time=False)
+        return replace(self, budget=budget, destinations=self.destinations or [Destination("stdout")])
+
+    def _check_computed_fields(self, watch: WatchConfig, node: Node) -> None:
+        for other in watch.scores_read:
+            if other not in self.watches:
+                raise node.error(f"there is no watch {other!r} to score. {suggest(other, self.watches)}")
+        for column, tally in watch.tallies_read.items():
+            if not self.labels:
+                raise node.error(f"{column} needs `id` and `labels`, such as {LabelsConfig.example}.")
+            if self.shard_by not in (None, tally.field):
+                raise node.error(
+                    f"with shard_by {self.shard_by}, each shard would see only a part of the labels in {column}. "
+                    "Remove that field, or move the watch to a second monitor without shard_by."
+                )
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any], live: bool = False, environment: Mapping[str, str] = os.environ
+) -> Config:
+    """Read a YAML or JSON file, or a mapping of the same shape.
+
+    A `live` config is one to run: it needs a name, a source and every ${VARIABLE} that it uses.
+    """
+    if isinstance(source, str | Path):
+        document, lines = read_document(Path(source))
+        root = Node(document, str(source), lines)
+    else:
+        root = Node(source)
+    root.check_keys(keys_of(Config), Config.example)
+    if live and "name" not in root:
+        raise root.error("`run` needs a `name`, such as `name: payments`. It names the consumer group and the state.")
+    if live and "source" not in root:
+        raise root.error("`run` needs a `source`: kafka://HOST:9092/TOPIC, a file to follow, or - for standard input.")
+    timezone = read(root["timezone"], Timezone) if "timezone" in root else "UTC"
+    times = TimeReader(read(root["time_format"], TimeFormat) if "time_format" in root else None, timezone)
+    watches = root["watches"].mapping("`amount: {fields: [amount]}`") if "watches" in root else {}
+    scope = Scope(environment, live, "time" in root, timezone, times, list(watches))
+    return read(dataclasses.replace(root, scope=scope), Config)

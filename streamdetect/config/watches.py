@@ -1,128 +1,164 @@
-"""Reading and checking one watch."""
+"""The settings of one watch. Durations are seconds, or numbers of events when there is no `time`."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import field
+from msgspec.structs import replace
 
 from streamdetect.config.destinations import OWN_WATCH, Severity
-from streamdetect.config.entry import Entry
-from streamdetect.config.measures import parse_measure, parse_name
-from streamdetect.config.quantities import NEEDS_TIME, format_duration, parse_budget, parse_duration, parse_min_change
-from streamdetect.config.settings import Direction, LabelTally, Measure, WatchConfig
+from streamdetect.config.measures import LabelTally, Measure, Measures, Names, ScoreOf
+from streamdetect.config.quantities import (
+    Duration,
+    MinChange,
+    Rate,
+    format_duration,
+    parse_min_change,
+    read_duration,
+    require_time,
+)
+from streamdetect.config.reading import Count, Node, Settings, read
 from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
-from streamdetect.events import Expression, TimeReader
+from streamdetect.events import Expression
 
 MAX_STEPS = 60
-MAX_COUNT = 1_000_000_000
 
 RESERVED_NAMES = {"score": "a column of --scores", "anomalous": "a column of --scores", OWN_WATCH: "the monitor's own"}
 
 
-def read_watches(entry: Entry, has_time: bool, times: TimeReader) -> dict[str, WatchConfig]:
-    entries = entry.mapping("`amount: {fields: [amount]}`")
-    if not entries:
-        raise entry.error("there must be at least one watch, such as `amount: {fields: [amount]}`.")
-    for name, use in RESERVED_NAMES.items():
-        if name in entries:
-            raise entries[name].error(f"no watch may be called {name!r}, which is {use}. Rename it.")
-    return {name: _read_watch(watch, has_time, times) for name, watch in entries.items()}
+def _read_span(node: Node) -> float:
+    require_time(node, "a window")
+    if (seconds := read_duration(node)) < 0.001:
+        raise node.error("this must be at least 1ms.")
+    return seconds
 
 
-def _read_watch(entry: Entry, has_time: bool, times: TimeReader) -> WatchConfig:
-    def names(entry: Entry) -> list[str]:
-        return entry.names(parse_name)
+def _read_adopt_after(node: Node) -> float | None:
+    return None if node.text() == "never" else max(read_duration(node), 0.001)
 
-    def measures(entry: Entry) -> list[Measure]:
-        return entry.names(partial(parse_measure, has_time=has_time))
 
-    def duration(entry: Entry) -> float:
-        return entry.parse(partial(parse_duration, has_time=has_time))
+def _read_storm(node: Node) -> int | None:
+    return None if node.text() == "never" else max(2, node.count(10_000))
 
-    def span(entry: Entry) -> float:
-        if not has_time:
-            raise entry.error(f"a window needs event time. {NEEDS_TIME}")
-        if duration(entry) < 0.001:
-            raise entry.error("this must be at least 1ms.")
-        return duration(entry)
 
-    readers: dict[str, Callable[[Entry], Any]] = {
-        "fields": measures,
-        "context": measures,
-        "categories": names,
-        "against": lambda entry: entry.choice(("own", "peers")),
-        "by": names,
-        "peers": names,
-        "where": lambda entry: entry.parse(partial(Expression, times=times, condition=True)),
-        "direction": lambda entry: entry.choice(get_args(Direction)),
-        "window": span,
-        "step": span,
-        "method": Entry.text,
-        "params": lambda entry: {name: param.value for name, param in entry.mapping("{k: 20}").items()},
-        "severity": lambda entry: entry.choice(get_args(Severity)),
-        "runbook": Entry.text,
-        "budget": lambda entry: entry.parse(partial(parse_budget, has_time=has_time)),
-        "min_change": lambda entry: entry.parse(parse_min_change),
-        "min_count": lambda entry: entry.count(MAX_COUNT),
-        "for": duration,
-        "resolve_after": duration,
-        "max_entities": lambda entry: entry.count(MAX_COUNT),
-        "statistic_threshold": Entry.number,
-        "adopt_after": lambda entry: None if entry.text() == "never" else max(duration(entry), 0.001),
-        "learn": Entry.flag,
-        "storm": lambda entry: None if entry.text() == "never" else max(2, entry.count(10_000)),
-    }
-    entries = entry.settings(readers, "`fields: [amount]`")
-    values = {"for_" if key == "for" else key: readers[key](setting) for key, setting in entries.items()}
-    values.setdefault("step", values.get("window"))
-    context = values.pop("context", [])
-    if set(context) & set(values.get("fields", [])):
-        raise entries["context"].error("a field is either scored or its context. Remove it from one of the two.")
-    values |= {"fields": values.get("fields", []) + context, "context": len(context)}
-    if values.get("against") == "peers":
-        if not values.get("by"):
-            raise entries["against"].error("peers are other entities, so the watch needs `by`, such as `by: [card]`.")
-        if values.setdefault("adopt_after", None):
-            raise entries["adopt_after"].error(
-                "an entity judged against its peers has no normal of its own to replace."
+def _read_params(node: Node) -> dict[str, Any]:
+    """The method checks these itself, once it is imported."""
+    return {name: child.value for name, child in node.mapping("{k: 20}").items()}
+
+
+Condition = Annotated[Expression, lambda node: node.parse(Expression, node.scope.times, condition=True)]
+
+
+class WatchConfig(Settings, frozen=True, kw_only=True):
+    example = "`fields: [amount]`"
+
+    scored_fields: Measures = field(name="fields", default=[])
+    context_fields: Measures = field(name="context", default=[])
+    categories: Names = []
+    against: Literal["own", "peers"] = "own"
+    by: Names = []
+    peers: Names = []
+    where: Condition | None = None
+    direction: Literal["up", "down", "both"] = "both"
+    window: Annotated[float, _read_span] | None = None
+    step: Annotated[float, _read_span] | None = None
+    method: str = "auto"
+    params: Annotated[dict[str, Any], _read_params] = {}
+    severity: Severity = "warning"
+    runbook: str | None = None
+    budget: Rate | None = None
+    min_change: Annotated[MinChange, lambda node: node.parse(parse_min_change)] | None = None
+    min_count: Count = 1
+    for_: Duration = field(name="for", default=0.0)
+    resolve_after: Duration | None = None
+    max_entities: Count = 1_000_000
+    statistic_threshold: float | None = None
+    adopt_after: Annotated[float | None, _read_adopt_after] = 86_400.0
+    learn: bool = True
+    storm: Annotated[int | None, _read_storm] = 20
+
+    @property
+    def fields(self) -> list[Measure]:
+        """Every number that the detector is given: the scored fields, then their context."""
+        return self.scored_fields + self.context_fields
+
+    @property
+    def context(self) -> int:
+        return len(self.context_fields)
+
+    @property
+    def aggregated(self) -> bool:
+        """Whether windows are what is scored. A few methods take the events and gather the window themselves."""
+        return any(measure.aggregate for measure in self.fields)
+
+    @property
+    def scores_read(self) -> dict[str, str]:
+        """The other watches whose scores this one reads, each with its column."""
+        return {each.computed.watch: str(each.field) for each in self.fields if isinstance(each.computed, ScoreOf)}
+
+    @property
+    def tallies_read(self) -> dict[str, LabelTally]:
+        return {str(each.field): each.computed for each in self.fields if isinstance(each.computed, LabelTally)}
+
+    def completed(self, node: Node) -> Self:
+        watch = replace(self, step=self.step or self.window, adopt_after=self._adopt_after(node))
+        watch._check_entities(node)
+        watch._check_window(node)
+        watch._check_fields(node)
+        return watch
+
+    def _adopt_after(self, node: Node) -> float | None:
+        if "adopt_after" in node:
+            return self.adopt_after
+        # Behaviour that labels call anomalous must not become normal just because it lasts.
+        if self.against == "peers" or self.method in LEARN_FROM_LABELS or self.tallies_read:
+            return None
+        return self.adopt_after if node.scope.has_time else 2000.0
+
+    def _check_entities(self, node: Node) -> None:
+        if self.against == "peers" and not self.by:
+            raise node["against"].error("peers are other entities, so the watch needs `by`, such as `by: [card]`.")
+        if self.against == "peers" and self.adopt_after:
+            raise node["adopt_after"].error("an entity judged against its peers has no normal of its own to replace.")
+        if self.peers and not self.by:
+            raise node["peers"].error("peers are groups of entities, so the watch needs `by`, such as `by: [card]`.")
+
+    def _check_window(self, node: Node) -> None:
+        if self.step is None:
+            return
+        if self.window is None:
+            raise node["step"].error("a step slides a window. Set `window` too.")
+        if self.categories and self.aggregated:
+            raise node["categories"].error("aggregates are numbers. Use distinct(field) in `fields`, or `by`.")
+        steps = self.window / self.step
+        if not math.isclose(steps, round(steps)) or round(steps) > MAX_STEPS:
+            raise node["step"].error(
+                f"the step must divide the window of {format_duration(self.window)} into at most {MAX_STEPS} "
+                f"equal parts, as {format_duration(self.window / 5)} does."
             )
-    if values.get("method") in LEARN_FROM_LABELS or any(type(each.computed) is LabelTally for each in values["fields"]):
-        values.setdefault("adopt_after", None)  # what labels call anomalous does not become normal by lasting
-    if not has_time:
-        values.setdefault("adopt_after", 2000.0)
-    watch = WatchConfig(**values)
 
-    if len(watch.fields) == watch.context and not watch.categories:
-        example = "count()" if watch.window else "amount"
-        raise entry.error(f"a watch needs `fields` (numbers) or `categories` (names), such as `fields: [{example}]`.")
-    if watch.peers and not watch.by:
-        raise entries["peers"].error("peers are groups of entities, so the watch needs `by`, such as `by: [card]`.")
-    _check_window(watch, entries)
-    _check_fields(watch, entries, has_time)
-    return watch
-
-
-def _check_window(watch: WatchConfig, entries: dict[str, Entry]) -> None:
-    if watch.step is None:
-        return
-    if watch.window is None:
-        raise entries["step"].error("a step slides a window. Set `window` too.")
-    if watch.categories and watch.aggregated:
-        raise entries["categories"].error("aggregates are numbers. Use distinct(field) in `fields`, or `by`.")
-    steps = watch.window / watch.step
-    if not math.isclose(steps, round(steps)) or round(steps) > MAX_STEPS:
-        raise entries["step"].error(
-            f"the step must divide the window of {format_duration(watch.window)} into at most {MAX_STEPS} equal parts, "
-            f"as {format_duration(watch.window / 5)} does."
-        )
+    def _check_fields(self, node: Node) -> None:
+        if set(self.scored_fields) & set(self.context_fields):
+            raise node["context"].error("a field is either scored or its context. Remove it from one of the two.")
+        if not self.scored_fields and not self.categories:
+            example = "count()" if self.window else "amount"
+            raise node.error(
+                f"a watch needs `fields` (numbers) or `categories` (names), such as `fields: [{example}]`."
+            )
+        for measure in self.fields:
+            place = node["fields" if measure in self.scored_fields else "context"]
+            if measure.reading != "value":
+                require_time(place, measure.text)
+            if self.window and not measure.aggregate and (self.aggregated or self.method == "auto"):
+                raise place.error(f"a window needs an aggregate of {measure.text}, such as mean({measure.text}).")
+            if measure.aggregate and not self.window:
+                raise place.error(f"{measure.text} needs a window. Add one, such as `window: 5m`.")
 
 
-def _check_fields(watch: WatchConfig, entries: dict[str, Entry], has_time: bool) -> None:
-    for measure in watch.fields:
-        place = entries.get("fields") or entries["context"]
-        if measure.reading != "value" and not has_time:
-            raise place.error(f"{measure.text} needs event time. {NEEDS_TIME}")
-        if watch.window and not measure.aggregate and (watch.aggregated or watch.method == "auto"):
-            raise place.error(f"a window needs an aggregate of {measure.text}, such as mean({measure.text}).")
-        if measure.aggregate and not watch.window:
-            raise place.error(f"{measure.text} needs a window. Add one, such as `window: 5m`.")
+def read_watches(node: Node) -> dict[str, WatchConfig]:
+    if not (watches := node.mapping("`amount: {fields: [amount]}`")):
+        raise node.error("there must be at least one watch, such as `amount: {fields: [amount]}`.")
+    for name, use in RESERVED_NAMES.items():
+        if name in watches:
+            raise watches[name].error(f"no watch may be called {name!r}, which is {use}. Rename it.")
+    return read(node, dict[str, WatchConfig])

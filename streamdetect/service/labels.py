@@ -4,7 +4,6 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace as with_fields
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ class LabelFeed:
         self._name, self._settings, self._clock = config.name, config.labels, clock
         source = config.labels.source
         if isinstance(source, KafkaSource):
-            source = with_fields(source, group=f"{source.group or config.name}.labels.{shard}")
+            source = replace(source, group=f"{source.group or config.name}.labels.{shard}")
         self._config = replace(config, source=source, shard_by=None)
         self._id = config.labels.id or str(config.id)
         fields = [self._id, *(config.labels.field.fields if config.labels.field else [])]

@@ -53,7 +53,7 @@ def test_a_key_of_digits_stays_text(read):
     [
         ("pagerduty:", "needs an integration key"),
         ("pagerduty: u+hunter2", "not a REST API key"),
-        ("pagerduty: {url: '${URL}'}", "`key` is missing"),
+        ("pagerduty: {url: '${URL}'}", "`key` is required"),
         ("{pagerduty: '${KEY}', url: '${URL}'}", "`url` goes inside `pagerduty`"),
         ("pagerduty: {kye: hunter2}", "nearest is 'key'"),
         ("slack: T0/B0/hunter2", "not a URL"),
@@ -64,7 +64,7 @@ def test_a_key_of_digits_stays_text(read):
         ("kafka: incidents", "write kafka://"),
         ("kafka: kafka://me:hunter2@host/t", "no user or password"),
         ("kafka: kafka://host/a,b", "one topic"),
-        ("kafka: {brokers: a}", "needs brokers and a topic"),
+        ("kafka: {brokers: a}", "`topic` is required"),
         ("{kafka: 'kafka://host/t', headers: {A: hunter2}}", "takes no headers"),
     ],
 )

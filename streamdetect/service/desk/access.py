@@ -9,8 +9,7 @@ from flask import Request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from streamdetect.config import Address
-from streamdetect.config.web import Web
+from streamdetect.config import Address, Web
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 

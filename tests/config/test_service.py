@@ -1,8 +1,7 @@
 import pytest
 
-from streamdetect.config import Address, load_config
+from streamdetect.config import Address, Storage, load_config
 from streamdetect.config.sources import RedisServer, Tls
-from streamdetect.config.storage import Storage
 from streamdetect.errors import ConfigError
 
 
@@ -13,10 +12,13 @@ def storage(**settings):
 
 def test_defaults_and_words():
     assert storage() == storage(history="all") == Storage()
-    assert storage(state="none", history="none") == Storage(keep=False, history=0)
+    assert storage(state="none", history="none") == Storage(state="none", history=0)
     assert storage(state="/var/x", history="2d", checkpoint_every="1m") == Storage(
-        directory="/var/x", history=172_800, checkpoint_every=60
+        state="/var/x", history=172_800, checkpoint_every=60
     )
+    places = [storage(), storage(state="none"), storage(state="/var/x"), storage(state="redis://cache")]
+    assert [each.keep for each in places] == [True, False, True, True]
+    assert [each.directory for each in places] == [None, None, "/var/x", None]
 
 
 def test_a_redis_address_never_shows_its_password():
