@@ -8,8 +8,8 @@ import msgspec
 from streamdetect.backtest.inputs import File
 from streamdetect.errors import nearest
 from streamdetect.events import Batch, Decoder, Schema
-from streamdetect.events.nesting import dotted_names
 from streamdetect.events.rejection import sample_of
+from streamdetect.events.values import dotted_names
 
 SAMPLE_EVENTS = 100
 

@@ -10,7 +10,7 @@ from typing import IO
 
 from streamdetect.backtest.outputs import STANDARD
 from streamdetect.events import Batch, Decoder, StreamReader, read_file
-from streamdetect.events.files import CHUNK_BYTES, GZIP_START
+from streamdetect.events.stream import CHUNK_BYTES, GZIP_START
 from streamdetect.text import printable
 
 # A chunk is small enough to be decoded within the processor's cache, which is too few events to score at full speed.

@@ -1,14 +1,11 @@
 """Bytes to columns, and expressions on them."""
 
 from streamdetect.events.batch import Batch
-from streamdetect.events.codes import combine_codes
-from streamdetect.events.column import Column
+from streamdetect.events.column import Column, combine_codes
 from streamdetect.events.decoder import Decoder
-from streamdetect.events.expression import Expression
-from streamdetect.events.files import read_file
+from streamdetect.events.expression import Expression, Schema
 from streamdetect.events.rejection import Rejection
-from streamdetect.events.schema import Schema
-from streamdetect.events.stream import StreamReader
+from streamdetect.events.stream import StreamReader, read_file
 from streamdetect.events.times import TimeReader
 
 __all__ = [

@@ -7,12 +7,11 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamdetect.events.column import Column, Numbers, TextColumn
-from streamdetect.events.packing import Packed
+from streamdetect.events.column import Column, Numbers, PackedTexts, TextColumn
 from streamdetect.events.rejection import Rejection
 
 
-class _Saved(msgspec.Struct, array_like=True):
+class _EncodedBatch(msgspec.Struct, array_like=True):
     rejected: bytes
     time: bytes | None
     texts: dict[str, bytes]
@@ -93,16 +92,16 @@ class Batch:
         arrays = {name: values.tobytes() for name, values in contents.items() if not isinstance(values, list)}
         lists = msgspec.json.encode({name: values for name, values in contents.items() if name not in arrays})
         time = None if self.time is None else self.time.tobytes()
-        return msgspec.msgpack.encode(_Saved(self.rejected.tobytes(), time, texts, arrays, lists, self._samples))
+        return msgspec.msgpack.encode(_EncodedBatch(self.rejected.tobytes(), time, texts, arrays, lists, self._samples))
 
     @staticmethod
     def from_bytes(data: bytes) -> "Batch":
-        saved = msgspec.msgpack.decode(data, type=_Saved)
+        saved = msgspec.msgpack.decode(data, type=_EncodedBatch)
         # The copies are writable like any other batch's arrays; read-only ones would compile every kernel again.
         contents = msgspec.json.decode(saved.lists) | {
             name: np.frombuffer(array).copy() for name, array in saved.arrays.items()
         }
-        texts = {name: TextColumn(Packed.cut(joined)) for name, joined in saved.texts.items()}
+        texts = {name: TextColumn(PackedTexts.cut(joined)) for name, joined in saved.texts.items()}
         return Batch(
             {name: Column(values) for name, values in contents.items()} | texts,
             None if saved.time is None else np.frombuffer(saved.time).copy(),

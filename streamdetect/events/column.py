@@ -1,20 +1,129 @@
-"""One field over a batch."""
+"""One field over a batch: as numbers, as texts, and as codes.
+
+A code is a 64-bit hash that stands for a text. Codes are stored with the state, so their formula must not change.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdetect.events.codes import Codes, hash_texts
-from streamdetect.events.packing import Packed, Rows
+from streamdetect.arrays import mixed
+from streamdetect.compiled import kernel
 from streamdetect.events.values import LARGEST_NUMBER, number_of, text_of
+
+Chars = NDArray[np.uint8]
+Rows = NDArray[np.intp]
+
+_read_numbers = msgspec.json.Decoder(list[float]).decode
+
+Codes = NDArray[np.uint64]
+
+_FNV_START = np.uint64(0xCBF29CE484222325)
+_FNV_PRIME = np.uint64(0x100000001B3)
+_mixed = kernel(mixed)
 
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+
+
+class PackedTexts(NamedTuple):
+    """Many texts in one buffer: the UTF-8 bytes of each, followed by a separator byte, and where each text ends."""
+
+    chars: Chars
+    ends: Rows
+
+    @staticmethod
+    def cut(joined: bytes, separator: bytes = b"\0") -> "PackedTexts":
+        chars = np.frombuffer(joined + separator, np.uint8)
+        return PackedTexts(chars, (chars == ord(separator)).nonzero()[0])
+
+    @staticmethod
+    def concat(parts: Sequence["PackedTexts"]) -> "PackedTexts":
+        starts = np.cumsum([0, *(len(part.chars) for part in parts[:-1])]).tolist()
+        ends = [part.ends + start for part, start in zip(parts, starts, strict=True)]
+        return PackedTexts(_read_only(np.concatenate([part.chars for part in parts])), np.concatenate(ends))
+
+    def start(self, row: int) -> int:
+        return int(self.ends[row - 1]) + 1 if row else 0
+
+    def slice(self, start: int, stop: int) -> "PackedTexts":
+        first = self.start(start)
+        return PackedTexts(self.chars[first : self.start(stop)], self.ends[start:stop] - first)
+
+    def take(self, rows: Rows) -> "PackedTexts":
+        """These texts, each followed by a zero byte."""
+        stops = self.ends[rows]
+        sizes = stops - np.where(rows, self.ends[rows - 1], -1)
+        chars = np.empty(sizes.sum(), np.uint8)
+        _gather(self.chars, stops, ends := sizes.cumsum() - 1, chars)
+        return PackedTexts(_read_only(chars), ends)
+
+    def joined(self) -> bytes:
+        return self.chars[:-1].tobytes()
+
+    def json_numbers(self) -> NDArray[np.float64] | None:
+        """Parse zero-separated texts as one JSON array, which is fast. None unless each is a JSON number."""
+        try:
+            numbers = _read_numbers(b"[%b]" % self.joined().replace(b"\0", b","))
+        except ValueError:
+            return None
+        if len(numbers) != len(self.ends):
+            return None
+        read = np.fromiter(numbers, np.float64, len(numbers))
+        zeros = (read == 0).nonzero()[0]  # -0 is a whole number to JSON, and so has lost its sign
+        return None if len(zeros) and b"-" in self.take(zeros).joined() else read
+
+
+def _read_only(chars: Chars) -> Chars:
+    """Arrays made from bytes are read-only, and Numba would compile each kernel again for a writable one."""
+    chars.flags.writeable = False
+    return chars
+
+
+@kernel
+def _gather(source: Chars, stops: Rows, ends: Rows, chars: Chars) -> None:
+    start = 0
+    for row in range(len(ends)):
+        for at in range(start, ends[row]):
+            chars[at] = source[at + stops[row] - ends[row]]
+        chars[ends[row]], start = 0, ends[row] + 1
+
+
+@kernel
+def _nonzero_hash(code: np.uint64) -> np.uint64:
+    """Mix the bits. The result is never 0, which is the code of a missing value."""
+    return _mixed(code) or np.uint64(1)
+
+
+@kernel
+def hash_texts(chars: NDArray[np.uint8], ends: NDArray[np.intp], codes: Codes) -> None:
+    """FNV-1a of each packed text."""
+    start = 0
+    for row in range(len(ends)):
+        code = _FNV_START
+        for position in range(start, ends[row]):
+            code = (code ^ np.uint64(chars[position])) * _FNV_PRIME
+        codes[row] = _nonzero_hash(code) if ends[row] > start else np.uint64(0)
+        start = ends[row] + 1
+
+
+@kernel
+def _append(keys: Codes, codes: Codes) -> None:
+    for row in range(len(keys)):
+        keys[row] = _nonzero_hash(_nonzero_hash(keys[row]) + codes[row]) if keys[row] and codes[row] else np.uint64(0)
+
+
+def combine_codes(fields: Sequence[Codes]) -> Codes:
+    """One key for several fields. Their order matters, and it is 0 where any of them is missing."""
+    keys = fields[0].copy()
+    for codes in fields[1:]:
+        _append(keys, codes)
+    return keys
 
 
 class Column:
@@ -28,7 +137,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> Numbers:
-        """NaN where the value is missing, is not a number or is too large to be real."""
+        """NaN where the value is missing, is not a number or is beyond LARGEST_NUMBER."""
         values = self.values
         if isinstance(values, list):
             try:
@@ -54,7 +163,7 @@ class Column:
         """Where there is no value of any kind."""
         if not (len(self) and isinstance(self.value(0), float)):
             return self.codes == 0
-        # Writing numbers as text is slow, so only what is not a number gets a second look.
+        # Writing numbers as text is slow, so only the values that are not numbers are hashed.
         missing = np.isnan(self.numbers)
         rows = np.flatnonzero(missing)
         missing[rows] = self.take(rows).codes == 0
@@ -69,16 +178,16 @@ class Column:
     def as_list(self) -> list[Any]:
         return self.values if isinstance(self.values, list) else self.values.tolist()
 
-    def packed(self) -> Packed:
+    def packed(self) -> PackedTexts:
         """The texts, for kernels."""
         values = self.as_list()
         try:
-            packed = Packed.cut("\0".join(values).encode())
+            packed = PackedTexts.cut("\0".join(values).encode())
         except TypeError:
             if set(map(type, values)) == {int}:
-                packed = Packed.cut(msgspec.json.encode(values)[1:-1], b",")
+                packed = PackedTexts.cut(msgspec.json.encode(values)[1:-1], b",")
             else:
-                packed = Packed.cut("\0".join(map(text_of, values)).encode())
+                packed = PackedTexts.cut("\0".join(map(text_of, values)).encode())
         if len(packed.ends) != len(values):  # a text holds the separator
             sizes = [len(text_of(value).encode()) + 1 for value in values]
             return packed._replace(ends=np.cumsum(sizes, dtype=np.intp) - 1)
@@ -107,11 +216,11 @@ class Column:
 
     @staticmethod
     def compact(values: list[Any]) -> "Column":
-        """A column that lets go of its values if they are all texts, or all floats."""
+        """A column held in one array, without an object per value, if the values are all texts or all floats."""
         if values and type(values[0]) is float and set(map(type, values)) == {float}:
             return Column(np.fromiter(values, np.float64, len(values)))
         try:
-            packed = Packed.cut("\0".join(values).encode())
+            packed = PackedTexts.cut("\0".join(values).encode())
         except TypeError:
             return Column(values)
         return TextColumn(packed) if len(packed.ends) == len(values) else Column(values)
@@ -120,16 +229,16 @@ class Column:
     def concat(columns: Sequence["Column"]) -> "Column":
         columns = [column for column in columns if len(column)] or columns
         if all(isinstance(column, TextColumn) for column in columns):
-            return TextColumn(Packed.concat([column.packed() for column in columns]))
+            return TextColumn(PackedTexts.concat([column.packed() for column in columns]))
         if any(isinstance(column.values, list) for column in columns):
             return Column(list(chain.from_iterable(column.as_list() for column in columns)))
         return Column(np.concatenate([column.values for column in columns]))
 
 
 class TextColumn(Column):
-    """Texts that hold no zero byte, each followed by one. An object for each would crowd the processor's cache."""
+    """Texts in one zero-separated buffer, since an object for each would crowd the processor's cache."""
 
-    def __init__(self, packed: Packed) -> None:
+    def __init__(self, packed: PackedTexts) -> None:
         self._packed = packed
 
     def __len__(self) -> int:
@@ -145,9 +254,9 @@ class TextColumn(Column):
         return Column(self.values).numbers if numbers is None else real(numbers)
 
     def value(self, row: int) -> str:
-        return self._packed.letters[self._packed.start(row) : self._packed.ends[row]].tobytes().decode()
+        return self._packed.chars[self._packed.start(row) : self._packed.ends[row]].tobytes().decode()
 
-    def packed(self) -> Packed:
+    def packed(self) -> PackedTexts:
         return self._packed
 
     def take(self, rows: Rows) -> Column:
@@ -159,5 +268,5 @@ class TextColumn(Column):
 
 
 def real(numbers: Numbers) -> Numbers:
-    """A copy, with NaN for those too large to be real."""
+    """A copy, with NaN for numbers beyond LARGEST_NUMBER."""
     return np.where(np.abs(numbers) <= LARGEST_NUMBER, numbers, np.nan)

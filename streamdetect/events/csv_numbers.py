@@ -25,11 +25,11 @@ _RUN = 256  # cells checked at once, so that one odd cell slows only its neighbo
 _SIMPLE_WITH_COMMA = re.compile("-?[0-9]+,[0-9]+")
 
 
-class NumberSpelling:
-    """One column's numbers.
+class NumberFormat:
+    """How one column writes its numbers.
 
-    Most say by themselves what they are. Those like 1,234 follow the `decimal` setting, or else the first number
-    above them that showed its decimal mark, so the answer is the same however the file is cut into chunks.
+    An ambiguous number such as 1,234 follows the `decimal` setting, or else the first earlier number whose decimal
+    mark was clear. So the result is the same however the file is cut into chunks.
     """
 
     def __init__(self, place: str, decimal: str | None, separator: str) -> None:

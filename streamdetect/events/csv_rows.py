@@ -1,22 +1,24 @@
-"""The lines below a CSV header to batches."""
+"""CSV to batches. The header and its separator are found by the fields that are wanted from the file."""
 
 import csv
 import io
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdetect.errors import InputError
+from streamdetect.errors import InputError, nearest
 from streamdetect.events.batch import Batch
-from streamdetect.events.column import Column, TextColumn
-from streamdetect.events.csv_header import Header
-from streamdetect.events.csv_numbers import NumberSpelling
-from streamdetect.events.date_spellings import ambiguity, epoch_doubt, patterns
+from streamdetect.events.column import Column, PackedTexts, TextColumn
+from streamdetect.events.csv_numbers import NumberFormat
+from streamdetect.events.date_formats import date_ambiguity, epoch_ambiguity, patterns
 from streamdetect.events.decoder import Decoder
-from streamdetect.events.packing import Packed
-from streamdetect.events.rejection import MAX_EVENT_BYTES, Rejection, Rejects, is_utf8
+from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of
 from streamdetect.events.values import plain
+
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # in a file of one column, a comma is part of the value
 
 # A quote that is never closed must not swallow the rest of the file.
 MAX_ROW_LINES = 100
@@ -25,6 +27,76 @@ _PIECE_BYTES = 1 << 16  # so that the cells of a piece stay in the processor's c
 _PIECE_CELLS = 1 << 24  # short rows under a wide header are filled out, which must not exhaust memory
 _NEWLINE, _SPACE, _DELETE = b"\n \x7f"
 _INVALID_BYTE = re.compile("[\udc80-\udcff]")
+
+
+class CsvHeader(NamedTuple):
+    cells: list[str]
+    separator: str
+    lines: int
+    positions: dict[str, list[int]]  # of each wanted field that it has
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        return len(self.positions), len(self.cells)
+
+
+def read_header(lines: Sequence[str], fields: Sequence[str]) -> CsvHeader:
+    """The first of these lines as a header, with the separator that suits it best."""
+    return max(_readings(lines, fields), key=lambda header: header.fit)
+
+
+def _readings(lines: Sequence[str], fields: Sequence[str]) -> Iterator[CsvHeader]:
+    yield CsvHeader([], _NO_SEPARATOR, 1, {})
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except csv.Error:
+            continue
+        yield header_of(cells, separator if len(cells) > 1 else _NO_SEPARATOR, reader.line_num, fields)
+
+
+def header_of(cells: list[str], separator: str, lines: int, fields: Sequence[str]) -> CsvHeader:
+    exact, loose = _positions(cells[:MAX_COLUMNS]), _positions(map(_loosely, cells[:MAX_COLUMNS]))
+    positions = {field: found for field in fields if (found := exact.get(field) or loose.get(_loosely(field)))}
+    return CsvHeader(cells, separator, lines, positions)
+
+
+def _positions(cells: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, cell in enumerate(cells):
+        positions.setdefault(cell, []).append(position)
+    return positions
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.casefold()).strip("# ")
+
+
+def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
+    if len(header.cells) > MAX_COLUMNS:
+        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns. Export only those that you want to watch.")
+    for field, positions in header.positions.items():
+        if len(positions) > 1:
+            columns = " and ".join(str(position + 1) for position in positions[:5])
+            raise InputError(f"{name}: columns {columns} are both called {field!r}. Rename one of them.")
+    lacking = [field for field in fields if field not in header.positions]
+    if not lacking:
+        return
+    if re.search("[\0\udc80-\udcff]", "".join(header.cells)) or not header.cells:
+        raise not_text(name)
+    problems = " and ".join(
+        f"no column {field!r} (the nearest is {sample_of(nearest(field, header.cells, cutoff=0) or '')!r})"
+        for field in lacking
+    )
+    raise InputError(
+        f"{name} has {problems}. Its columns are: {sample_of(', '.join(header.cells))}. "
+        "Correct the name in the config, or the file's header row."
+    )
+
+
+def not_text(name: str) -> InputError:
+    return InputError(f"{name} is not CSV or JSON Lines in UTF-8. Save it as one of those; gzip is fine too.")
 
 
 def text_lines(data: bytes) -> list[str]:
@@ -37,19 +109,19 @@ def _bytes_of(text: str) -> bytes:
 
 
 class CsvRows:
-    def __init__(self, decoder: Decoder, header: Header, name: str) -> None:
+    def __init__(self, decoder: Decoder, header: CsvHeader, name: str) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_EVENT_BYTES))
         schema = decoder.schema
         self._decoder = decoder
         self._header = header
         self._width = len(header.cells)
         self._name = name
-        # A row that starts with one of these may be empty, or the header again.
-        self._doubted = {"", header.cells[0], "\ufeff" + header.cells[0]}
-        self._doubted_codes = Column([plain(text) for text in self._doubted]).codes
+        # A row whose first cell is one of these may be empty, or a repeat of the header.
+        self._suspect_starts = {"", header.cells[0], "\ufeff" + header.cells[0]}
+        self._suspect_codes = Column([plain(text) for text in self._suspect_starts]).codes
         self._waiting: list[str] = []  # the lines of a row whose quote is still open
-        self._spellings = {
-            field: NumberSpelling(f"{name}, column {field!r}", schema.decimal, header.separator)
+        self._number_formats = {
+            field: NumberFormat(f"{name}, column {field!r}", schema.decimal, header.separator)
             for field in schema.fields
             if field not in schema.names
         }
@@ -58,7 +130,7 @@ class CsvRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
-        if columns := self._bare_columns(data):
+        if columns := self._unquoted_columns(data):
             return self._assemble(columns, data.count(b"\n"), {})
         batches = []
         start = 0
@@ -67,13 +139,13 @@ class CsvRows:
             start = end
         return Batch.concat([*batches, self._read_piece(data[start:], final)])
 
-    def _bare_columns(self, data: bytes) -> dict[str, Column] | None:
+    def _unquoted_columns(self, data: bytes) -> dict[str, Column] | None:
         """The fastest path, which makes no object for a cell: each line is an event, and nothing is quoted."""
         if self._waiting or not data.endswith(b"\n") or b'"' in data or b"\0" in data or not is_utf8(data):
             return None
-        letters, width = np.frombuffer(data, np.uint8), self._width
-        line_ends = letters == _NEWLINE
-        cells = Packed(letters, (line_ends | (letters == ord(self._header.separator))).nonzero()[0])
+        chars, width = np.frombuffer(data, np.uint8), self._width
+        line_ends = chars == _NEWLINE
+        cells = PackedTexts(chars, (line_ends | (chars == ord(self._header.separator))).nonzero()[0])
         rows, last_cells = np.count_nonzero(line_ends), cells.ends[width - 1 :: width]
         if len(cells.ends) != rows * width or not line_ends[last_cells].all():
             return None
@@ -81,7 +153,7 @@ class CsvRows:
             return None
         positions = {field: position for field, (position,) in self._header.positions.items()}
         columns = {at: _stripped(cells.take(np.arange(at, rows * width, width))) for at in {0, *positions.values()}}
-        if np.isin(columns[0].codes, self._doubted_codes).any():
+        if np.isin(columns[0].codes, self._suspect_codes).any():
             return None
         return {field: columns[at] for field, at in positions.items()}
 
@@ -102,9 +174,9 @@ class CsvRows:
     def _assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
         if self._time_field and self._dates_need_order is not False:
             self._check_dates(columns[self._time_field].as_list())
-        for field, spelling in self._spellings.items():
-            if not spelling.is_plain(columns[field].packed().joined().decode().replace("\0", "\n")):
-                columns[field] = Column.compact(spelling.rewrite(columns[field].as_list()))
+        for field, number_format in self._number_formats.items():
+            if not number_format.is_plain(columns[field].packed().joined().decode().replace("\0", "\n")):
+                columns[field] = Column.compact(number_format.rewrite(columns[field].as_list()))
         return self._decoder.assemble(columns, rows, rejects)
 
     def _reader(self, lines: list[str], strict: bool = True) -> Any:
@@ -125,7 +197,7 @@ class CsvRows:
             return None
         if len(table) != len(lines) * width:
             return None
-        if self._doubted.isdisjoint(map(str.strip, table[::width])):
+        if self._suspect_starts.isdisjoint(map(str.strip, table[::width])):
             return table
         rows = (table[start : start + width] for start in range(0, len(table), width))
         return [cell for row, line in zip(rows, lines, strict=True) if self._is_event(row, line) for cell in row]
@@ -168,7 +240,7 @@ class CsvRows:
         return (row, reader.line_num) if _fits(lines[: reader.line_num]) else (Rejection.BROKEN_CSV, 1)
 
     def _is_event(self, row: list[str], line: str) -> bool:
-        """Empty rows are not, nor is the header again, as in files joined end to end."""
+        """False for an empty row, and for a repeat of the header, as in concatenated files."""
         cells = [cell.strip() for cell in row]
         if not any(cells):
             return self._width == 1 and '"' in line  # how a lone missing value is written
@@ -184,22 +256,22 @@ class CsvRows:
                         blanked[row] = ""
 
     def _check_dates(self, times: list[str]) -> None:
-        """Stop at 01/02/2024 in a file of such dates: rejecting the unclear ones would lose twelve days a month."""
+        """Raise on an ambiguous date such as 01/02/2024. Rejecting those would drop twelve days of each month."""
         if self._dates_need_order is None and any(times):
             first = next(filter(None, times))
-            if doubt := epoch_doubt(first):
-                raise InputError(f"{self._name}, column {self._time_field!r}: {first!r} {doubt}.")
+            if advice := epoch_ambiguity(first):
+                raise InputError(f"{self._name}, column {self._time_field!r}: {first!r} {advice}.")
             self._dates_need_order = bool(patterns(first))
         if self._dates_need_order:
             for text in dict.fromkeys(times):
-                if advice := ambiguity(text):
+                if advice := date_ambiguity(text):
                     raise InputError(f"{self._name}, column {self._time_field!r}: {text!r} {advice}.")
 
 
-def _stripped(cells: Packed) -> Column:
+def _stripped(cells: PackedTexts) -> Column:
     column = TextColumn(cells)
-    # No white space is printable ASCII. Zeros are the ends of the cells.
-    edges = cells.letters[np.concatenate((cells.ends - 1, cells.ends[:-1] + 1, [0]))]
+    # A cell needs stripping only if its first or last byte is not printable ASCII. Zero bytes separate the cells.
+    edges = cells.chars[np.concatenate((cells.ends - 1, cells.ends[:-1] + 1, [0]))]
     if ((edges > 0) & (edges <= _SPACE) | (edges > _DELETE)).any():
         return Column.compact(list(map(str.strip, column.values)))
     return column

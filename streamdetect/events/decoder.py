@@ -1,23 +1,26 @@
-"""Events in any form to a batch."""
+"""Events in any form to a batch: JSON, dicts, lists, NumPy arrays and pandas columns."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from streamdetect.errors import InputError
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column
-from streamdetect.events.date_spellings import ambiguity
+from streamdetect.events.date_formats import date_ambiguity
+from streamdetect.events.expression import Schema
 from streamdetect.events.json_rows import JsonRows
-from streamdetect.events.nesting import find, outer_keys, values_at
 from streamdetect.events.rejection import Rejection, Rejects, sample_of
-from streamdetect.events.schema import Schema
-from streamdetect.events.tables import count_rows, is_column, plain_column, read_column
+from streamdetect.events.values import find, outer_keys, plain, values_at
 
 SAMPLES_PER_REASON = 3
 Events = Batch | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_COLUMNS, _NO_COLUMNS = (list, np.ndarray), (str, bytes, Mapping)
 
 
 class Decoder:
@@ -103,5 +106,54 @@ class Decoder:
         if self.schema.time_format:
             cause = f"does not fit the time_format {self.schema.time_format!r}"
         else:
-            cause = ambiguity(text) or "is not a time: use ISO 8601 or an epoch number, or set time_format"
+            cause = date_ambiguity(text) or "is not a time: use ISO 8601 or an epoch number, or set time_format"
         return sample_of(f"{self.schema.time}: {text[:50]!r} {cause}")
+
+
+def is_column(value: Any) -> bool:
+    return isinstance(value, _COLUMNS) or (hasattr(value, "__len__") and not isinstance(value, _NO_COLUMNS))
+
+
+def count_rows(table: Mapping[str, Any]) -> int:
+    lengths = {}
+    for name, values in table.items():
+        if not is_column(values) or getattr(values, "ndim", 1) != 1:
+            raise InputError(f"The column {name!r} must be a list or a one-dimensional array, with a value per event.")
+        lengths[len(values)] = name
+    if len(lengths) > 1:
+        found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise InputError(f"The columns must all have the same length, but {found}.")
+    return next(iter(lengths), 0)
+
+
+def read_column(table: Mapping[str, Any], field: str, rows: int) -> Column:
+    values = table.get(field)
+    dtype = getattr(values, "dtype", None)
+    if values is not None and getattr(dtype, "tz", None) is not None:
+        return _dates(values.to_numpy("datetime64[us]"), "Z")
+    if isinstance(dtype, np.dtype) and not np.ma.isMaskedArray(values):
+        if dtype.kind == "f":
+            return Column(np.array(values, np.float64))
+        if dtype.kind in "iub":
+            return Column(np.asarray(values).tolist())
+        if dtype.kind == "U":
+            return plain_column(np.asarray(values).tolist())
+        if dtype.kind == "M":
+            return _dates(np.asarray(values, "datetime64[us]"), "")
+    return plain_column(find(field, lambda key: _as_list(table[key]) if key in table else [None] * rows))
+
+
+def plain_column(values: list[Any]) -> Column:
+    """The column shares the list, if every value in it is already a plain JSON value."""
+    kinds = set(map(type, values))
+    if kinds <= {float, bool, NoneType} or (kinds == {str} and "".join(values).isascii()):
+        return Column(values)
+    return Column(list(map(plain, values)))
+
+
+def _as_list(values: Any) -> list[Any]:
+    return values.tolist() if np.ma.isMaskedArray(values) else list(values)
+
+
+def _dates(dates: np.ndarray, zone: str) -> Column:
+    return Column([None if text == "NaT" else text + zone for text in np.datetime_as_string(dates).tolist()])

@@ -1,19 +1,20 @@
-"""The expressions of `where`, `derive` and `time`."""
+"""The expressions of `where`, `derive` and `time`, and the schema that lists what they read."""
 
 import ast
 import re
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column, Mask, Numbers
-from streamdetect.events.compiler import FUNCTIONS, Compiler, Step
-from streamdetect.events.date_spellings import epoch_doubt, order_doubt
-from streamdetect.events.syntax import parse
+from streamdetect.events.compiler import FUNCTIONS, Compiler, Step, parse
+from streamdetect.events.date_formats import epoch_ambiguity, order_ambiguity
 from streamdetect.events.times import TimeReader
 
-# What tells `ts + duration` and `ts/1000` from fields called `event-time`, `Date/Time` or `Time (UTC+1)`.
+# Matches expressions such as `ts + duration` and `ts/1000`,
+# but not fields called `event-time`, `Date/Time` or `Time (UTC+1)`.
 _SIGN_OF_EXPRESSION = re.compile(rf"`|^[^(]*(?:[+*]| [-/] |/\d)|^\(|^(?:{'|'.join(FUNCTIONS)})\(")
 
 
@@ -74,10 +75,10 @@ class EventTime:
             return self._start(batch)
 
     def check_first(self, batch: Batch, place: str) -> None:
-        """Stop a stream whose first time shows that later ones would be misread, or rejected twelve days a month."""
+        """Raise if the first time has an ambiguous format, in which later times would be misread or rejected."""
         first = "" if self._times.time_format else next(filter(None, self.start(batch).texts), "")
-        if doubt := epoch_doubt(first) or order_doubt(first):
-            raise InputError(f"{place}: times such as {first!r} {doubt}.")
+        if advice := epoch_ambiguity(first) or order_ambiguity(first):
+            raise InputError(f"{place}: times such as {first!r} {advice}.")
 
     def seconds(self, batch: Batch) -> Numbers:
         shift: Numbers | float = 0.0
@@ -86,3 +87,37 @@ class EventTime:
                 # Zeek gives an unanswered connection no duration. Rejecting those would hide every port scan.
                 shift = shift + sign * np.nan_to_num(step(batch).numbers)
             return self._times.seconds(self._start(batch), shift)
+
+
+class Schema:
+    """`fields` may name derived fields too; the attribute of that name lists only what the input must hold.
+
+    `names` are the fields never read as numbers, whose text a CSV reader leaves as it is.
+    `decimal` is the decimal mark in CSV files, if the config sets it.
+    """
+
+    def __init__(
+        self,
+        fields: Iterable[str] = (),
+        derive: Mapping[str, Expression] | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
+        timezone: str = "UTC",
+        names: Iterable[str] = (),
+        decimal: str | None = None,
+    ) -> None:
+        self.derive = dict(derive or {})
+        self.time = time
+        self.time_format = time_format
+        self.timezone = timezone
+        self.names = frozenset(names)
+        self.decimal = decimal
+        self.event_time = None if time is None else EventTime(time, TimeReader(time_format, timezone))
+
+        wanted = [*(self.event_time.fields if self.event_time else ()), *fields]
+        inputs = [field for field in wanted if field not in self.derive]
+        derived: set[str] = set()
+        for name, expression in self.derive.items():
+            inputs += [field for field in expression.fields if field not in derived]
+            derived.add(name)
+        self.fields = list(dict.fromkeys(inputs))

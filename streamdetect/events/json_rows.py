@@ -1,7 +1,7 @@
 """JSON to rows that hold only the wanted keys.
 
-`_decode_one` is the rule. The fast paths run only where they must agree with it, so that what becomes of an event
-never depends on its neighbours.
+`_decode_one` defines the result. The fast paths run only on input for which they are sure to agree with it, so that
+an event decodes the same in any batch.
 """
 
 import json
@@ -102,21 +102,21 @@ def _count_plain_lines(data: bytes) -> int:
 
     No JSON value holds "}" and "{" with only a line break between them, so no object can span two such lines.
     """
-    letters = np.frombuffer(data, np.uint8)
-    count, longest = _measure_braced_lines(letters)
+    chars = np.frombuffer(data, np.uint8)
+    count, longest = _measure_braced_lines(chars)
     if longest > MAX_EVENT_BYTES:
         return 0
-    return 0 if longest > _TOO_SHORT_TO_BE_DEEP and _may_be_deep(data, np.flatnonzero(letters == _NEWLINE)) else count
+    return 0 if longest > _TOO_SHORT_TO_BE_DEEP and _may_be_deep(data, np.flatnonzero(chars == _NEWLINE)) else count
 
 
 @kernel
-def _measure_braced_lines(letters: np.ndarray) -> tuple[int, int]:
+def _measure_braced_lines(chars: np.ndarray) -> tuple[int, int]:
     """The number of lines and the length of the longest, or zeros if one does not run from { to }."""
-    address = np.int64(letters.ctypes.data)
+    address = np.int64(chars.ctypes.data)
     start = count = longest = 0
-    while start < len(letters):
-        end = _memchr(address + start, _NEWLINE, len(letters) - start) - address
-        if end < start or letters[start] != _OPEN or letters[end - 1 - (letters[end - 1] == _RETURN)] != _CLOSE:
+    while start < len(chars):
+        end = _memchr(address + start, _NEWLINE, len(chars) - start) - address
+        if end < start or chars[start] != _OPEN or chars[end - 1 - (chars[end - 1] == _RETURN)] != _CLOSE:
             return 0, 0
         start, count, longest = end + 1, count + 1, max(longest, end - start)
     return count, longest
@@ -144,5 +144,5 @@ def _is_too_deep(message: bytes) -> bool:
     if message.count(b"{") + message.count(b"[") <= MAX_DEPTH:
         return False
     outside_texts = b"".join(message.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    letters = np.frombuffer(outside_texts, np.uint8) | _BRACKET_TO_BRACE
-    return bool((np.cumsum(letters == _OPEN) - np.cumsum(letters == _CLOSE)).max(initial=0) > MAX_DEPTH)
+    chars = np.frombuffer(outside_texts, np.uint8) | _BRACKET_TO_BRACE
+    return bool((np.cumsum(chars == _OPEN) - np.cumsum(chars == _CLOSE)).max(initial=0) > MAX_DEPTH)

@@ -12,7 +12,7 @@ from streamdetect.events.values import LARGEST_NUMBER
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
-# From here on, different whole numbers share one float.
+# Beyond this, different whole numbers round to the same float.
 _EXACT_LIMIT = 2**53
 
 
@@ -131,7 +131,7 @@ def in_networks(networks: Sequence[Network]) -> Callable[[Column], Column]:
         address = getattr(address, "ipv4_mapped", None) or address
         return float(any(address in network for network in networks))
 
-    # The length check keeps long junk out of the cache.
+    # No address is 64 characters long, and longer texts would bloat the cache.
     return lambda column: Column(
         np.array([contains(text) if text and len(text) < 64 else np.nan for text in column.texts], np.float64)
     )

@@ -8,7 +8,7 @@ MAX_EVENT_BYTES = 1 << 20
 MAX_DEPTH = 128
 MAX_COLUMNS = 10_000
 SAMPLE_LENGTH = 200
-NEARLY_ALL = 0.9  # a share of rejected events that shows the config or the source to be wrong
+NEARLY_ALL = 0.9  # when this share of events is rejected, the config or the source must be wrong
 
 
 class Rejection(IntEnum):

@@ -1,17 +1,21 @@
-"""A stream of bytes, CSV, JSON Lines or a Zeek log, to batches."""
+"""A stream of bytes or a file to batches. It may be CSV, JSON Lines or a Zeek log, and a file may be gzipped."""
 
 import codecs
+import gzip
 import re
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
 
 from streamdetect.errors import InputError
 from streamdetect.events.batch import Batch
-from streamdetect.events.csv_header import Header, check_header, read_header
-from streamdetect.events.csv_rows import CsvRows, text_lines
+from streamdetect.events.csv_rows import CsvHeader, CsvRows, check_header, read_header, text_lines
 from streamdetect.events.decoder import Decoder
-from streamdetect.events.lines import LineBuffer
 from streamdetect.events.rejection import MAX_EVENT_BYTES
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
+from streamdetect.text import printable
 
 # How far down the header, or the first JSON object, may be.
 MAX_OPENING_LINES = 50
@@ -19,9 +23,15 @@ MAX_OPENING_BYTES = 4 * MAX_EVENT_BYTES
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 
+_RETURN, _NEWLINE = b"\r\n"
+
+CHUNK_BYTES = 1 << 19
+
+GZIP_START = b"\x1f\x8b"
+
 
 class StreamReader:
-    """Give it chunks cut anywhere: the events are the same. `name` is what errors call the stream."""
+    """Gives the same events wherever the chunks are cut. `name` is what errors call the stream."""
 
     def __init__(self, decoder: Decoder, name: str) -> None:
         self._decoder = decoder
@@ -60,7 +70,7 @@ class StreamReader:
         lines = list(map(text_line, raw))
         fields = self._decoder.schema.fields
         refuse_json_array(lines, self._name)
-        candidates: list[Header] = []
+        candidates: list[CsvHeader] = []
         for number, line in enumerate(lines):
             if line.lstrip().startswith("{"):
                 self._read = lambda data, _: self._decoder.lines(data)
@@ -110,7 +120,66 @@ def opening_lines(opening: bytes, final: bool) -> list[bytes]:
     return lines
 
 
-def _starts_a_table(rows: list[Header], wanted: int) -> bool:
+def _starts_a_table(rows: list[CsvHeader], wanted: int) -> bool:
     """Whether the first of three rows is surely the header, so that a live stream need not wait to be refused."""
     widths = {sum(map(bool, row.cells)) for row in rows}
     return len(rows) == 3 and bool(rows[0].positions) and len(widths) == 1 and widths.pop() >= max(wanted, 3)
+
+
+class LineBuffer:
+    """Holds back the unfinished last line. An oversized line is cut to one byte over the limit."""
+
+    def __init__(self, any_line_end: bool) -> None:
+        """With `any_line_end`, CR and CRLF become LF."""
+        self._any_line_end = any_line_end
+        self._after_return = False
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes, final: bool) -> bytes:
+        if self._any_line_end and chunk:
+            follows_return, self._after_return = self._after_return, chunk.endswith(b"\r")
+            chunk = chunk.removeprefix(b"\n") if follows_return else chunk
+            if b"\r" in chunk:
+                chunk = _with_newlines(chunk)
+        end = len(chunk) if final else chunk.rfind(b"\n") + 1
+        lines = b""
+        if end or final:
+            lines = b"".join((self._rest, memoryview(chunk)[:end]))
+            self._rest.clear()
+        self._rest += chunk[end : end + MAX_EVENT_BYTES + 1 - len(self._rest)]
+        return lines
+
+
+def _with_newlines(chunk: bytes) -> bytes:
+    """Removing single bytes is several times as fast as replacing pairs, and will do if every CR is part of a CRLF."""
+    chars = np.frombuffer(chunk, np.uint8)
+    if chars[-1] != _RETURN and not ((chars[:-1] == _RETURN) & (chars[1:] != _NEWLINE)).any():
+        return chunk.replace(b"\r", b"")
+    return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def read_file(path: str | Path, decoder: Decoder) -> Iterator[tuple[Batch, int]]:
+    """Each batch, with the number of the file's bytes read so far. No batch is empty."""
+    reader = StreamReader(decoder, printable(str(path)))
+    position = 0
+    for chunk, position in read_chunks(path):
+        if batch := reader.feed(chunk):
+            yield batch, position
+    if batch := reader.finish():
+        yield batch, position
+
+
+def read_chunks(path: str | Path) -> Iterator[tuple[bytes, int]]:
+    """The content, with the number of the file's bytes read so far."""
+    name = printable(str(path))
+    position = 0
+    try:
+        with Path(path).open("rb") as file:
+            content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_START) else file
+            while chunk := content.read(CHUNK_BYTES):
+                position = file.tell() if file.seekable() else position + len(chunk)
+                yield chunk, position
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{name} is a damaged or unfinished gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
+from streamdetect.compiled import kernel
 from streamdetect.errors import ConfigError, nearest
-from streamdetect.events.column import Column, Numbers
-from streamdetect.events.date_spellings import SPREADSHEET, respell
-from streamdetect.events.iso_times import read_iso_times
+from streamdetect.events.column import Chars, Column, Mask, Numbers, Rows
+from streamdetect.events.date_formats import SPREADSHEET, to_iso
 from streamdetect.events.values import BOOLEANS, number_of
 
 # The years 1653 to 5138. Placeholders such as 0001-01-01 and 9999-12-31 fall outside.
@@ -24,6 +24,11 @@ _UNIT_LIMITS = LATEST * _UNITS[:-1]
 _CLOCK_CHANGE_STEP = 900  # clocks change on a quarter of an hour
 _SPREADSHEET_EPOCH = 25569  # the day number of 1970-01-01
 _EPOCH = datetime(1970, 1, 1)
+
+_ZERO, _DASH, _PLUS, _COLON, _POINT, _COMMA, _SPACE, _T, _Z = b"0-+:., TZ"
+_NOT_A_NUMBER = 100_000  # out of range for every part of a time
+_DAYS_BEFORE_MONTH = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
+_DAYS_BEFORE_1970 = 719_162
 
 
 class TimeReader:
@@ -59,7 +64,7 @@ class TimeReader:
     def _from_epoch(self, column: Column, shift: Numbers | float) -> Numbers:
         numbers = column.numbers
         if self._in_days:
-            # To the millisecond, or else 10:00 could fall a hair short, into the window before.
+            # Rounded to the millisecond, or floating-point error could put 10:00 in the window that ends then.
             clock = np.round((numbers - _SPREADSHEET_EPOCH) * 86400, 3)
             return clock - self._offsets(clock, _offset_at_clock) + shift
         size = np.abs(numbers)
@@ -76,7 +81,7 @@ class TimeReader:
         unread = np.isnan(seconds).nonzero()[0]
         if len(unread):
             unread = unread[np.isnan(column.take(unread).numbers)]
-            seconds[unread] = self._from_iso(_rewritten(column.take(unread), respell))
+            seconds[unread] = self._from_iso(_rewritten(column.take(unread), to_iso))
         return seconds + shift
 
     def _apply_pattern(self, text: str) -> str:
@@ -139,3 +144,62 @@ def check_time_format(time_format: str) -> str:
     except (ValueError, re.error):
         raise ConfigError(f"{time_format!r} is not a pattern that can be read. {advice}") from None
     return time_format
+
+
+@kernel
+def _pair(chars: Chars, at: int) -> int:
+    """The two-digit number at a position."""
+    tens, ones = chars[at] - _ZERO, chars[at + 1] - _ZERO
+    return tens * 10 + ones if 0 <= tens <= 9 and 0 <= ones <= 9 else _NOT_A_NUMBER
+
+
+@kernel
+def read_iso_times(chars: Chars, ends: Rows, seconds: Numbers, local: Mask) -> None:
+    """Read packed texts of the form YYYY-MM-DD[Thh:mm[:ss[.fff]][Z|+hh[[:]mm]]], to the microsecond.
+
+    Anything else gives NaN. A time with no offset is read as UTC and marked `local`.
+    """
+    for row in range(len(ends)):
+        start, end = ends[row - 1] + 1 if row else 0, ends[row]
+        seconds[row], local[row] = np.nan, False
+        if end - start < 10 or chars[start + 4] != _DASH or chars[start + 7] != _DASH:
+            continue
+        year = _pair(chars, start) * 100 + _pair(chars, start + 2)
+        month, day = _pair(chars, start + 5), _pair(chars, start + 8)
+        if not (1 <= year <= 9999 and 1 <= month <= 12):
+            continue
+        leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+        if not 1 <= day <= _DAYS_BEFORE_MONTH[month] - _DAYS_BEFORE_MONTH[month - 1] + (leap and month == 2):
+            continue
+        past = year - 1
+        days = past * 365 + past // 4 - past // 100 + past // 400 - _DAYS_BEFORE_1970
+        days += _DAYS_BEFORE_MONTH[month - 1] + (leap and month > 2) + day - 1
+
+        at = start + 10
+        hour = minute = second = microsecond = offset = 0
+        has_offset = False
+        if end - at >= 6 and (chars[at] == _T or chars[at] == _SPACE) and chars[at + 3] == _COLON:
+            hour, minute = _pair(chars, at + 1), _pair(chars, at + 4)
+            at += 6
+            if end - at >= 3 and chars[at] == _COLON:
+                second = _pair(chars, at + 1)
+                at += 3
+                if end - at >= 2 and (chars[at] == _POINT or chars[at] == _COMMA):
+                    at += 1
+                    place_value = 100_000
+                    while at < end and _ZERO <= chars[at] <= _ZERO + 9:
+                        microsecond += (chars[at] - _ZERO) * place_value
+                        place_value //= 10
+                        at += 1
+            left = end - at
+            if left == 1 and chars[at] == _Z:
+                has_offset = True
+            elif (chars[at] == _PLUS or chars[at] == _DASH) and (
+                left == 3 or left == 5 or (left == 6 and chars[at + 3] == _COLON)
+            ):
+                offset_hour, offset_minute = _pair(chars, at + 1), _pair(chars, end - 2) if left > 3 else 0
+                has_offset = offset_hour < 24 and offset_minute < 60
+                offset = (offset_hour * 3600 + offset_minute * 60) * (1 if chars[at] == _PLUS else -1)
+        if (has_offset or at == end) and hour < 24 and minute < 60 and second <= 60:  # 60 is a leap second
+            whole = days * 86_400 + hour * 3600 + minute * 60 + second - offset
+            seconds[row], local[row] = (whole * 1_000_000 + microsecond) / 1e6, not has_offset

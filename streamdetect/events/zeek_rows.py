@@ -4,7 +4,7 @@ import re
 
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column
-from streamdetect.events.csv_header import check_header, header_of
+from streamdetect.events.csv_rows import check_header, header_of
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_EVENT_BYTES, Rejection, Rejects
 
@@ -15,7 +15,7 @@ _BOOLEANS = {"T": "true", "F": "false"}
 
 
 class ZeekRows:
-    """Nothing is quoted. Header lines may come again with other fields, as in logs joined end to end."""
+    """Nothing is quoted. CsvHeader lines may come again with other fields, as in logs joined end to end."""
 
     def __init__(self, decoder: Decoder, name: str) -> None:
         self._decoder = decoder
@@ -35,12 +35,12 @@ class ZeekRows:
                 if lines:
                     batches.append(self._events(lines))
                     lines = []
-                self._note(line)
+                self._read_directive(line)
             elif line.strip():
                 lines.append(line)
         return Batch.concat([*batches, self._events(lines)])
 
-    def _note(self, line: bytes) -> None:
+    def _read_directive(self, line: bytes) -> None:
         if line.startswith(ZEEK_START):
             written = line.removeprefix(ZEEK_START + b" ")
             self._separator = _ESCAPED.sub(lambda code: bytes([int(code[1], 16)]), written) or b"\t"

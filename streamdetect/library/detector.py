@@ -11,7 +11,7 @@ from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Layout, Observat
 from streamdetect.detectors.contract import Detector as Method
 from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.events.tables import count_rows, read_column
+from streamdetect.events.decoder import count_rows, read_column
 from streamdetect.library.table import Table, columns_of, holds_names, is_matrix, read, read_matrix
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.stateful import pack, unpack

@@ -8,7 +8,7 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.errors import InputError
 from streamdetect.events.column import real
-from streamdetect.events.tables import count_rows, read_column
+from streamdetect.events.decoder import count_rows, read_column
 
 Columns = dict[str, Any]
 

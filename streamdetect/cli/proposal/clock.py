@@ -9,7 +9,7 @@ from streamdetect.cli.proposal.draft import Draft, Setting, as_field, quoted
 from streamdetect.cli.proposal.field import NEARLY_ALL, Field
 from streamdetect.events import TimeReader
 from streamdetect.events.column import Numbers
-from streamdetect.events.date_spellings import SPREADSHEET, number_format, patterns
+from streamdetect.events.date_formats import SPREADSHEET, likelier_date_format, patterns
 from streamdetect.events.operations import join, on_texts
 
 TIME_NAME = r"\b(?:ts|t|time|timestamp|date|datetime|datum|day|epoch|when|at|created)\b"
@@ -86,9 +86,9 @@ def _as_clock(field: Field) -> Clock | None:
 
 
 def _from_numbers(field: Field) -> Clock | None:
-    likelier = number_format(_first(field))
+    likelier = likelier_date_format(_first(field))
     is_named = field.is_called(TIME_NAME)
-    if is_named and likelier and all(number_format(text) == likelier for text in field.counts):
+    if is_named and likelier and all(likelier_date_format(text) == likelier for text in field.counts):
         clock = _read(field, likelier)
         kind = "a spreadsheet's day numbers" if likelier == SPREADSHEET else "dates in digits"
         return clock and clock._replace(why=f"a guess: {kind}; for seconds, write s")

@@ -14,12 +14,10 @@ import numpy as np
 from streamdetect.cli.proposal.field import Field
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema, StreamReader
-from streamdetect.events.csv_header import Header, check_header, not_text, read_header
-from streamdetect.events.csv_numbers import NumberSpelling
-from streamdetect.events.files import read_chunks
-from streamdetect.events.nesting import dotted_names
-from streamdetect.events.stream import opening_lines, refuse_json_array, refuse_long_line, text_line
-from streamdetect.events.values import number_of
+from streamdetect.events.csv_numbers import NumberFormat
+from streamdetect.events.csv_rows import CsvHeader, check_header, not_text, read_header
+from streamdetect.events.stream import opening_lines, read_chunks, refuse_json_array, refuse_long_line, text_line
+from streamdetect.events.values import dotted_names, number_of
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
 from streamdetect.text import printable
 
@@ -77,7 +75,7 @@ def _can_be_named(name: str) -> bool:
     return 0 < len(name) <= MAX_NAME_LENGTH and name == name.strip() and "`" not in name and name.isprintable()
 
 
-def _find_names(data: bytes, name: str) -> tuple[list[str], Header | None]:
+def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
     """The fields, and the header if the file is CSV."""
     raw = opening_lines(data, final=True)
     if data.startswith(ZEEK_START):
@@ -108,14 +106,14 @@ def _json_names(data: bytes) -> list[str]:
     return list(names)
 
 
-def _find_header(lines: list[str]) -> Header:
+def _find_header(lines: list[str]) -> CsvHeader:
     """The first row that names the cells below it, which a title does not; or else the first row."""
     lines = [line for line in lines if line.strip(",;|\t\n ")] or lines
     rows = [read_header(lines[number:], []) for number in range(len(lines))]
     return next((row for number, row in enumerate(rows) if _heads(row, lines[number + row.lines :])), rows[0])
 
 
-def _heads(row: Header, below: list[str]) -> bool:
+def _heads(row: CsvHeader, below: list[str]) -> bool:
     named = row.cells[1:]  # an index column has no name
     if sum(map(bool, named)) * 2 < len(named) or not any(named) or _holds_values(row):
         return False
@@ -125,11 +123,11 @@ def _heads(row: Header, below: list[str]) -> bool:
     return False
 
 
-def _holds_values(row: Header) -> bool:
+def _holds_values(row: CsvHeader) -> bool:
     numbers = [cell for cell in row.cells if not np.isnan(number_of(cell))]
     return numbers != list(map(str, range(len(numbers))))  # pandas numbers its unnamed columns
 
 
-def _csv_fields(batch: Batch, header: Header, decimal: str | None) -> Iterator[Field]:
+def _csv_fields(batch: Batch, header: CsvHeader, decimal: str | None) -> Iterator[Field]:
     for name, column in batch.columns.items():
-        yield Field(name, Column(NumberSpelling(name, decimal, header.separator).rewrite(column.as_list())))
+        yield Field(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())))

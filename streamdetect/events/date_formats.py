@@ -9,7 +9,7 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _LONGEST = 80
 
-_SPELLING = re.compile(
+_DATE = re.compile(
     r"""
     (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ +)?
     (?P<first>\d{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? (?P<mark>[-/.\ ])\ *
@@ -24,8 +24,8 @@ _SPELLING = re.compile(
 )
 
 
-def respell(text: str) -> str:
-    """The same time in ISO 8601, or empty if it is not one or could be two."""
+def to_iso(text: str) -> str:
+    """The same time in ISO 8601. Empty if the text is not a time, or if its day and month are ambiguous."""
     match = _match(text)
     if match is None:
         try:
@@ -43,22 +43,22 @@ def respell(text: str) -> str:
     return f"{year:04}-{month:02}-{day:02}T{hour:02}:{match['minute'] or '00'}{match['seconds'] or ''}{zone}"
 
 
-def ambiguity(text: str) -> str | None:
-    """If the text could be two dates, the advice for its user."""
+def date_ambiguity(text: str) -> str | None:
+    """Advice for the user if this date is ambiguous, as 01/02/2024 is."""
     match = _match(text)
     if match is None or len(_dates(match)) < 2:
         return None
-    return order_doubt(text)
+    return order_ambiguity(text)
 
 
-def order_doubt(text: str) -> str | None:
-    """If other dates written this way could be two, the advice for its user."""
+def order_ambiguity(text: str) -> str | None:
+    """Advice for the user if other dates in this format can be ambiguous, as with 13/02/2024."""
     orders = patterns(text)
     return 'could be day first or month first: set time_format to "{}" or "{}"'.format(*orders) if orders else None
 
 
-def number_format(text: str) -> str | None:
-    """The time_format under which a number that would pass for an epoch is a likelier date."""
+def likelier_date_format(text: str) -> str | None:
+    """The time_format of a number that is more likely a date than an epoch time, such as 20240301."""
     if re.fullmatch(r"(?:[34]\d|5[0-4])\d{3}(?:[.,]\d+)?", text):  # the years 1982 to 2050
         return SPREADSHEET
     if re.fullmatch(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?", text):
@@ -66,9 +66,9 @@ def number_format(text: str) -> str | None:
     return None
 
 
-def epoch_doubt(text: str) -> str | None:
-    """If the number is a likelier date, the advice for its user: as an epoch, a year of days would last six minutes."""
-    if not (likelier := number_format(text)):
+def epoch_ambiguity(text: str) -> str | None:
+    """Advice for the user if the number is more likely a date. Read as seconds, a year of days lasts six minutes."""
+    if not (likelier := likelier_date_format(text)):
         return None
     return (
         f'could be a date or an epoch number: set time_format to "{likelier}", or to the unit of the epoch, such as "s"'
@@ -92,7 +92,7 @@ def patterns(text: str) -> list[str]:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    return _SPELLING.fullmatch(text.strip().lower()) if len(text) <= _LONGEST else None
+    return _DATE.fullmatch(text.strip().lower()) if len(text) <= _LONGEST else None
 
 
 def _lacks_order(match: re.Match[str]) -> bool:
