@@ -37,7 +37,7 @@ class UnknownIncidentError(VerdictError):
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The choice that `word` is most likely a slip for, if any is close."""
+    """The choice that `word` is most likely a typo of, if any is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None

@@ -1,6 +1,6 @@
 """Lets a kernel ask for memory some steps before it needs it.
 
-Entities are visited in no order, so in a large table each visit would otherwise wait longer than its arithmetic takes.
+Entities' rows are read in random order, so in a large table a cache miss would take longer than the arithmetic.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ def prefetch(table: Array, row: int) -> None:
 
 @kernel
 def prefetch_whole(table: Array, row: int) -> None:
-    """For a long row, or the start of a very long one."""
+    """Start loading every cache line of a row, up to its first 1,024 bytes."""
     start = np.int64(table.ctypes.data) + row * table.strides[0]
     for offset in range(0, min(table.strides[0], 1024), 64):
         _load_soon(start + offset)

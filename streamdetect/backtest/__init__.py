@@ -1,5 +1,6 @@
 """Replay files through a monitor."""
 
-from streamdetect.backtest.scan import Progress, Report, scan
+from streamdetect.backtest.result import ScanResult
+from streamdetect.backtest.scan import scan
 
-__all__ = ["Progress", "Report", "scan"]
+__all__ = ["ScanResult", "scan"]

@@ -1,27 +1,205 @@
-"""What each watch said of each event beside the event's label, kept on disk until the scan has ended."""
+"""Accuracy against the labels in a scanned file, by event and by incident.
 
+An episode is an unbroken run of one entity's events that are labelled anomalous. A figure that the labels leave
+undefined is NaN.
+"""
+
+import math
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO
+from datetime import datetime
+from functools import partial
+from typing import IO, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdetect.arrays import Array, record
-from streamdetect.backtest.episodes import Detection, detection, entity_keys
 from streamdetect.backtest.incidents import IncidentLog
-from streamdetect.backtest.measures import Hits, Ranking, hits, ranking
-from streamdetect.config import Config
-from streamdetect.events import Batch
-from streamdetect.monitor import Result
+from streamdetect.config import Config, WatchConfig, format_duration
+from streamdetect.config.quantities import parse_duration
+from streamdetect.config.reading import Node
+from streamdetect.config.settings import LabelsConfig, parse_label
+from streamdetect.errors import ConfigError, InputError
+from streamdetect.events import Batch, Column, Expression, combine_codes
+from streamdetect.events.rejection import sample_of
+from streamdetect.monitor import Incident, Monitor, Result, ids_by_position
+
+_ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
 
 _EVENT = record(time="f8", label="f4", accepted="?")
-_JUDGED = record(score="f8", key="u8", flagged="?")
+_SCORED = record(score="f8", key="u8", flagged="?")
 
 
 @dataclass(frozen=True)
-class ByEvent:
-    hits: Hits
+class GroundTruth:
+    """The labels in a scanned file. They are hidden from the watches, and fed back after `delay` if it is set."""
+
+    label: Expression
+    delay: float | None = None
+
+    @classmethod
+    def from_options(cls, label: str, delay: str | None, config: Config) -> "GroundTruth":
+        parse_delay = partial(parse_duration, has_time=config.time is not None)
+        return cls(
+            Node(label, "--label").parse(parse_label),
+            None if delay is None else Node(delay, "--label-delay").parse(parse_delay),
+        )
+
+    def applied_to(self, config: Config) -> Config:
+        """The config to replay. A row brings its own label, so it is joined by its position and not by `id`."""
+        if self.delay is not None:
+            labels = config.labels or LabelsConfig(wait=self.delay)
+            if self.delay > labels.wait:
+                delay, wait = (
+                    format_duration(each) if config.time else f"{each:g}" for each in (self.delay, labels.wait)
+                )
+                raise ConfigError(
+                    f"--label-delay {delay} is longer than the config's `labels.wait` of {wait}. Raise that."
+                )
+            config = replace(config, labels=labels)
+        config = replace(config, id=None)
+        self._refuse_leaks(config)
+        return config
+
+    def read(self, batch: Batch) -> Array:
+        """1 for anomalous, 0 for normal, and NaN where there is no label."""
+        column = self.label.evaluate(batch)
+        labels = column.numbers
+        if len(invalid := np.flatnonzero((labels != 0) & (labels != 1))):
+            for row in invalid[~column.take(invalid).missing][:1].tolist():
+                field, text = sample_of(self.label.fields[0]), sample_of(column.text(row) or "")
+                raise InputError(
+                    f"a label is 0 or 1, or false or true, but {field} holds {text!r}. Say which values are anomalous "
+                    f'with a condition, such as --label "{field} != \'normal\'" or --label "{field} > 0".'
+                )
+        return labels
+
+    def feed(self, monitor: Monitor, batch: Batch, labels: Array) -> None:
+        """Call this before the batch is processed. The monitor holds each label until it is due."""
+        if self.delay is None:
+            return
+        time = monitor.events + np.arange(len(batch), dtype=np.float64) if batch.time is None else batch.time
+        known = ~np.isnan(labels) & (batch.rejected == 0)
+        monitor.take_labels(ids_by_position(monitor.events, len(batch))[known], labels[known], time[known] + self.delay)
+
+    def _refuse_leaks(self, config: Config) -> None:
+        for field in self.label.fields:
+            if field in config.derive:
+                raise ConfigError(
+                    f"--label reads {field!r}, which is under `derive`, where watches can read it too. "
+                    f'Remove it there, and give its condition instead: --label "{config.derive[field]}".'
+                )
+            for read in config.schema.fields:
+                if f"{field}.".startswith(f"{read}.") or read.startswith(f"{field}."):
+                    raise ConfigError(
+                        f"the config reads {read!r}, which holds the label, so the scores would be given the answer. "
+                        "Remove it from the config. Watches learn from labels through --label-delay."
+                    )
+
+
+class MatchCounts(NamedTuple):
+    right: int  # alerts that match an anomaly
+    raised: int  # all alerts
+    found: int  # anomalies that an alert matches
+    present: int  # all anomalies
+
+    @property
+    def precision(self) -> float:
+        return self.right / self.raised if self.raised else math.nan
+
+    @property
+    def recall(self) -> float:
+        return self.found / self.present if self.present else math.nan
+
+    @property
+    def f_measure(self) -> float:
+        if self.right and self.found:
+            return 2 / (1 / self.precision + 1 / self.recall)
+        return 0.0 if self.raised or self.present else math.nan
+
+
+class Ranking(NamedTuple):
+    roc_auc: float
+    average_precision: float
+
+
+def hits(flagged: Array, anomalous: Array) -> MatchCounts:
+    both = int(np.count_nonzero(flagged & anomalous))
+    return MatchCounts(both, int(np.count_nonzero(flagged)), both, int(np.count_nonzero(anomalous)))
+
+
+def ranking(score: Array, anomalous: Array) -> Ranking:
+    """An event without a score ranks lowest. Equal scores count as one threshold."""
+    score = np.where(np.isnan(score), -np.inf, score)
+    anomalies, others = np.sort(score[anomalous]), np.sort(score[~anomalous])
+    if not len(anomalies):
+        return Ranking(math.nan, math.nan)
+    lower, not_higher = others.searchsorted(anomalies), others.searchsorted(anomalies, "right")
+    area = (lower + not_higher).mean() / (2 * len(others)) if len(others) else math.nan
+    true, false = len(anomalies) - anomalies.searchsorted(anomalies), len(others) - lower
+    return Ranking(float(area), float((true / (true + false)).mean()))
+
+
+class IncidentAccuracy(NamedTuple):
+    hits: MatchCounts  # the alerts are incidents, and the anomalies are episodes
+    time_to_detect: float  # the median over the episodes found, from an episode's first event to its first incident
+
+
+def entity_keys(by: list[Array], size: int) -> Array:
+    return combine_codes(by) if by else np.ones(size, np.uint64)
+
+
+def detection(
+    watch: WatchConfig, incidents: Iterable[Incident], events: Array, time: Array, anomalous: Array
+) -> IncidentAccuracy:
+    """`events` holds each event's `key` and whether it was `flagged`, by position. Without `time`, give positions.
+
+    An incident covers the events that it flagged, or in a watch with a window, all of its entity's in those windows.
+    """
+    order = np.argsort(events["key"], kind="stable")
+    keys, bad = events["key"][order], anomalous[order]
+    begins = bad & ~np.r_[False, bad[:-1] & (keys[1:] == keys[:-1])]
+    # From here on, only the anomalous events that an incident could cover, by entity.
+    eligible = bad if watch.window else bad & events["flagged"][order]
+    episode, keys, positions = (np.cumsum(begins) - 1)[eligible], keys[eligible], order[eligible]
+    times, detected = time[positions], np.full(np.count_nonzero(begins), np.inf)
+
+    right = raised = 0
+    following: dict[int | None, int] = {}
+    for incident in incidents:  # the latest first
+        key, rows = None, slice(0, len(keys))  # a drift or a recurring pattern belongs to no one entity
+        if list(incident.entity) == watch.by:
+            key = int(entity_keys([Column([name]).codes for name in incident.entity.values()], 1)[0])
+            rows = slice(int(keys.searchsorted(np.uint64(key))), int(keys.searchsorted(np.uint64(key), "right")))
+        opened = _seconds(incident.opened) if incident.opened else incident.position
+        if watch.window:
+            covered = times[rows] >= opened - watch.window - _ROUNDING
+        else:
+            covered = positions[rows] >= incident.position
+        if incident.ended:
+            covered &= times[rows] <= _seconds(incident.ended) + _ROUNDING
+        else:
+            covered &= positions[rows] < following.get(key, math.inf)
+        following[key] = incident.position
+        detected[episode[rows][covered]] = np.minimum(detected[episode[rows][covered]], opened)
+        right, raised = right + bool(covered.any()), raised + 1
+
+    delays = np.maximum(detected - time[order[begins]], 0.0)[np.isfinite(detected)]
+    return IncidentAccuracy(
+        MatchCounts(right, raised, len(delays), len(detected)), float(np.median(delays)) if len(delays) else math.nan
+    )
+
+
+def _seconds(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
+@dataclass(frozen=True)
+class EventAccuracy:
+    hits: MatchCounts
     ranking: Ranking
 
 
@@ -32,28 +210,30 @@ class Evaluation:
     events: int
     anomalous: int
     unlabelled: int
-    overall: ByEvent
-    by_event: dict[str, ByEvent]
-    by_incident: dict[str, Detection]
+    overall: EventAccuracy
+    by_event: dict[str, EventAccuracy]
+    by_incident: dict[str, IncidentAccuracy]
 
 
 class Evaluator:
+    """Keeps each event's label, and each watch's score for it, on disk until the scan has ended."""
+
     def __init__(self, config: Config) -> None:
         self._watches = config.watches
         self._files = ExitStack()
-        self._events, *judged = (
+        self._events, *scored = (
             self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (see `close`)
             for _ in range(1 + len(config.watches))
         )
-        self._judged = dict(zip(config.watches, judged, strict=True))
+        self._scored = dict(zip(config.watches, scored, strict=True))
 
     def add(self, batch: Batch, labels: Array, result: Result) -> None:
         time = np.full(len(batch), np.nan) if batch.time is None else batch.time
         self._events.write(np.rec.fromarrays([time, labels, batch.rejected == 0], _EVENT).tobytes())
         for name, watch in self._watches.items():
             keys = entity_keys([batch.column(field).codes for field in watch.by], len(batch)) * (batch.rejected == 0)
-            self._judged[name].write(
-                np.rec.fromarrays([result.scores[name], keys, result.flags[name]], _JUDGED).tobytes()
+            self._scored[name].write(
+                np.rec.fromarrays([result.scores[name], keys, result.flags[name]], _SCORED).tobytes()
             )
 
     def evaluate(self, incidents: IncidentLog) -> Evaluation:
@@ -61,16 +241,16 @@ class Evaluator:
         accepted, anomalous = events["accepted"], events["accepted"] & (events["label"] == 1)
         time = np.where(np.isnan(events["time"]), np.arange(len(events)), events["time"])
 
-        def measure(score: Array, flagged: Array) -> ByEvent:
-            return ByEvent(hits(flagged, anomalous), ranking(score[accepted], anomalous[accepted]))
+        def measure(score: Array, flagged: Array) -> EventAccuracy:
+            return EventAccuracy(hits(flagged, anomalous), ranking(score[accepted], anomalous[accepted]))
 
         highest, any_flag = np.full(len(events), np.nan), np.zeros(len(events), np.bool_)
         by_event, by_incident = {}, {}
         for name, watch in self._watches.items():
-            judged = _read(self._judged[name], _JUDGED)
-            highest, any_flag = np.fmax(highest, judged["score"]), any_flag | judged["flagged"]
-            by_event[name] = measure(judged["score"], judged["flagged"])
-            by_incident[name] = detection(watch, incidents.latest_first(name), judged, time, anomalous)
+            scored = _read(self._scored[name], _SCORED)
+            highest, any_flag = np.fmax(highest, scored["score"]), any_flag | scored["flagged"]
+            by_event[name] = measure(scored["score"], scored["flagged"])
+            by_incident[name] = detection(watch, incidents.latest_first(name), scored, time, anomalous)
         counts = (int(np.count_nonzero(each)) for each in (accepted, anomalous, accepted & np.isnan(events["label"])))
         return Evaluation(next(counts), next(counts), next(counts), measure(highest, any_flag), by_event, by_incident)
 

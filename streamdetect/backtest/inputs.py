@@ -1,23 +1,40 @@
-"""The files and pipes of a scan, each of which can be read again should its events need sorting."""
+"""The files and pipes of a scan, and the explanation when their events cannot be read.
+
+Each input can be read a second time, in case its events need sorting.
+"""
 
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from streamdetect.backtest.outputs import STANDARD
-from streamdetect.events import Batch, Decoder, StreamReader, read_file
+from streamdetect.errors import nearest
+from streamdetect.events import Batch, Decoder, Rejection, Schema, StreamReader, read_file
+from streamdetect.events.json_rows import json_field_names
+from streamdetect.events.rejection import NEARLY_ALL, sample_of
 from streamdetect.events.stream import CHUNK_BYTES, GZIP_START
 from streamdetect.text import printable
 
-# A chunk is small enough to be decoded within the processor's cache, which is too few events to score at full speed.
+# Chunks are small so that decoding stays in the processor's cache. Scoring is faster on larger batches.
 _GATHERED_EVENTS, _GATHERED_CHUNKS = 32_768, 16
 
+# If this many events at the start are all rejected, the file is in another format, and the scan stops early.
+GIVE_UP_AFTER = 100_000
 
-class File:
+REMEDIES = {"bad_time": "Check `time` and `time_format` in the config."}
+USUAL_REMEDY = "The input must be UTF-8: CSV with a header, or one JSON object on each line."
+
+SAMPLE_EVENTS = 100
+
+
+class InputFile:
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
         self.name = printable(name)
@@ -28,8 +45,8 @@ class File:
         return read_file(self.path, decoder)
 
 
-class Pipe(File):
-    """Read as it flows the first time, and from a copy made meanwhile after that."""
+class InputPipe(InputFile):
+    """The first read copies the pipe to a temporary file, from which later reads come."""
 
     def __init__(self, pipe: IO[bytes], copy: IO[bytes], name: str) -> None:
         super().__init__(Path(copy.name), name)
@@ -67,7 +84,7 @@ class Pipe(File):
 
 
 def gathered(batches: Iterable[tuple[Batch, int]]) -> Iterator[tuple[Batch, int]]:
-    """What `File.read` gives, in fewer and larger batches."""
+    """What `InputFile.read` gives, in fewer and larger batches."""
     waiting: list[Batch] = []
     for batch, done in batches:
         waiting.append(batch)
@@ -79,13 +96,104 @@ def gathered(batches: Iterable[tuple[Batch, int]]) -> Iterator[tuple[Batch, int]
 
 
 @contextmanager
-def open_input(path: Path) -> Iterator[File]:
+def open_input(path: Path) -> Iterator[InputFile]:
     if path != STANDARD and path.is_file():
-        yield File(path, str(path))
+        yield InputFile(path, str(path))
         return
     with ExitStack() as stack:
         copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="streamdetect-piped-input-"))
         if path == STANDARD:
-            yield Pipe(sys.stdin.buffer, copy, "standard input")
+            yield InputPipe(sys.stdin.buffer, copy, "standard input")
         else:
-            yield Pipe(stack.enter_context(path.open("rb")), copy, str(path))
+            yield InputPipe(stack.enter_context(path.open("rb")), copy, str(path))
+
+
+@dataclass
+class RejectedEvents:
+    """The events rejected for one reason, and the first of them."""
+
+    reason: str
+    count: int
+    where: str
+    sample: str | None = None
+
+    @property
+    def example(self) -> str:
+        return f"{self.where}: {self.sample}" if self.sample else self.where
+
+
+class RejectionCounts:
+    def __init__(self) -> None:
+        self.events = 0
+        self._rejected: dict[int, RejectedEvents] = {}
+
+    @property
+    def by_reason(self) -> list[RejectedEvents]:
+        return sorted(self._rejected.values(), key=lambda rejected: -rejected.count)
+
+    @property
+    def count(self) -> int:
+        return sum(rejected.count for rejected in self._rejected.values())
+
+    def add(self, batch: Batch, name: str, before: int) -> None:
+        """Count a batch that follows `before` events of the file called `name`."""
+        self.events += len(batch)
+        if not batch.rejected.any():
+            return
+        samples = dict(reversed(batch.samples))
+        for code, first, count in zip(*np.unique(batch.rejected, return_index=True, return_counts=True), strict=True):
+            if code:
+                reason = Rejection(code)
+                new = RejectedEvents(
+                    reason.name.lower(), 0, f"{name}, event {before + first + 1:,}", samples.get(reason)
+                )
+                self._rejected.setdefault(reason, new).count += int(count)
+
+    @property
+    def unreadable(self) -> bool:
+        return self.count == self.events >= GIVE_UP_AFTER
+
+    @property
+    def nearly_all(self) -> bool:
+        return self.count > 0 and self.count >= NEARLY_ALL * self.events
+
+    def explain(self) -> str:
+        reasons = self.by_reason
+        share = (
+            f"The first {self.events:,} events were all"
+            if self.unreadable
+            else f"{self.count:,} of {self.events:,} events were"
+        )
+        lines = [f"  {rejected.reason}: {rejected.count:,}, first at {rejected.example}" for rejected in reasons]
+        return "\n".join([f"{share} rejected:", *lines, REMEDIES.get(reasons[0].reason, USUAL_REMEDY)])
+
+
+class NameCollector(Decoder):
+    """Notes the names in JSON events. A CSV file needs no such help: its reader refuses a header that lacks a field."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self.names: dict[str, None] = {}
+
+    def lines(self, data: bytes) -> Batch:
+        self.names |= dict.fromkeys(json_field_names(data, SAMPLE_EVENTS))
+        return super().lines(data)
+
+
+def first_names(file: InputFile, schema: Schema) -> list[str]:
+    """The fields of the file's first events."""
+    collector = NameCollector(schema)
+    next(file.read(collector), None)
+    return list(collector.names)
+
+
+def explain_absent(fields: Sequence[str], names: Sequence[str]) -> str:
+    lines = []
+    for field in fields:
+        likely = None if field in names else nearest(field, names)
+        lines.append(
+            f"No event has a value for {field!r}." + (f" Did you mean {sample_of(likely)!r}?" if likely else "")
+        )
+    if names:
+        lines.append(f"The first events have: {sample_of(', '.join(names))}.")
+    return "\n".join([*lines, "Correct the name in the config, or remove what reads it."])

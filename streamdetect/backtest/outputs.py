@@ -1,5 +1,6 @@
-"""Output files that appear whole or not at all, and never in place of an input."""
+"""Output files, which appear whole or not at all and never replace an input, and the CSV of scores."""
 
+import csv
 import os
 import secrets
 import shutil
@@ -7,12 +8,22 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import StringIO
 from pathlib import Path
 from typing import IO
 
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
 from streamdetect.errors import ConfigError
+from streamdetect.monitor import Result
+from streamdetect.text import printable
 
 STANDARD = Path("-")
+
+DECIMALS = 8
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def identity(path: Path, standard: IO[str]) -> object:
@@ -82,3 +93,35 @@ def _create(path: Path, mode: str, shown: Path) -> IO[bytes]:
         return path.open(mode)
     except OSError as error:
         raise ConfigError(f"Cannot write {shown}: {error.strerror}. Choose a file in a folder you can write.") from None
+
+
+class ScoresFile:
+    """Starts `file` afresh with the header, then takes the rows in input order."""
+
+    def __init__(self, file: IO[bytes], watches: Sequence[str]) -> None:
+        self._file = file
+        self._watches = watches
+        header = StringIO()
+        csv.writer(header, lineterminator="\n").writerow(["score", "anomalous", *map(as_cell, watches)])
+        file.seek(0)
+        file.truncate()
+        file.write(header.getvalue().encode())
+
+    def rows_of(self, result: Result) -> NDArray[np.float64]:
+        return np.column_stack([result.score, result.anomalous, *(result.scores[name] for name in self._watches)])
+
+    def write(self, rows: NDArray[np.float64]) -> None:
+        if not len(rows):
+            return
+        width, cells = rows.shape[1], rows.round(DECIMALS).ravel().tolist()
+        cells[1::width] = rows[:, 1].astype(np.int8).tolist()
+        # Encode one JSON array and turn each row's last comma into a line break: many times as fast as `csv`.
+        text = np.frombuffer(bytearray(msgspec.json.encode(cells)[1:-1] + b","), np.uint8)
+        text[np.flatnonzero(text == ord(","))[width - 1 :: width]] = ord("\n")
+        self._file.write(text.tobytes().translate(None, b"nul"))  # NaN is null, and no number has those letters
+
+
+def as_cell(text: str) -> str:
+    """Keep a spreadsheet from running the text as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -2,10 +2,9 @@
 
 from typing import IO, TYPE_CHECKING
 
-from streamdetect.backtest.evaluation import Evaluator
+from streamdetect.backtest.evaluation import Evaluator, GroundTruth
 from streamdetect.backtest.incidents import IncidentLog
-from streamdetect.backtest.scores import ScoresFile
-from streamdetect.backtest.truth import Truth
+from streamdetect.backtest.outputs import ScoresFile
 from streamdetect.config import Config
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, Monitor, Result
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 class Replay:
     def __init__(
-        self, config: Config, scores: IO[bytes] | None, truth: Truth | None = None, *, charts: bool = False
+        self, config: Config, scores: IO[bytes] | None, truth: GroundTruth | None = None, *, charts: bool = False
     ) -> None:
         self.monitor = Monitor.from_config(config)
         self.incidents = IncidentLog()

@@ -5,7 +5,6 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -13,40 +12,27 @@ from typing import IO
 from msgspec.structs import replace
 
 from streamdetect.arrays import keep_freed_memory
-from streamdetect.backtest.absent import explain_absent, first_names
-from streamdetect.backtest.disk_sort import DiskSort, Rows
-from streamdetect.backtest.evaluation import Evaluation
-from streamdetect.backtest.inputs import File, gathered, open_input
-from streamdetect.backtest.order import Timeline, keyed_by_time, ranks
+from streamdetect.backtest.evaluation import GroundTruth
+from streamdetect.backtest.inputs import (
+    InputFile,
+    RejectionCounts,
+    explain_absent,
+    first_names,
+    gathered,
+    open_input,
+)
 from streamdetect.backtest.outputs import staged
-from streamdetect.backtest.rejections import Rejected, Rejections
 from streamdetect.backtest.replay import Replay
-from streamdetect.backtest.truth import Truth
+from streamdetect.backtest.result import ScanResult
+from streamdetect.backtest.sorting import DiskSort, KeyedRows, Timeline, keyed_by_time, ranks
 from streamdetect.config import Config
 from streamdetect.errors import InputError, StreamdetectError
 from streamdetect.events import Batch, Decoder
-from streamdetect.monitor import Incident, LabelStatus, WatchStatus
 
-# Told what is being done, how much of it is done, and how much there is, which a pipe does not say.
+# Takes the stage's name, the amount done and the total, which is None for a pipe.
 Progress = Callable[[str, int, int | None], None]
 
 LONG_READ_BYTES = 8 << 20
-
-
-@dataclass(frozen=True)
-class Report:
-    """What a scan found. `span` is the earliest and the latest event time."""
-
-    events: int
-    span: tuple[float, float] | None
-    in_order: bool
-    sorted: bool
-    incidents: int
-    highest: list[Incident]
-    watches: list[WatchStatus]
-    rejected: list[Rejected]
-    evaluation: Evaluation | None = None
-    labels: LabelStatus | None = None
 
 
 def scan(
@@ -58,9 +44,9 @@ def scan(
     report: Path | None = None,
     top: int = 10,
     keep_order: bool = False,
-    truth: Truth | None = None,
+    truth: GroundTruth | None = None,
     progress: Progress = lambda stage, done, total: None,
-) -> Report:
+) -> ScanResult:
     """Replay `paths`, of which `-` is standard input. The outputs are written only if all goes well."""
     config = truth.applied_to(config) if truth else replace(config, id=None)
     with _explaining_write_errors(), ExitStack() as stack:
@@ -72,13 +58,13 @@ def scan(
         job.run(keep_order)
         if incidents_file:
             job.replay.incidents.write(incidents_file)
-        found = job.report(top)
+        found = job.result(top)
         if report_file and job.replay.recorder:
             from streamdetect.backtest.report.document import render
 
-            names = [Path(file.name).name for file in inputs]  # a report is passed around, so no folders
+            names = [Path(file.name).name for file in inputs]  # reports get shared, so they do not reveal local paths
             report_file.write(render(names, config, found, job.replay.incidents, job.replay.recorder))
-        # A full disk must show before any output takes its place.
+        # Flush all first, so that a full disk raises before any output has replaced an existing file.
         for file in filter(None, (scores_file, incidents_file, report_file)):
             file.flush()
         return found
@@ -102,10 +88,10 @@ class Scan:
 
     def __init__(
         self,
-        inputs: Sequence[File],
+        inputs: Sequence[InputFile],
         config: Config,
         scores: IO[bytes] | None,
-        truth: Truth | None,
+        truth: GroundTruth | None,
         progress: Progress,
         *,
         charts: bool,
@@ -113,33 +99,35 @@ class Scan:
         self._new_replay = partial(Replay, config, scores, truth, charts=charts)
         self.replay = self._new_replay()
         self._decoder = Decoder(config.schema_with(truth.label.fields if truth else []))
-        self._unseen = list(truth.label.fields) if truth else []  # the label's fields that no event has held
+        self._absent_label_fields = list(truth.label.fields) if truth else []
         self._inputs = inputs
         self._config = config
         self._progress = progress
         self._stage = "Scoring"
-        self._rejections = Rejections()
+        self._rejections = RejectionCounts()
         self._timelines = [Timeline(file.name) for file in inputs]
-        self._whole = Timeline("")
+        self._overall = Timeline("")
         self._sorting = False
 
     def run(self, keep_order: bool) -> None:
         keep_freed_memory()
-        self._check_openings()
+        self._check_headers()
         self._read_through(keep_order)
         if self._rejections.nearly_all:
             raise self._unreadable()
         if self._sorting:
             self._replay_sorted()
         self.replay.finish()
-        if self._rejections.events and (absent := self.replay.monitor.absent_fields() + self._unseen):
+        if self._rejections.events and (absent := self.replay.monitor.absent_fields() + self._absent_label_fields):
             raise InputError(explain_absent(absent, first_names(self._inputs[0], self._config.schema)))
 
-    def report(self, top: int) -> Report:
-        return Report(
+    def result(self, top: int) -> ScanResult:
+        return ScanResult(
             events=self.replay.monitor.events,
-            span=(self._whole.earliest, self._whole.latest) if self._whole.earliest <= self._whole.latest else None,
-            in_order=not self._whole.falls,
+            span=(self._overall.earliest, self._overall.latest)
+            if self._overall.earliest <= self._overall.latest
+            else None,
+            in_order=not self._overall.falls,
             sorted=self._sorting,
             incidents=self.replay.incidents.count,
             highest=self.replay.incidents.highest(top),
@@ -152,8 +140,8 @@ class Scan:
     def close(self) -> None:
         self.replay.close()
 
-    def _check_openings(self) -> None:
-        """A wrong header in the last file should not wait for a long read of the others."""
+    def _check_headers(self) -> None:
+        """Read the start of each later file now, so that a wrong header is reported before a long scan."""
         files = [file for file in self._inputs[1:] if file.size]
         if sum(file.size or 0 for file in self._inputs) > LONG_READ_BYTES * len(files):
             for file in files:
@@ -164,15 +152,19 @@ class Scan:
             start = self._rejections.events
             for batch in self._batches(file):
                 self._rejections.add(batch, file.name, self._rejections.events - start)
-                if self._rejections.hopeless:
+                if self._rejections.unreadable:
                     raise self._unreadable()
-                self._unseen = [field for field in self._unseen if batch.column(field).missing.all()]
+                self._absent_label_fields = [
+                    field for field in self._absent_label_fields if batch.column(field).missing.all()
+                ]
                 if batch.time is not None:
-                    if self._whole.earliest > self._whole.latest and (event_time := self._decoder.schema.event_time):
+                    if self._overall.earliest > self._overall.latest and (
+                        event_time := self._decoder.schema.event_time
+                    ):
                         event_time.check_first(batch, file.name)
                     timeline.extend(batch.time)
-                    self._whole.extend(batch.time)
-                if self._whole.falls and not keep_order:
+                    self._overall.extend(batch.time)
+                if self._overall.falls and not keep_order:
                     self._sorting, self._stage = True, "Reading"
                     continue
                 result = self.replay.process(batch)
@@ -192,7 +184,7 @@ class Scan:
                 assert rows.events is not None
                 result = self.replay.process(rows.events)
                 if scores:
-                    by_position.add(Rows(rows.values, scores.rows_of(result)))
+                    by_position.add(KeyedRows(rows.values, scores.rows_of(result)))
             if scores:
                 for rows in self._counted(by_position, "Writing", total):
                     scores.write(rows.values)
@@ -205,7 +197,7 @@ class Scan:
             return InputError(explain_absent(misnamed, names))
         return InputError(self._rejections.explain())
 
-    def _batches(self, file: File) -> Iterator[Batch]:
+    def _batches(self, file: InputFile) -> Iterator[Batch]:
         sizes = [each.size for each in self._inputs]
         before = sum(filter(None, sizes[: self._inputs.index(file)]))
         total = None if None in sizes else sum(filter(None, sizes))
@@ -213,7 +205,7 @@ class Scan:
             yield batch
             self._progress(self._stage, before + done, total)
 
-    def _counted(self, parts: DiskSort, stage: str, total: int) -> Iterator[Rows]:
+    def _counted(self, parts: DiskSort, stage: str, total: int) -> Iterator[KeyedRows]:
         done = 0
         for rows in parts:
             yield rows

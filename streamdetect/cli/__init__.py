@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+"""The command line."""
 
 import atexit
 import errno
@@ -8,13 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from streamdetect.cli.check import check
-from streamdetect.cli.demo import demo
-from streamdetect.cli.incidents import incidents, mark, undo
-from streamdetect.cli.init import init
-from streamdetect.cli.methods import methods
-from streamdetect.cli.run import run
-from streamdetect.cli.scan import scan
+from streamdetect.cli.commands import check, demo, incidents, init, mark, methods, run, scan, undo
 from streamdetect.errors import StreamdetectError
 from streamdetect.text import printable
 
@@ -26,7 +20,7 @@ def fail(message: str, status: int) -> NoReturn:
     raise click.exceptions.Exit(status)
 
 
-class Commands(click.Group):
+class CommandGroup(click.Group):
     """Ends a user's mistake, or a full disk, in a message and an exit status rather than a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -41,7 +35,7 @@ class Commands(click.Group):
             fail(f"{error.filename}: {reason}" if error.filename else reason, 1)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="streamdetect", message="streamdetect %(version)s")
 def main() -> None:
     """A streaming anomaly monitor: events in, explained incidents and metrics out.
@@ -51,8 +45,8 @@ def main() -> None:
     # The matrices here are small: more threads only spin, and slow start-up. Set before NumPy is imported.
     for name in THREAD_LIMITS:
         os.environ.setdefault(name, "1")
-    # Loading the compiler makes a great many lasting objects. Searching them for cycles again and again, and once
-    # more at exit, takes a fifth of a short scan. Searching each poll's records takes a third of a live run.
+    # Run the garbage collector rarely, and not at exit. By default it takes a fifth of a short scan, on the objects
+    # that importing Numba leaves, and a third of a live run, on the records of each poll.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 

@@ -1,26 +1,32 @@
-"""Play the simulated stream through a monitor, then compare what it found with what was planted."""
+"""The demo: plays the simulated stream under a live panel, then compares what was found with what was planted."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
+from rich.panel import Panel
 from rich.text import Text
 
 from streamdetect import demo
-from streamdetect.cli.dashboard import dashboard, day_and_time
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, open_console, table
 from streamdetect.config import Address
-from streamdetect.monitor import Change, Incident, Monitor
+from streamdetect.monitor import Change, Incident, Monitor, WatchStatus
 from streamdetect.service.desk.alone import Alone
 from streamdetect.service.lifetime import stop_on_signals
 from streamdetect.service.web import bind, serving
 
 SECONDS = 28
 FRAMES = 224
+
+BARS = "▁▂▃▄▅▆▇█"
+WIDEST = 100
 
 
 def play(seed: int, speed: float, stay: bool) -> None:
@@ -29,7 +35,7 @@ def play(seed: int, speed: float, stay: bool) -> None:
         page = Alone(monitor, Address(*listener.getsockname()))
         with serving(page.app, listener):
             stream(demo.simulate(seed), monitor, page, speed)
-            # It ends by itself, but not under someone who is reading the page.
+            # The demo ends by itself, unless someone has opened the page and may still be reading it.
             if stay or (page.was_visited and console.file.isatty()):
                 with stop_on_signals() as stop:
                     console.print(f"\nThe incidents stay at {page.access.url}/ until Ctrl-C.")
@@ -71,7 +77,7 @@ def stream(simulation: demo.Simulation, monitor: Monitor, page: Alone, speed: fl
                 time.sleep(max(0, due - time.monotonic()))
         with page.lock:
             announce(page.note(monitor.finish().changes))
-    for part in verdict(simulation, list(incidents.values()), monitor.config.budget.text):
+    for part in comparison(simulation, list(incidents.values()), monitor.config.budget.text):
         console.print(part)
 
 
@@ -82,7 +88,7 @@ def announcement(incident: Incident) -> RenderableType:
     return line
 
 
-def verdict(simulation: demo.Simulation, incidents: list[Incident], budget: str) -> Iterator[RenderableType]:
+def comparison(simulation: demo.Simulation, incidents: list[Incident], budget: str) -> Iterator[RenderableType]:
     found = [any(map(planted.found_by, incidents)) for planted in simulation.planted]
     yield Text(f"\nFound {sum(found)} of {len(found)} planted incidents in {len(simulation):,} payments", "bold")
     rows = table(column(), column(), column(wrap=True))
@@ -95,3 +101,51 @@ def verdict(simulation: demo.Simulation, incidents: list[Incident], budget: str)
     for incident in others:
         yield Indented(announcement(incident))
     yield "\nNext: `streamdetect demo --write DIR` saves these events and their config."
+
+
+def dashboard(
+    monitor: Monitor, traffic: Sequence[int], frames: int, latest: Sequence[Mapping[str, Any]], width: int
+) -> RenderableType:
+    """`traffic` holds the number of payments in each frame so far, out of `frames`."""
+    width = min(width, WIDEST)
+    title = f"{day_and_time(latest[-1]['ts'])} · {monitor.events:,} payments"
+    content = Group(sparkline(traffic, width - 4), "", payments(latest), "", watches(monitor.status()))
+    panel = Panel(
+        content,
+        title=Text(title, "bold not dim"),
+        title_align="left",
+        subtitle=f"{len(traffic) / frames:.0%} · Ctrl-C stops",
+        subtitle_align="right",
+        border_style="dim",
+        width=width,
+    )
+    return Padding(panel, (1, 0, 0, 0), expand=False)
+
+
+def day_and_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone(UTC):%a %d %b %H:%M}"
+
+
+def sparkline(traffic: Sequence[int], width: int) -> Text:
+    highest = max(traffic) + 1
+    return Text("".join(BARS[count * len(BARS) // highest] for count in traffic[-width:]), "cyan")
+
+
+def payments(latest: Sequence[Mapping[str, Any]]) -> Text:
+    line = "card {card:<6} bank {bank:<6} {merchant:<12} {amount:>8,.2f}  {status}"
+    return Text("\n".join(map(line.format_map, latest)), "dim", no_wrap=True)
+
+
+def watches(statuses: Sequence[WatchStatus]) -> RenderableType:
+    numbers = (column(f"{header:>9}", "right") for header in ("entities", "scored", "incidents"))
+    rows = table(column("watch"), *numbers, column("state"))
+    for watch in statuses:
+        counts = (f"{count:,}" for count in (watch.entities, watch.outcomes["scored"], watch.opened))
+        rows.add_row(watch.name, *counts, state(watch))
+    return rows
+
+
+def state(watch: WatchStatus) -> Text:
+    if watch.firing:
+        return Text(f"{watch.firing} firing", "bold red")
+    return Text("warming up", "yellow") if watch.warming_up else Text("quiet", "green")

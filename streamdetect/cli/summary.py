@@ -1,26 +1,27 @@
 """The summary that `scan` prints."""
 
+import math
 from collections.abc import Iterator
 
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
-from streamdetect.backtest import Report
-from streamdetect.backtest.remarks import unscored, warnings
-from streamdetect.cli.accuracy import accuracy
+from streamdetect.backtest import ScanResult
+from streamdetect.backtest.result import unscored, warnings
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table
-from streamdetect.config import Config
+from streamdetect.config import Config, format_duration
 from streamdetect.text import printable
 
 
-def show_summary(console: Console, report: Report, config: Config, seconds: float) -> None:
+def show_summary(console: Console, report: ScanResult, config: Config, seconds: float) -> None:
     sections = [overview(report, config, seconds), incidents(report, config), watches(report), rejected(report)]
     for section in [*sections, accuracy(report, config)]:
         for part in section:
             console.print(part)
 
 
-def overview(report: Report, config: Config, seconds: float) -> Iterator[RenderableType]:
+def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[RenderableType]:
     span = ""
     if report.span:
         earliest, latest = (local_time(moment, config.timezone) for moment in report.span)
@@ -32,7 +33,7 @@ def overview(report: Report, config: Config, seconds: float) -> Iterator[Rendera
         yield Text("The events were out of order, and were replayed as they came.", "yellow")
 
 
-def incidents(report: Report, config: Config) -> Iterator[RenderableType]:
+def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     yield ""
     if not report.incidents:
         yield no_incidents(report)
@@ -56,7 +57,7 @@ def incidents(report: Report, config: Config) -> Iterator[RenderableType]:
     yield Indented(rows)
 
 
-def no_incidents(report: Report) -> Text:
+def no_incidents(report: ScanResult) -> Text:
     """An all-clear only if every watch has looked."""
     idle = [printable(watch.name) for watch in report.watches if not watch.outcomes["scored"]]
     if len(idle) == len(report.watches):
@@ -66,7 +67,7 @@ def no_incidents(report: Report) -> Text:
     return Text("No incidents", "bold green")
 
 
-def watches(report: Report) -> Iterator[RenderableType]:
+def watches(report: ScanResult) -> Iterator[RenderableType]:
     yield ""
     yield Text("Watches", "bold")
     numbers = (column(header, "right") for header in ("entities", "incidents", "scored"))
@@ -80,7 +81,7 @@ def watches(report: Report) -> Iterator[RenderableType]:
             yield Indented(Text(f"{printable(watch.name)} {warning}.", "yellow"))
 
 
-def rejected(report: Report) -> Iterator[RenderableType]:
+def rejected(report: ScanResult) -> Iterator[RenderableType]:
     if not report.rejected:
         return
     yield ""
@@ -89,3 +90,48 @@ def rejected(report: Report) -> Iterator[RenderableType]:
     for each in report.rejected:
         rows.add_row(f"{each.count:,}", each.reason, printable(each.example))
     yield Indented(rows)
+
+
+def accuracy(report: ScanResult, config: Config) -> Iterator[RenderableType]:
+    if not (found := report.evaluation):
+        return
+    yield ""
+    share = (
+        f"{found.anomalous:,} of {found.events:,} are labelled anomalous ({found.anomalous / max(found.events, 1):.2%})"
+    )
+    unlabelled = f"; {found.unlabelled:,} without a label count as normal" if found.unlabelled else ""
+    yield Text.assemble(("By event", "bold"), f": {share}{unlabelled}")
+    rows = _table("flagged", "precision", "recall", "F1", "ROC-AUC", "avg precision")
+    overall = [("(any)", found.overall)] if len(found.by_event) > 1 else []
+    for name, each in [*found.by_event.items(), *overall]:
+        figures = (each.hits.precision, each.hits.recall, each.hits.f_measure, *each.ranking)
+        rows.add_row(printable(name), f"{each.hits.raised:,}", *map(_figure, figures))
+    yield Indented(rows)
+
+    yield ""
+    yield Text.assemble(("By incident", "bold"), ": an episode is an unbroken run of one entity's anomalous events")
+    rows = _table("incidents", "episodes", "precision", "recall", "F1", "time to detect")
+    for name, (hits, delay) in found.by_incident.items():
+        shares = map(_figure, (hits.precision, hits.recall, hits.f_measure))
+        rows.add_row(printable(name), f"{hits.raised:,}", f"{hits.present:,}", *shares, _delay(delay, config))
+    yield Indented(rows)
+    if report.labels and (cut_short := report.labels.cut_short):
+        warning = f"{counted(cut_short, 'event')} could not wait for a label, and counted as normal"
+        yield Indented(Text(f"{warning}: raise `labels.max_events`.", "yellow"))
+
+
+def _table(*headers: str) -> Table:
+    return table(column("watch", wrap=True), *(column(header, "right") for header in headers))
+
+
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.3f}"
+
+
+def _delay(delay: float, config: Config) -> str:
+    if math.isnan(delay):
+        return "-"
+    if config.time is None:
+        return counted(round(delay), "event")
+    unit = 3600 if delay >= 86_400 else 60 if delay >= 3600 else 1
+    return format_duration(round(delay / unit) * unit)

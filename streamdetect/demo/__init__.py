@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from streamdetect.demo.planted import Planted
-from streamdetect.demo.simulation import Simulation, simulate
+from streamdetect.demo.simulation import Planted, Simulation, simulate
 
 CONFIG = Path(__file__).with_name("monitor.yaml")
 

@@ -7,6 +7,7 @@ an event decodes the same in any batch.
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -17,7 +18,7 @@ from numba import types
 
 from streamdetect.compiled import kernel
 from streamdetect.events.rejection import MAX_DEPTH, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8
-from streamdetect.events.values import plain
+from streamdetect.events.values import dotted_names, plain
 
 _NEWLINE, _RETURN, _OPEN, _CLOSE = b"\n\r{}"
 _BRACKET_TO_BRACE = 0x20  # the one bit in which [ and ] differ from { and }
@@ -91,6 +92,15 @@ class JsonRows:
         if not isinstance(event, dict):
             return Rejection.NOT_AN_OBJECT
         return self._row(*(plain(event.get(key)) for key in self._attributes))
+
+
+def json_field_names(data: bytes, lines: int) -> list[str]:
+    """Every field in the first `lines` JSON Lines, with dotted names for nested ones."""
+    names: dict[str, None] = {}
+    for line in data.split(b"\n", lines)[:lines]:
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            names |= dict.fromkeys(dotted_names(msgspec.json.decode(line, type=dict)))
+    return list(names)
 
 
 def _whole_number(digits: str) -> int | str:

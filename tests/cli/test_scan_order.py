@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from streamdetect.backtest import disk_sort
+from streamdetect.backtest import sorting
 from tests.cli.calls import as_lines, payments, scanned, write_lines
 
 SORTED = "sorted by time"
@@ -11,8 +11,8 @@ SORTED = "sorted by time"
 @pytest.fixture(params=["in memory", "on disk"])
 def either_sort(request, monkeypatch):
     if request.param == "on disk":
-        monkeypatch.setattr(disk_sort, "RUN_ROWS", 512)
-        monkeypatch.setattr(disk_sort, "BLOCK_ROWS", 64)
+        monkeypatch.setattr(sorting, "RUN_ROWS", 512)
+        monkeypatch.setattr(sorting, "BLOCK_ROWS", 64)
 
 
 def assert_same(scan, expected, order):

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from streamdetect.backtest.incidents import IncidentLog
-from streamdetect.backtest.remarks import unscored, warnings
 from streamdetect.backtest.report.recorder import Recorder
-from streamdetect.backtest.scan import Report
+from streamdetect.backtest.result import ScanResult, unscored, warnings
 from streamdetect.config import Config, format_duration
 from streamdetect.web import Renderer
 from streamdetect.web.axes import local
@@ -14,7 +13,9 @@ from streamdetect.web.axes import local
 MOST_LISTED = 200
 
 
-def render(files: Sequence[str], config: Config, report: Report, incidents: IncidentLog, recorder: Recorder) -> bytes:
+def render(
+    files: Sequence[str], config: Config, report: ScanResult, incidents: IncidentLog, recorder: Recorder
+) -> bytes:
     zone = ZoneInfo(config.timezone)
     page = Renderer(config.timezone, __package__).render(
         "report.html",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from streamdetect.cli.proposal.draft import Draft, Setting
+from streamdetect.cli.proposal.draft import Draft, ProposedSetting
 from streamdetect.cli.proposal.general import propose_general
 from streamdetect.cli.proposal.network import propose_network
 from streamdetect.cli.proposal.sample import read_sample
@@ -15,7 +15,7 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
     sample = read_sample(path, name)
     draft = Draft(f"Proposed from {sample.events:,} events at the start of {Path(name).name}. Check each guess.")
     stem = re.sub(r"[^a-z0-9]+", "-", Path(name).name.split(".")[0].lower()).strip("-")
-    draft.settings.append(Setting("name", stem[:40] or "events"))
+    draft.settings.append(ProposedSetting("name", stem[:40] or "events"))
     fields = []
     for field in sample.fields:
         if field.is_label or field.name in labels:
@@ -25,5 +25,7 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
     if not propose_network(draft, fields):
         propose_general(draft, fields, name)
     if sample.decimal:
-        draft.settings.append(Setting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way"))
+        draft.settings.append(
+            ProposedSetting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way")
+        )
     return draft.text()

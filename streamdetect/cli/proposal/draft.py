@@ -17,7 +17,7 @@ MOST_NAMED = 20
 _PLAIN = re.compile(r"(?!null$)[A-Za-z0-9_](?:[A-Za-z0-9_.()+/ -]*[A-Za-z0-9_)])?")
 
 
-class Setting(NamedTuple):
+class ProposedSetting(NamedTuple):
     key: str
     value: str
     why: str = ""
@@ -29,7 +29,7 @@ Keys = dict[str, str | list[str]]
 @dataclass
 class Draft:
     title: str
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[ProposedSetting] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     watches: dict[str, tuple[str, Keys]] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)

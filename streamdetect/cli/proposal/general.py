@@ -1,32 +1,109 @@
-"""Watches for any file, from the roles of its fields."""
+"""Watches for any file. Its fields are sorted into entities, numbers and categories, and the rest are left out."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from streamdetect.cli.proposal.clock import Clock, find_clocks
-from streamdetect.cli.proposal.draft import Draft, Setting, as_field
-from streamdetect.cli.proposal.field import NEARLY_ALL, Field
-from streamdetect.cli.proposal.roles import Roles, assign_roles
+from streamdetect.cli.proposal.draft import Draft, ProposedSetting, as_field
+from streamdetect.cli.proposal.event_time import TIME_NAME, TimeColumn, find_time_columns
+from streamdetect.cli.proposal.sample import MOSTLY, SampledField
 from streamdetect.errors import InputError
 from streamdetect.events.column import Numbers
 from streamdetect.text import printable
 
+MOST_CATEGORY_VALUES = 100
+LONGEST_NAME = 60
+
+# In order of preference: the party that acts, such as a card, comes before the one acted on, such as a merchant.
+_ENTITY_NAMES = [
+    rf"\b(?:{words})(?: ?(?:id|name|number|no|num|ip|addr|address|key))?$"
+    for words in (
+        "card|cc|customer|user|account|client|member|sender|payer",
+        "host|server|instance|machine|device|sensor|pod|container|meter|src|source|source node",
+        "merchant|terminal|shop|store|service|app|node|ip|dst|dest|destination|receiver|payee",
+    )
+]
+_ID_NAME = r"\b(?:id|uid|uuid|guid|key|hash|index|idx|row|seq|no|number|ref|unnamed(?: \d+)?)$|(?:node|event|trans)id$"
+_CODE_NAME = r"\b(?:code|status|port|type|mcc|zip|category|kind|version)$"
+_CALENDAR_NAME = r"^(?:year|month|day|hour|minute|week|weekday|day of week)$"
+
 MOST_APART = 6  # more numbers than this share one watch
 MOST_TOGETHER = 100
 MOST_CATEGORIES = 8
-LEAST_BURST = "5"  # among thousands of quiet entities, a few events fall together by chance
+LEAST_BURST = "5"  # events; among thousands of quiet entities, smaller bursts happen by chance
 WINDOWS = {"1m": 60, "5m": 300, "1h": 3600}
 
 _ONLY_UP = r"\b(?:amount|amt|spend|latency|errors?|failures?)\b"
 
 
-class Histories:
+class Roles(NamedTuple):
+    entities: list[SampledField]  # the likeliest first
+    numbers: list[SampledField]
+    categories: list[SampledField]
+
+
+def assign_roles(draft: Draft, fields: list[SampledField], has_time: bool) -> Roles:
+    roles = Roles([], [], [])
+    for each in fields:
+        if reason := _reason_to_leave_out(each):
+            draft.leave_out(each.name, reason)
+        elif _is_entity(each, has_time):
+            roles.entities.append(each)
+        elif each.is_numeric and not (each.is_whole and each.is_called(_CODE_NAME)):
+            roles.numbers.append(each)
+        elif len(each.counts) <= min(MOST_CATEGORY_VALUES, each.filled / 2):
+            roles.categories.append(each)
+        else:
+            draft.leave_out(each.name, "ids or free text")
+    roles.entities.sort(key=_entity_rank)
+    return roles
+
+
+def _reason_to_leave_out(field: SampledField) -> str | None:
+    if not field.counts:
+        return "empty"
+    if len(field.counts) == 1 and not field.is_numeric and field.filled > 1:
+        return "constant"
+    if field.is_numeric:
+        steps = np.diff(field.numbers)
+        is_sorted = len(steps) > 1 and ((steps >= 0).all() or (steps <= 0).all())
+        if field.is_called(_CALENDAR_NAME) or (is_sorted and field.is_called(TIME_NAME + "|^step$")):
+            return "other measures of time"
+        if is_sorted and (np.abs(steps) == 1).all():
+            return "ids or free text"
+    elif max(map(len, field.counts)) > LONGEST_NAME or any(text[0] in "[{" for text in field.counts):
+        return "ids or free text"
+    return "ids or free text" if _names_something(field) and not _repeats(field) else None
+
+
+def _repeats(field: SampledField) -> bool:
+    return 1 < len(field.counts) <= 0.8 * field.filled
+
+
+def _entity_rank(field: SampledField) -> int:
+    return next((rank for rank, pattern in enumerate(_ENTITY_NAMES) if field.is_called(pattern)), len(_ENTITY_NAMES))
+
+
+def _names_something(field: SampledField) -> bool:
+    is_named = field.is_called(_ID_NAME) or _entity_rank(field) < len(_ENTITY_NAMES)
+    return is_named and (field.is_whole or not field.is_numeric)
+
+
+def _is_entity(field: SampledField, has_time: bool) -> bool:
+    is_few = len(field.counts) <= MOST_CATEGORY_VALUES
+    if not _repeats(field) or (is_few and not has_time and not field.is_numeric and _entity_rank(field) > 1):
+        return False
+    return _names_something(field) or (not field.is_numeric and not is_few and len(field.counts) <= field.filled / 5)
+
+
+class EntitySequences:
     """The sample as each entity's events, one after another."""
 
-    def __init__(self, events: int, entity: Field | None, clock: Clock | None) -> None:
+    def __init__(self, events: int, entity: SampledField | None, times: TimeColumn | None) -> None:
         codes = entity.column.codes if entity else np.zeros(events, np.uint64)
-        self._order = np.lexsort((clock.seconds if clock else np.arange(events), codes))
+        self._order = np.lexsort((times.seconds if times else np.arange(events), codes))
         self._same = codes[self._order][1:] == codes[self._order][:-1]
-        self.gaps = self.steps(clock.seconds) if clock else np.empty(0)
+        self.gaps = self.steps(times.seconds) if times else np.empty(0)
 
     def steps(self, values: Numbers) -> Numbers:
         """The changes from each event to the same entity's next."""
@@ -39,46 +116,48 @@ class Histories:
         usual = np.median(self.gaps) if len(self.gaps) else 0
         return bool(usual > 0 and np.mean(np.abs(self.gaps - usual) <= 0.1 * usual) >= 0.8)
 
-    def is_counter(self, field: Field) -> bool:
+    def is_counter(self, field: SampledField) -> bool:
         steps = self.steps(field.column.numbers)
         return bool(len(self.gaps) and len(steps) > 50 and np.mean(steps < 0) < 0.01 and np.mean(steps > 0) > 0.5)
 
-    def is_fixed(self, field: Field) -> bool:
+    def is_fixed(self, field: SampledField) -> bool:
         """Whether each entity keeps to one value."""
         changes = self.steps(field.column.codes.astype(float)) != 0
         return bool(len(changes) and changes.mean() < 0.001)
 
 
-def propose_general(draft: Draft, fields: list[Field], name: str) -> None:
-    clocks = find_clocks(fields)
-    clock = clocks[0] if clocks and clocks[0].field.filled >= 0.5 * len(clocks[0].field.column) else None
-    if clock:
-        clock.write(draft)
+def propose_general(draft: Draft, fields: list[SampledField], name: str) -> None:
+    candidates = find_time_columns(fields)
+    times = (
+        candidates[0] if candidates and candidates[0].field.filled >= 0.5 * len(candidates[0].field.column) else None
+    )
+    if times:
+        times.write(draft)
     else:
-        draft.settings.append(Setting("budget", "1/10000", "the false incidents that you accept, per event"))
+        draft.settings.append(ProposedSetting("budget", "1/10000", "the false incidents that you accept, per event"))
         draft.notes.append("No field holds dates or epoch times, so events are taken in the file's order.")
-    for other in clocks[bool(clock) :]:
+    for other in candidates[bool(times) :]:
         draft.leave_out(other.field.name, "other measures of time")
-    rest = [field for field in fields if all(field not in (each.field, *each.parts) for each in clocks)]
-    roles = assign_roles(draft, rest, has_time=clock is not None)
+    rest = [field for field in fields if all(field not in (each.field, *each.parts) for each in candidates)]
+    roles = assign_roles(draft, rest, has_time=times is not None)
     if fields:
-        _add_watches(draft, roles, clock, len(fields[0].column))
+        _add_watches(draft, roles, times, len(fields[0].column))
     if not draft.watches:
         reasons = "".join(f" Left out as {why}: {', '.join(names[:10])}." for why, names in draft.left_out.items())
         raise InputError(printable(f"Found nothing to watch in {name}.{reasons} Write a config that names the fields."))
 
 
-def _add_watches(draft: Draft, roles: Roles, clock: Clock | None, events: int) -> None:
+def _add_watches(draft: Draft, roles: Roles, times: TimeColumn | None, events: int) -> None:
     entity = roles.entities[0] if roles.entities else None
-    histories = Histories(events, entity, clock)
+    sequences = EntitySequences(events, entity, times)
     by = [entity.name] if entity else []
-    groups = [field for field in roles.categories + roles.entities[1:] if entity and histories.is_fixed(field)]
+    groups = [field for field in roles.categories + roles.entities[1:] if entity and sequences.is_fixed(field)]
     groups.sort(key=lambda field: len(field.counts))
     peers = [field.name for field in groups if entity and len(field.counts) <= len(entity.counts) / 3][:2]
     categories = [field for field in roles.categories if field not in groups]
     others = [field for field in roles.entities[1:] if field not in groups]
 
-    _watch_numbers(draft, roles.numbers[:MOST_TOGETHER], histories, by, peers)
+    _watch_numbers(draft, roles.numbers[:MOST_TOGETHER], sequences, by, peers)
     if names := [field.name for field in categories[:MOST_CATEGORIES]]:
         if len(names) == 1:
             draft.watch(f"rare-{names[0]}", "a new or rare value", categories=names, by=by, method="rare")
@@ -86,24 +165,26 @@ def _add_watches(draft: Draft, roles: Roles, clock: Clock | None, events: int) -
             draft.watch("rare-values", "a new value, or a new combination", categories=names, method="compression")
     unwatched = roles.numbers[MOST_TOGETHER:] + categories[MOST_CATEGORIES:]
     unwatched += [field for field in groups if field.name not in peers]
-    if clock and _can_count(histories, clock):
-        _watch_volume(draft, histories, by, peers, others[:1])
+    if times and _can_count(sequences, times):
+        _watch_volume(draft, sequences, by, peers, others[:1])
         others = others[1:]
     for field in unwatched + others:
         draft.leave_out(field.name, "more than a first config needs")
 
 
-def _watch_numbers(draft: Draft, numbers: list[Field], histories: Histories, by: list[str], peers: list[str]) -> None:
+def _watch_numbers(
+    draft: Draft, numbers: list[SampledField], sequences: EntitySequences, by: list[str], peers: list[str]
+) -> None:
     measures = [
-        f"counter_rate({as_field(field.name)})" if histories.is_counter(field) else as_field(field.name)
+        f"counter_rate({as_field(field.name)})" if sequences.is_counter(field) else as_field(field.name)
         for field in numbers
     ]
-    has_order = bool(by or len(histories.gaps))
+    has_order = bool(by or len(sequences.gaps))
     if len(numbers) > (MOST_APART if has_order else 1):
         draft.watch("numbers", "values that are odd, alone or together", fields=measures, by=by, method="ensemble")
         return
     against = f"that {by[0]}'s own past" if by else "its own past"
-    is_series = histories.is_regular or (len(histories.gaps) > 0 and not by)
+    is_series = sequences.is_regular or (len(sequences.gaps) > 0 and not by)
     for field, measure in zip(numbers, measures, strict=True):
         draft.watch(
             field.name,
@@ -116,14 +197,16 @@ def _watch_numbers(draft: Draft, numbers: list[Field], histories: Histories, by:
         )
 
 
-def _can_count(histories: Histories, clock: Clock) -> bool:
-    """Readings are as many in every window, and dates with no time of day all fall in one."""
-    at_midnight = np.mean(clock.seconds % 86400 == 0)
-    return bool(len(histories.gaps) and not histories.is_regular and at_midnight < NEARLY_ALL)
+def _can_count(sequences: EntitySequences, times: TimeColumn) -> bool:
+    """Counting is useless for regular readings, whose count is constant, and for dates with no time of day."""
+    at_midnight = np.mean(times.seconds % 86400 == 0)
+    return bool(len(sequences.gaps) and not sequences.is_regular and at_midnight < MOSTLY)
 
 
-def _watch_volume(draft: Draft, histories: Histories, by: list[str], peers: list[str], others: list[Field]) -> None:
-    usual = np.median(histories.gaps)
+def _watch_volume(
+    draft: Draft, sequences: EntitySequences, by: list[str], peers: list[str], others: list[SampledField]
+) -> None:
+    usual = np.median(sequences.gaps)
     window = next((name for name, seconds in WINDOWS.items() if seconds >= 10 * usual), "1h")
     if not by:
         draft.watch("volume", "a surge or a drop in events", window=window, fields=["count()"], method="series")

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from streamdetect.cli.proposal.clock import Clock, find_clocks
 from streamdetect.cli.proposal.draft import Draft
-from streamdetect.cli.proposal.field import Field
+from streamdetect.cli.proposal.event_time import TimeColumn, find_time_columns
+from streamdetect.cli.proposal.sample import SampledField
 from streamdetect.events import TimeReader
 
 
-class Log(NamedTuple):
+class NetworkLog(NamedTuple):
     """What one tool calls the parts of a connection."""
 
     tool: str
@@ -22,13 +22,15 @@ class Log(NamedTuple):
 
 
 LOGS = (
-    Log("Zeek", "ts", "id.orig_h", "id.resp_h", "id.resp_p", "orig_ip_bytes", "duration"),
-    Log("Suricata", "timestamp", "src_ip", "dest_ip", "dest_port", "flow.bytes_toserver", None, "event_type == 'flow'"),
-    Log("Argus", "StartTime", "SrcAddr", "DstAddr", "Dport", "SrcBytes", "Dur"),
+    NetworkLog("Zeek", "ts", "id.orig_h", "id.resp_h", "id.resp_p", "orig_ip_bytes", "duration"),
+    NetworkLog(
+        "Suricata", "timestamp", "src_ip", "dest_ip", "dest_port", "flow.bytes_toserver", None, "event_type == 'flow'"
+    ),
+    NetworkLog("Argus", "StartTime", "SrcAddr", "DstAddr", "Dport", "SrcBytes", "Dur"),
 )
 
 
-def propose_network(draft: Draft, fields: list[Field]) -> bool:
+def propose_network(draft: Draft, fields: list[SampledField]) -> bool:
     """False if this is no such log."""
     known = {field.name: field for field in fields if field.counts}
     for log in LOGS:
@@ -36,16 +38,16 @@ def propose_network(draft: Draft, fields: list[Field]) -> bool:
         if needed <= known.keys():
             time = known[log.time]
             # A replayed capture's clock may start at zero.
-            clock = Clock(time, TimeReader().seconds(time.column)) if time.is_numeric else None
-            if clock := clock or next(iter(find_clocks([time])), None):
-                clock.write(draft, plus=log.duration if log.duration in known else None)
+            times = TimeColumn(time, TimeReader().seconds(time.column)) if time.is_numeric else None
+            if times := times or next(iter(find_time_columns([time])), None):
+                times.write(draft, plus=log.duration if log.duration in known else None)
                 draft.notes.append(f"The fields are those of {log.tool}. Each min_change keeps small changes quiet.")
                 _add_watches(draft, log, has_sizes=log.sent in known)
                 return True
     return False
 
 
-def _add_watches(draft: Draft, log: Log, has_sizes: bool) -> None:
+def _add_watches(draft: Draft, log: NetworkLog, has_sizes: bool) -> None:
     def surge(name: str, purpose: str, measure: str, by: str, window: str, least: int, where: str = "") -> None:
         draft.watch(
             name,

@@ -1,25 +1,37 @@
-"""The first events of a file, with every field that they have."""
+"""The first events of a file, with every field that they have, and what each field's name and values say about it."""
 
 import codecs
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from streamdetect.cli.proposal.field import Field
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema, StreamReader
+from streamdetect.events.column import Numbers
 from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.csv_rows import CsvHeader, check_header, not_text, read_header
+from streamdetect.events.json_rows import json_field_names
 from streamdetect.events.stream import opening_lines, read_chunks, refuse_json_array, refuse_long_line, text_line
-from streamdetect.events.values import dotted_names, number_of
+from streamdetect.events.values import number_of
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
 from streamdetect.text import printable
+
+MOSTLY = 0.95
+
+_UNSET = {"-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)"}
+_LABEL_NAME = re.compile(
+    r"label|fraud|attack|anomal|outlier|malicious|malware|benign|launder|chargeback|change ?point|truth|intrusion"
+    r"|\b(?:class|classes|classification|atk|verdict|threat|sar|spam|suspicious|abnormal)\b"
+    r"|^(?:is )?(?:target|difficulty|normal|bad|outcome|gt|y true)$"
+)
+_LABEL_VALUES = {"benign", "malicious", "attack", "fraud", "fraudulent", "anomaly", "anomalous", "abnormal", "outlier"}
 
 SAMPLE_BYTES = 4 << 20
 SAMPLE_EVENTS = 30_000
@@ -28,13 +40,54 @@ MAX_FIELDS = 1_000
 MAX_NAME_LENGTH = 200
 
 
-class Sample(NamedTuple):
+class SampledField:
+    def __init__(self, name: str, column: Column) -> None:
+        self.name = name
+        self.column = column
+        # sourceNodeId and SOURCE_NODE_ID both become "source node id".
+        self.words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+    def is_called(self, pattern: str) -> bool:
+        return re.search(pattern, self.words) is not None
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How often each value occurs."""
+        return {
+            text: count for text, count in Counter(self.column.texts).items() if text and text.lower() not in _UNSET
+        }
+
+    @property
+    def filled(self) -> int:
+        return sum(self.counts.values())
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        """Those that are not missing."""
+        return self.column.numbers[~np.isnan(self.column.numbers)]
+
+    @property
+    def is_numeric(self) -> bool:
+        return len(self.numbers) >= max(1, MOSTLY * self.filled)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.numbers % 1).any()
+
+    @property
+    def is_label(self) -> bool:
+        if _LABEL_NAME.search(self.words) or (self.words == "y" and len(self.counts) <= 10):
+            return True
+        return len(self.counts) <= 50 and not _LABEL_VALUES.isdisjoint(map(str.lower, self.counts))
+
+
+class FileSample(NamedTuple):
     events: int
-    fields: list[Field]
+    fields: list[SampledField]
     decimal: str | None = None  # if the file leaves it open
 
 
-def read_sample(path: Path, name: str) -> Sample:
+def read_sample(path: Path, name: str) -> FileSample:
     name = printable(name)
     data = _read_start(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     names, header = _find_names(data, name)
@@ -53,12 +106,12 @@ def read_sample(path: Path, name: str) -> Sample:
     if not batch:
         raise InputError(f"{name} has no events that can be read. Give CSV, JSON Lines or a Zeek log, in UTF-8.")
     if header is None:
-        return Sample(len(batch), [Field(each, batch.column(each)) for each in names])
+        return FileSample(len(batch), [SampledField(each, batch.column(each)) for each in names])
     try:
-        return Sample(len(batch), list(_csv_fields(batch, header, None)))
+        return FileSample(len(batch), list(_csv_fields(batch, header, None)))
     except InputError:
         decimal = "," if header.separator == ";" else "."
-        return Sample(len(batch), list(_csv_fields(batch, header, decimal)), decimal)
+        return FileSample(len(batch), list(_csv_fields(batch, header, decimal)), decimal)
 
 
 def _read_start(path: Path) -> bytes:
@@ -85,7 +138,7 @@ def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
     lines = list(map(text_line, raw))
     refuse_json_array(lines, name)
     if any(line.lstrip().startswith("{") for line in lines[:5]):
-        return _json_names(data), None
+        return json_field_names(data, SAMPLE_EVENTS), None
     if not data.strip():
         raise InputError(f"{name} is empty.")
     refuse_long_line(raw[0], name)
@@ -98,22 +151,14 @@ def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
     return header.cells, header
 
 
-def _json_names(data: bytes) -> list[str]:
-    names: dict[str, None] = {}
-    for line in data.split(b"\n", SAMPLE_EVENTS)[:SAMPLE_EVENTS]:
-        with suppress(ValueError, RecursionError):
-            names |= dict.fromkeys(dotted_names(msgspec.json.decode(line, type=dict)))
-    return list(names)
-
-
 def _find_header(lines: list[str]) -> CsvHeader:
-    """The first row that names the cells below it, which a title does not; or else the first row."""
+    """The first row that looks like the header of the rows below it, which skips titles. By default, the first."""
     lines = [line for line in lines if line.strip(",;|\t\n ")] or lines
     rows = [read_header(lines[number:], []) for number in range(len(lines))]
-    return next((row for number, row in enumerate(rows) if _heads(row, lines[number + row.lines :])), rows[0])
+    return next((row for number, row in enumerate(rows) if _is_header(row, lines[number + row.lines :])), rows[0])
 
 
-def _heads(row: CsvHeader, below: list[str]) -> bool:
+def _is_header(row: CsvHeader, below: list[str]) -> bool:
     named = row.cells[1:]  # an index column has no name
     if sum(map(bool, named)) * 2 < len(named) or not any(named) or _holds_values(row):
         return False
@@ -128,6 +173,6 @@ def _holds_values(row: CsvHeader) -> bool:
     return numbers != list(map(str, range(len(numbers))))  # pandas numbers its unnamed columns
 
 
-def _csv_fields(batch: Batch, header: CsvHeader, decimal: str | None) -> Iterator[Field]:
+def _csv_fields(batch: Batch, header: CsvHeader, decimal: str | None) -> Iterator[SampledField]:
     for name, column in batch.columns.items():
-        yield Field(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())))
+        yield SampledField(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())))

@@ -4,15 +4,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from streamdetect.backtest import disk_sort
-from streamdetect.backtest.disk_sort import DiskSort, Rows
+from streamdetect.backtest import sorting
+from streamdetect.backtest.sorting import DiskSort, KeyedRows
 
 
 @pytest.fixture(autouse=True)
 def small_runs(monkeypatch):
-    monkeypatch.setattr(disk_sort, "RUN_ROWS", 2048)
-    monkeypatch.setattr(disk_sort, "BLOCK_ROWS", 256)
-    monkeypatch.setattr(disk_sort, "RUNS_PER_MERGE", 4)
+    monkeypatch.setattr(sorting, "RUN_ROWS", 2048)
+    monkeypatch.setattr(sorting, "BLOCK_ROWS", 256)
+    monkeypatch.setattr(sorting, "RUNS_PER_MERGE", 4)
 
 
 def sort_and_check(keys):
@@ -20,7 +20,7 @@ def sort_and_check(keys):
     with closing(DiskSort()) as sort:
         for start in range(0, len(keys), 700):
             part = keys[start : start + 700]
-            sort.add(Rows(part, np.outer(part, np.arange(50.0))))
+            sort.add(KeyedRows(part, np.outer(part, np.arange(50.0))))
         for rows in sort:
             assert np.array_equal(rows.keys, np.arange(done, done + len(rows)))
             assert np.array_equal(rows.values[:, 1], rows.keys)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from streamdetect.backtest.measures import hits, ranking
+from streamdetect.backtest.evaluation import hits, ranking
 
 
 @pytest.mark.parametrize("decimals", [0, 1, 9])

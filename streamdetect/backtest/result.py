@@ -1,8 +1,11 @@
-"""What the summary and the report say about how a watch fared."""
+"""What a scan found, and what the summary and the report say about each watch."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from streamdetect.monitor import WatchStatus
+from streamdetect.backtest.evaluation import Evaluation
+from streamdetect.backtest.inputs import RejectedEvents
+from streamdetect.monitor import Incident, LabelStatus, WatchStatus
 
 UNSCORED = {
     "warming_up": "while warming up",
@@ -11,6 +14,22 @@ UNSCORED = {
     "late": "late",
     "rejected": "rejected",
 }
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    """What a scan found. `span` is the earliest and the latest event time."""
+
+    events: int
+    span: tuple[float, float] | None
+    in_order: bool
+    sorted: bool
+    incidents: int
+    highest: list[Incident]
+    watches: list[WatchStatus]
+    rejected: list[RejectedEvents]
+    evaluation: Evaluation | None = None
+    labels: LabelStatus | None = None
 
 
 def unscored(watch: WatchStatus) -> str:

@@ -1,0 +1,193 @@
+"""Finds out whether files are in time order, and sorts their events in bounded memory: an external merge sort."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdetect.events import Batch
+
+# Shuffled events fall as often as they rise; a newest-first file with a little jitter nearly always falls.
+FALLS_PER_RISE_WHEN_NEWEST_FIRST = 3
+TIES_PER_FILE = 2**36
+
+RUN_ROWS = 65_536
+BLOCK_ROWS = 1024
+RUNS_PER_MERGE = 64
+
+
+@dataclass(frozen=True)
+class KeyedRows:
+    """A unique key for each row, with the numbers and the event that travel with it."""
+
+    keys: NDArray[Any]
+    values: NDArray[Any]
+    events: Batch | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def slice(self, start: int, stop: int) -> "KeyedRows":
+        events = None if self.events is None else self.events.slice(start, stop)
+        return KeyedRows(self.keys[start:stop], self.values[start:stop], events)
+
+    def to_bytes(self) -> bytes:
+        arrays = [(array.dtype.str, array.shape, array.tobytes()) for array in (self.keys, self.values)]
+        return msgspec.msgpack.encode((arrays, None if self.events is None else self.events.to_bytes()))
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "KeyedRows":
+        arrays, events = msgspec.msgpack.decode(data)
+        keys, values = (np.frombuffer(content, dtype).reshape(shape) for dtype, shape, content in arrays)
+        return KeyedRows(keys, values, None if events is None else Batch.from_bytes(events))
+
+    @staticmethod
+    def sorted(parts: Sequence["KeyedRows"]) -> "KeyedRows":
+        keys = np.concatenate([part.keys for part in parts])
+        values = np.concatenate([part.values for part in parts])
+        batches = [part.events for part in parts if part.events is not None]
+        order = np.argsort(keys, kind="stable")
+        return KeyedRows(keys[order], values[order], Batch.concat(batches).take(order) if batches else None)
+
+
+@dataclass(frozen=True, slots=True)
+class SortedBlock:
+    """Where some consecutive rows of a sorted run lie on disk."""
+
+    first_key: Any
+    offset: int
+    size: int
+
+
+Run = list[SortedBlock]
+
+
+class DiskSort:
+    """Takes rows in any order and gives them back, once, by key. Small inputs never touch the disk."""
+
+    def __init__(self) -> None:
+        self._waiting: list[KeyedRows] = []
+        self._waiting_rows = 0
+        self._runs: list[Run] = []
+        self._file: IO[bytes] | None = None
+
+    def add(self, rows: KeyedRows) -> None:
+        if len(rows):
+            self._waiting.append(rows)
+            self._waiting_rows += len(rows)
+        if self._waiting_rows >= RUN_ROWS:
+            self._spill()
+
+    def __iter__(self) -> Iterator[KeyedRows]:
+        if not self._runs:
+            if self._waiting:
+                yield KeyedRows.sorted(self._waiting)
+            return
+        if self._waiting:
+            self._spill()
+        runs = self._runs
+        # A merge holds up to a block of each run, so merging them all at once would grow with the input.
+        while len(runs) > RUNS_PER_MERGE:
+            count = min(RUNS_PER_MERGE, len(runs) - RUNS_PER_MERGE + 1)
+            runs = [*runs[count:], self._write(self._merge(runs[:count]))]
+        yield from self._merge(runs)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _spill(self) -> None:
+        rows = KeyedRows.sorted(self._waiting)
+        self._waiting, self._waiting_rows = [], 0
+        self._runs.append(self._write([rows]))
+
+    def _merge(self, runs: Sequence[Run]) -> Iterator[KeyedRows]:
+        """Load blocks in order of their first keys, and yield the rows that sort before the next block."""
+        blocks = [block for run in runs for block in run]
+        blocks = [blocks[index] for index in np.argsort([block.first_key for block in blocks])]
+        held: list[KeyedRows] = []
+        step = RUN_ROWS // BLOCK_ROWS // 2
+        for start in range(0, len(blocks), step):
+            stop = start + step
+            rows = KeyedRows.sorted([*held, *map(self._read, blocks[start:stop])])
+            settled = int(np.searchsorted(rows.keys, blocks[stop].first_key)) if stop < len(blocks) else len(rows)
+            held = [rows.slice(settled, len(rows))]
+            yield rows.slice(0, settled)
+
+    def _write(self, parts: Iterable[KeyedRows]) -> Run:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        run = []
+        for part in parts:
+            for start in range(0, len(part), BLOCK_ROWS):
+                rows = part.slice(start, min(start + BLOCK_ROWS, len(part)))
+                data = rows.to_bytes()
+                offset = self._file.seek(0, os.SEEK_END)
+                run.append(SortedBlock(rows.keys[0], offset, self._file.write(data)))
+        return run
+
+    def _read(self, block: SortedBlock) -> KeyedRows:
+        assert self._file
+        self._file.seek(block.offset)
+        return KeyedRows.from_bytes(self._file.read(block.size))
+
+
+@dataclass
+class Timeline:
+    """The range of one file's times, and how often they rise and fall from one event to the next."""
+
+    name: str
+    earliest: float = math.inf
+    latest: float = -math.inf
+    last: float = math.nan
+    rises: int = 0
+    falls: int = 0
+
+    def extend(self, times: NDArray[np.float64]) -> None:
+        times = times[~np.isnan(times)]
+        if len(times):
+            before = np.concatenate(([self.last], times[:-1]))
+            self.rises += int(np.count_nonzero(times > before))
+            self.falls += int(np.count_nonzero(times < before))
+            self.earliest = min(self.earliest, float(times.min()))
+            self.latest = max(self.latest, float(times.max()))
+            self.last = float(times[-1])
+
+    @property
+    def newest_first(self) -> bool:
+        return self.falls > FALLS_PER_RISE_WHEN_NEWEST_FIRST * self.rises
+
+
+def ranks(timelines: Sequence[Timeline]) -> list[int]:
+    """A rank for each file, which breaks ties in time and does not depend on the order of the arguments."""
+    keys = [(timeline.earliest, timeline.latest, timeline.name) for timeline in timelines]
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).tolist()
+
+
+def keyed_by_time(batches: Iterable[Batch], timeline: Timeline, rank: int, position: int) -> Iterator[KeyedRows]:
+    """One file's events, each with its position in the input, counted on from `position`.
+
+    The key is time + tie * 1j, as NumPy sorts complex numbers by one part and then the other. Events of the
+    same time keep their order, or the reverse of it in a newest-first file.
+    """
+    direction, previous = (-1, timeline.latest) if timeline.newest_first else (1, timeline.earliest)
+    for batch in batches:
+        assert batch.time is not None
+        positions = np.arange(position, position + len(batch))
+        times = _forward_filled(batch.time, previous)
+        keys = times.astype(np.complex128)
+        keys.imag = rank * TIES_PER_FILE + direction * positions
+        yield KeyedRows(keys, positions, batch)
+        position, previous = position + len(batch), times[-1]
+
+
+def _forward_filled(times: NDArray[np.float64], previous: float) -> NDArray[np.float64]:
+    """A rejected event has no time, so it stays beside the event before it."""
+    sources = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(1, len(times) + 1)))
+    return np.concatenate(([previous], times))[sources]

@@ -1,0 +1,307 @@
+"""Each command's arguments and help. A command imports what it needs when it runs, so that --help is instant."""
+
+import getpass
+import logging
+import re
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamdetect.errors import ConfigError
+from streamdetect.text import printable
+
+CONFIG = click.Path(exists=True, dir_okay=False, path_type=Path)
+INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+
+if TYPE_CHECKING:
+    from streamdetect.config import Config
+
+OUTPUT = click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True, path_type=Path)
+
+Command = Callable[..., Any]
+
+
+@click.command()
+@click.option("--speed", type=click.FloatRange(0.01), default=1, metavar="X", help="Play X times as fast.")
+@click.option("--seed", type=click.IntRange(0), default=1, metavar="N", help="Simulate another stream.")
+@click.option("--stay", is_flag=True, help="Keep serving the incident page afterwards, until Ctrl-C.")
+@click.option(
+    "--write",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the events and the config to DIR, to try `scan` on, instead of playing them.",
+)
+def demo(speed: float, seed: int, stay: bool, folder: Path | None) -> None:
+    """Watch a simulated payment stream with planted incidents.
+
+    Needs no service, and ends by itself in about half a minute, saying what was found and what was missed.
+    """
+    if folder:
+        _write_demo(folder, seed)
+    else:
+        from streamdetect.cli.playback import play
+
+        play(seed, speed, stay)
+
+
+def _write_demo(folder: Path, seed: int) -> None:
+    from streamdetect.cli.terminal import open_console
+    from streamdetect.demo import CONFIG as DEMO_CONFIG
+    from streamdetect.demo import simulate
+
+    events, config = folder / "payments.jsonl", folder / "monitor.yaml"
+    for path in (events, config):
+        if path.exists():
+            raise ConfigError(f"{path} already exists. Remove it, or choose another folder.")
+    simulation = simulate(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    simulation.write(events)
+    shutil.copyfile(DEMO_CONFIG, config)
+    command = shlex.join(["streamdetect", "scan", str(events), "-c", str(config)])
+    message = f"Wrote {len(simulation):,} payments and their config. Try:\n\n  {command}"
+    open_console().print(message, soft_wrap=True)
+
+
+@click.command()
+@click.argument("file", type=INPUT)
+@click.option("--label", "labels", metavar="FIELD", multiple=True, help="Keep this field out of every watch.")
+def init(file: Path, labels: tuple[str, ...]) -> None:
+    """Propose a config for the events in a file.
+
+    FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. The config is printed, with every
+    guess written down: streamdetect init events.csv > monitor.yaml
+    """
+    from streamdetect.cli.proposal import propose
+    from streamdetect.cli.proposal.sample import SAMPLE_BYTES
+
+    # In bytes, since a config is UTF-8 whatever the terminal's encoding.
+    click.echo(propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels).encode(), nl=False)
+
+
+def _proposed_config(files: tuple[Path, ...], label: str | None) -> tuple[tuple[Path, ...], "Config"]:
+    """The files to scan, and what `init` proposes for the first. `label` is a field or a condition."""
+    import yaml
+
+    from streamdetect.cli.proposal import propose
+    from streamdetect.config import load_config
+
+    first = _on_disk(files[0])
+    labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []
+    text = propose(first, _name_of(files[0]), labels)
+    click.echo(
+        "No config was given, so this one is used. `streamdetect init FILE > monitor.yaml` saves it.\n", err=True
+    )
+    click.echo(text, err=True)
+    return (first, *files[1:]), load_config(yaml.load(text, yaml.BaseLoader))
+
+
+def _name_of(file: Path) -> str:
+    return "standard input" if file == Path("-") else str(file)
+
+
+def _on_disk(file: Path, most: int | None = None) -> Path:
+    """The file itself; or of a pipe, which can be read only once, a copy that lasts as long as the command."""
+    if file != Path("-") and file.is_file():
+        return file
+    folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="streamdetect-"))
+    copy = Path(folder, "piped-input")
+    with click.open_file(file, "rb") as pipe, copy.open("wb") as kept:
+        if most:
+            kept.write(pipe.read(most))
+        else:
+            shutil.copyfileobj(pipe, kept)
+    return copy
+
+
+@click.command()
+@click.argument("config", type=CONFIG)
+def check(config: Path) -> None:
+    """Validate a config and say what each watch resolved to.
+
+    Reads no events and connects to nothing.
+    """
+    from streamdetect.cli.description import show_description
+    from streamdetect.cli.terminal import open_console
+    from streamdetect.monitor import Monitor
+
+    show_description(open_console(), config, Monitor.from_config(config))
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=INPUT)
+@click.option("-c", "--config", "config_path", type=CONFIG, help="The config; by default, what init proposes.")
+@click.option("--scores", type=OUTPUT, metavar="OUT.csv", help="Write each event's scores, in input order.")
+@click.option("--incidents", type=OUTPUT, metavar="OUT.jsonl", help="Write each incident as a line of JSON.")
+@click.option(
+    "--report", type=OUTPUT, metavar="OUT.html", help="Write a page with charts of the watches and incidents."
+)
+@click.option("--top", type=click.IntRange(0), default=10, metavar="N", help="Show the N highest incidents (10).")
+@click.option("--keep-order", is_flag=True, help="Replay events as they come, even when out of time order.")
+@click.option("--label", metavar="FIELD", help="Measure accuracy against this field of 0 and 1, or this condition.")
+@click.option("--label-delay", metavar="DURATION", help="Also feed each label back, this long after its event.")
+def scan(
+    files: tuple[Path, ...],
+    config_path: Path | None,
+    scores: Path | None,
+    incidents: Path | None,
+    report: Path | None,
+    top: int,
+    keep_order: bool,
+    label: str | None,
+    label_delay: str | None,
+) -> None:
+    """Replay files and show the incidents they would have opened.
+
+    Each FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. Events are replayed in time order.
+    Nobody is paged.
+    """
+    if files.count(Path("-")) > 1:
+        raise click.UsageError("Standard input can be read only once: give - only once.")
+    if label_delay is not None and label is None:
+        raise click.UsageError("--label-delay needs --label FIELD, the field that holds each event's label.")
+    started = time.monotonic()
+
+    from streamdetect import backtest
+    from streamdetect.backtest.evaluation import GroundTruth
+    from streamdetect.backtest.outputs import is_standard_output, refuse_overwriting
+    from streamdetect.cli.summary import show_summary
+    from streamdetect.cli.terminal import open_console, progress_bar
+    from streamdetect.config import load_config
+
+    options = {"--scores": scores, "--incidents": incidents, "--report": report}
+    outputs = {option: path for option, path in options.items() if path}
+    refuse_overwriting(outputs, [*files, config_path] if config_path else files)
+    files, config = (files, load_config(config_path)) if config_path else _proposed_config(files, label)
+    truth = None if label is None else GroundTruth.from_options(label, label_delay, config)
+    # By default SIGTERM skips all clean-up, and would leave half-written outputs behind.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+    with progress_bar() as progress:
+        found = backtest.scan(
+            files,
+            config,
+            scores=scores,
+            incidents=incidents,
+            report=report,
+            top=top,
+            keep_order=keep_order,
+            truth=truth,
+            progress=progress,
+        )
+    console = open_console(stderr=any(map(is_standard_output, outputs.values())))
+    show_summary(console, found, config, time.monotonic() - started)
+
+
+class LogFormat(logging.Formatter):
+    """One line for each message, in UTC, so that text from an event cannot forge a line or act on the terminal."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+        self.converter = time.gmtime
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return printable(super().formatMessage(record))
+
+
+@click.command()
+@click.argument("config", type=CONFIG)
+@click.option("-v", "--verbose", is_flag=True, help="Log more, including what the libraries report.")
+def run(config: Path, verbose: bool) -> None:
+    """Monitor the config's source and deliver its incidents.
+
+    Runs until SIGTERM, Ctrl-C or the end of standard input. Logs go to standard error.
+    """
+    from streamdetect.config import load_config
+    from streamdetect.service import lifetime
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(LogFormat())
+    logging.basicConfig(level=logging.INFO if verbose else logging.WARNING, handlers=[handler])
+    # Its client logs every reconnection attempt; what matters is raised, or reported as unreachable.
+    logging.getLogger("kafka").propagate = verbose
+    logging.getLogger("streamdetect").setLevel(logging.DEBUG if verbose else logging.INFO)
+    lifetime.run(load_config(config, live=True))
+
+
+def _monitor_address(command: Command) -> Command:
+    url = click.option(
+        "--url", metavar="URL", help="Any member of the running monitor. The default is http://127.0.0.1:9464."
+    )
+    config = click.option("-c", "--config", type=CONFIG, help="Take the address and the token from this config.")
+    return url(config(command))
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
+_signed = click.option("--by", default=_user, metavar="NAME", help="Who says so. The default is your user name.")
+
+
+@click.command()
+@_monitor_address
+@click.option("--status", type=click.Choice(["firing", "resolved"]), help="List only these.")
+@click.option("--watch", metavar="NAME", help="List only this watch's.")
+@click.option("--storm", metavar="ID", help="List the members of this storm.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, metavar="N", help="List at most N; 50 by default.")
+@click.option("--json", "as_json", is_flag=True, help="Print each incident whole, as a line of JSON.")
+def incidents(url: str | None, config: Path | None, as_json: bool, **query: object) -> None:
+    """List a running monitor's incidents: those firing, then the latest.
+
+    If the monitor has a token, put it in STREAMDETECT_TOKEN or give --config.
+    """
+    from streamdetect.cli.client import Client, show_incidents
+
+    show_incidents(Client(url, config), query, as_json=as_json)
+
+
+@click.command()
+@click.argument("incident", metavar="ID")
+@click.argument("verdict", type=click.Choice(["normal", "real"]))
+@_monitor_address
+@_signed
+def mark(incident: str, verdict: str, url: str | None, config: Path | None, by: str) -> None:
+    """Tell a running monitor that an incident was normal, or real.
+
+    After `normal`, the same behaviour of that entity no longer alerts. After `real`, it is never adopted as normal.
+    The first few characters of an id are enough.
+    """
+    from streamdetect.cli.client import Client, give_verdict
+
+    give_verdict(Client(url, config), incident, "mark", {"verdict": verdict, "by": by})
+
+
+@click.command()
+@click.argument("incident", metavar="ID")
+@_monitor_address
+@_signed
+def undo(incident: str, url: str | None, config: Path | None, by: str) -> None:
+    """Take back a verdict, or an automatic adoption."""
+    from streamdetect.cli.client import Client, give_verdict
+
+    give_verdict(Client(url, config), incident, "undo", {"by": by})
+
+
+@click.command()
+@click.argument("name", required=False)
+def methods(name: str | None) -> None:
+    """List the methods, or describe one with its parameters."""
+    from streamdetect.cli.method_list import show_method, show_methods
+    from streamdetect.cli.terminal import open_console
+
+    if name is None:
+        show_methods(open_console())
+    else:
+        show_method(open_console(), name)
