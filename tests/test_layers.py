@@ -1,9 +1,9 @@
-"""Imports point down the layers, never up and never in a circle."""
+"""Imports point down the layers, never up and never in a circle, and a class name has one meaning."""
 
 import ast
 import re
 from functools import cache
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -24,6 +24,10 @@ LAYERS = [
 ]
 # The packages and the top-level modules.
 PARTS = sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")})
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
 def depth(part):
@@ -59,6 +63,32 @@ def test_a_part_imports_nothing_above_it(part):
 
 def test_the_parts_of_one_layer_import_each_other_in_no_circle():
     assert sorted(TopologicalSorter({part: needs(part) for part in PARTS}).static_order()) == PARTS
+
+
+def circle_in(modules):
+    """Modules that import each other in a circle, if any do. Imports in functions and for type checking count."""
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imported(path)}
+        for module, path in modules.items()
+    }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1][::-1]
+    return None
+
+
+def test_modules_import_each_other_in_no_circle():
+    assert circle_in(MODULES) is None
+
+
+@pytest.mark.parametrize(
+    "text", ["import p.a", "from p import a", "def f():\n from p.a import x", "if TYPE_CHECKING:\n from p.a import x"]
+)
+def test_a_circle_is_found_however_it_is_imported(tmp_path, text):
+    (tmp_path / "a.py").write_text("from p.b import y")
+    (tmp_path / "b.py").write_text(text)
+    assert set(circle_in({"p.a": tmp_path / "a.py", "p.b": tmp_path / "b.py"})) == {"p.a", "p.b"}
 
 
 def test_the_docs_show_these_layers():

@@ -25,7 +25,7 @@ class IncidentLog:
         self.count += len(rows)
 
     def highest(self, count: int) -> list[Incident]:
-        """A storm stands for its members."""
+        """The incidents with the highest scores. A storm is listed in place of its members."""
         query = "SELECT json FROM incidents WHERE storm IS NULL ORDER BY score DESC, position, id LIMIT ?"
         rows = self._database.execute(query, [min(count, self.count)])
         return [msgspec.json.decode(json, type=Incident) for (json,) in rows]

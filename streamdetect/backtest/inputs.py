@@ -169,7 +169,7 @@ class RejectionCounts:
 
 
 class NameCollector(Decoder):
-    """Notes the names in JSON events. A CSV file needs no such help: its reader refuses a header that lacks a field."""
+    """Collects the field names of JSON events. For CSV, the reader itself reports a field that the header lacks."""
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)

@@ -24,7 +24,7 @@ from streamdetect.backtest.inputs import (
 from streamdetect.backtest.outputs import staged
 from streamdetect.backtest.replay import Replay
 from streamdetect.backtest.result import ScanResult
-from streamdetect.backtest.sorting import DiskSort, KeyedRows, Timeline, keyed_by_time, ranks
+from streamdetect.backtest.sorting import DiskSort, KeyedRows, TimeOrder, keyed_by_time, ranks
 from streamdetect.config import Config
 from streamdetect.errors import InputError, StreamdetectError
 from streamdetect.events import Batch, Decoder
@@ -105,8 +105,8 @@ class Scan:
         self._progress = progress
         self._stage = "Scoring"
         self._rejections = RejectionCounts()
-        self._timelines = [Timeline(file.name) for file in inputs]
-        self._overall = Timeline("")
+        self._orders = [TimeOrder(file.name) for file in inputs]
+        self._overall = TimeOrder("")
         self._sorting = False
 
     def run(self, keep_order: bool) -> None:
@@ -148,7 +148,7 @@ class Scan:
                 next(file.read(self._decoder), None)
 
     def _read_through(self, keep_order: bool) -> None:
-        for file, timeline in zip(self._inputs, self._timelines, strict=True):
+        for file, order in zip(self._inputs, self._orders, strict=True):
             start = self._rejections.events
             for batch in self._batches(file):
                 self._rejections.add(batch, file.name, self._rejections.events - start)
@@ -162,7 +162,7 @@ class Scan:
                         event_time := self._decoder.schema.event_time
                     ):
                         event_time.check_first(batch, file.name)
-                    timeline.extend(batch.time)
+                    order.extend(batch.time)
                     self._overall.extend(batch.time)
                 if self._overall.falls and not keep_order:
                     self._sorting, self._stage = True, "Reading"
@@ -176,8 +176,8 @@ class Scan:
         self.replay = self._new_replay()
         self._stage, scores, total = "Sorting", self.replay.scores, 0
         with closing(DiskSort()) as by_time, closing(DiskSort()) as by_position:
-            for file, timeline, rank in zip(self._inputs, self._timelines, ranks(self._timelines), strict=True):
-                for rows in keyed_by_time(self._batches(file), timeline, rank, total):
+            for file, order, rank in zip(self._inputs, self._orders, ranks(self._orders), strict=True):
+                for rows in keyed_by_time(self._batches(file), order, rank, total):
                     by_time.add(rows)
                     total += len(rows)
             for rows in self._counted(by_time, "Scoring", total):

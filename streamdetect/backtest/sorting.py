@@ -139,7 +139,7 @@ class DiskSort:
 
 
 @dataclass
-class Timeline:
+class TimeOrder:
     """The range of one file's times, and how often they rise and fall from one event to the next."""
 
     name: str
@@ -164,19 +164,19 @@ class Timeline:
         return self.falls > FALLS_PER_RISE_WHEN_NEWEST_FIRST * self.rises
 
 
-def ranks(timelines: Sequence[Timeline]) -> list[int]:
+def ranks(orders: Sequence[TimeOrder]) -> list[int]:
     """A rank for each file, which breaks ties in time and does not depend on the order of the arguments."""
-    keys = [(timeline.earliest, timeline.latest, timeline.name) for timeline in timelines]
+    keys = [(order.earliest, order.latest, order.name) for order in orders]
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).tolist()
 
 
-def keyed_by_time(batches: Iterable[Batch], timeline: Timeline, rank: int, position: int) -> Iterator[KeyedRows]:
+def keyed_by_time(batches: Iterable[Batch], order: TimeOrder, rank: int, position: int) -> Iterator[KeyedRows]:
     """One file's events, each with its position in the input, counted on from `position`.
 
     The key is time + tie * 1j, as NumPy sorts complex numbers by one part and then the other. Events of the
     same time keep their order, or the reverse of it in a newest-first file.
     """
-    direction, previous = (-1, timeline.latest) if timeline.newest_first else (1, timeline.earliest)
+    direction, previous = (-1, order.latest) if order.newest_first else (1, order.earliest)
     for batch in batches:
         assert batch.time is not None
         positions = np.arange(position, position + len(batch))

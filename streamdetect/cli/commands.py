@@ -109,7 +109,7 @@ def _name_of(file: Path) -> str:
 
 
 def _on_disk(file: Path, most: int | None = None) -> Path:
-    """The file itself; or of a pipe, which can be read only once, a copy that lasts as long as the command."""
+    """A path that can be read twice. A pipe is copied to a temporary file, which lasts as long as the command."""
     if file != Path("-") and file.is_file():
         return file
     folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="streamdetect-"))
@@ -226,7 +226,7 @@ def run(config: Path, verbose: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormat())
     logging.basicConfig(level=logging.INFO if verbose else logging.WARNING, handlers=[handler])
-    # Its client logs every reconnection attempt; what matters is raised, or reported as unreachable.
+    # Kafka's client logs every reconnection attempt. The monitor reports a lasting failure itself.
     logging.getLogger("kafka").propagate = verbose
     logging.getLogger("streamdetect").setLevel(logging.DEBUG if verbose else logging.INFO)
     lifetime.run(load_config(config, live=True))

@@ -42,14 +42,14 @@ def about_monitor(config: Config) -> Facts:
         source = "" if config.labels.source else "; `run` has no `labels.source` to read them from"
         yield "labels", f"joined on {config.id} for {wait}, up to {counted(config.labels.max_events, 'event')}{source}"
     # Only the kinds: a destination's URL is often a secret.
-    yield "sends to", ", ".join(destination.kind for destination in config.destinations) or "stdout"
+    yield "sends to", ", ".join(destination.kind for destination in config.destinations)
 
 
 def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
-    measures, scored = [measure.text for measure in watch.fields], len(watch.fields) - watch.context
-    yield "scores", f"{', '.join([*measures[:scored], *watch.categories])} of {unit(watch)}"
+    scored = [*(measure.text for measure in watch.scored_fields), *watch.categories]
+    yield "scores", f"{', '.join(scored)} of {unit(watch)}"
     if watch.context:
-        yield "given", ", ".join(measures[scored:])
+        yield "given", ", ".join(measure.text for measure in watch.context_fields)
     if watch.where:
         yield "where", watch.where.text
     yield "against", against(watch)

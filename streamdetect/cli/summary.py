@@ -58,7 +58,7 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
 
 
 def no_incidents(report: ScanResult) -> Text:
-    """An all-clear only if every watch has looked."""
+    """The heading is green only if every watch scored some event."""
     idle = [printable(watch.name) for watch in report.watches if not watch.outcomes["scored"]]
     if len(idle) == len(report.watches):
         return Text("No incidents: nothing was scored", "bold yellow")

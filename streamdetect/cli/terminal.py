@@ -40,7 +40,7 @@ def table(*columns: Column) -> Table:
 
 @dataclass
 class Indented:
-    """Also drops the spaces with which a table pads its lines, which would wrap when pasted elsewhere."""
+    """Indents its content, and drops the trailing spaces of a table's lines, which would wrap when pasted."""
 
     content: RenderableType
     by: int = 2

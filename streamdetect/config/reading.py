@@ -243,26 +243,30 @@ def _read_struct(node: Node, kind: type[Struct], example: str) -> Struct:
 
 
 def read_plugin(node: Node, group: plugins.Group, kind: str) -> Plugin:
-    """Read the settings under the key `kind` into the struct that the plug-in declares."""
-
-    def expanded(node: Node) -> Any:
-        if node.is_mapping:
-            return {name: expanded(child) for name, child in node.mapping().items()}
-        if isinstance(node.value, list | tuple):
-            return [expanded(item) for item in node.items()]
-        return node.expanded() if isinstance(node.value, str) and "${" in node.value else node.value
-
+    """Read the settings under the key `kind` into the struct that the plug-in declares, expanding any ${VARIABLE}."""
     settings = node[kind]
-    declared = replace(settings, value=kind).parse(partial(plugins.load, group)).Settings
-    value = expanded(settings)
+    declared = getattr(replace(settings, value=kind).parse(partial(plugins.load, group)), "Settings", None)
+    if declared is None:
+        raise settings.error(f"the plug-in {kind!r} declares no `Settings`. Upgrade its package.")
+    value = {} if settings.value is None else _with_variables(settings)
     try:
-        return Plugin(kind, read(replace(settings, value={} if value is None else value), declared))
+        return Plugin(kind, read(replace(settings, value=value), declared))
     except ConfigError as error:
-        # Errors about numbers and choices quote the value, which a variable may have filled with a secret.
-        message = str(error)
+        # Some errors quote the value, which a variable may have filled with a secret.
+        place, _, problem = str(error).partition(": ")
         for name in _VARIABLE.findall(str(settings.value)):
-            message = message.replace(node.scope.environment[name].strip(), f"${{{name}}}")
-        raise ConfigError(message) from None
+            secret = node.scope.environment.get(name, "").strip()
+            for form in filter(None, (repr(secret)[1:-1], repr(secret.lower())[1:-1], secret)):
+                problem = problem.replace(form, f"${{{name}}}")
+        raise ConfigError(f"{place}: {problem}") from None
+
+
+def _with_variables(node: Node) -> Any:
+    if node.is_mapping:
+        return {name: _with_variables(child) for name, child in node.mapping().items()}
+    if isinstance(node.value, list | tuple):
+        return [_with_variables(item) for item in node.items()]
+    return node.expanded() if isinstance(node.value, str) and "${" in node.value else node.value
 
 
 def unless_unset(reader: Reader[Value]) -> Reader[Value | None]:

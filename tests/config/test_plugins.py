@@ -7,7 +7,7 @@ from streamdetect import plugins
 from streamdetect.config import Destination, Plugin, load_config
 from streamdetect.errors import ConfigError
 
-SECRET = "s3cr3t"
+SECRET = "s3Cr3t\\"
 
 
 class Queue:
@@ -15,6 +15,7 @@ class Queue:
         url: str = "localhost"
         topics: list[str] = []
         prefetch: Annotated[int, msgspec.Meta(ge=1)] = 10
+        durable: bool = True
         timeout: float = 1.0
         mode: Literal["fast", "safe"] = "safe"
 
@@ -40,7 +41,7 @@ def test_a_plugin_gets_its_own_settings_typed(load):
     assert config.destinations == [
         Destination("queue", match={"watch": ["w"]}, plugin=Plugin("queue", Queue.Settings()))
     ]
-    assert SECRET not in repr(config)
+    assert "s3Cr3t" not in repr(config)
 
 
 def test_only_a_live_monitor_needs_a_plugins_variables(load):
@@ -57,10 +58,11 @@ def test_only_a_live_monitor_needs_a_plugins_variables(load):
         ("source: {queue: {prefetch: 0}}", "source.queue.prefetch: .* >= 1"),
         ("source: {queue: {mode: fats}}", "nearest is 'fast'"),
         ("source: {queue: {timeout: '${KEY}'}}", "KEY.* is not a number"),
+        ("source: {queue: {durable: '${KEY}'}}", "KEY.* is not a choice"),
         ("destinations: [{queue: {}, headers: {A: b}}]", "takes no headers"),
     ],
 )
 def test_a_mistake_in_a_plugins_settings_is_named_with_its_line(load, text, message):
     with pytest.raises(ConfigError, match=f"line 2, .*{message}") as raised:
         load(text)
-    assert SECRET not in str(raised.value)
+    assert "s3cr3t" not in str(raised.value).lower()
