@@ -17,7 +17,7 @@ from streamdetect.cli import THREAD_LIMITS
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Inputs, Layout, Observations
 from streamdetect.detectors.scorer import Scorer
-from streamdetect.detectors.supervised.examples import ANOMALOUS, LESSON, NORMAL
+from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL
 
 COMPARED, WIDE = (8, 32), 200  # fields
 WITHOUT_PEER = 100_000  # events a second
@@ -75,7 +75,7 @@ def ours(method: str, fields: int, refit_every: int, *, patient: bool = True) ->
 def taught(scorer: Scorer, step: peers.Step, table: np.ndarray) -> float:
     """Each event is labelled a batch later. Fits are far apart, so many batches are timed, after as many untimed."""
     random, examples = np.random.default_rng(0), scorer.detector.examples
-    lessons, times = np.zeros(0, LESSON), []
+    lessons, times = np.zeros(0, LABEL_UPDATE), []
     for position in range(0, 2 * TAUGHT_BATCHES * BATCH, BATCH):
         batch = table[random.integers(len(table), size=BATCH)]
         anomalous, positions = random.random(BATCH) < ANOMALOUS_SHARE, position + np.arange(BATCH)
@@ -86,7 +86,7 @@ def taught(scorer: Scorer, step: peers.Step, table: np.ndarray) -> float:
         step(batch)
         examples.end(position)
         times.append(time.process_time() - began)
-        lessons = np.zeros(BATCH, LESSON)
+        lessons = np.zeros(BATCH, LABEL_UPDATE)
         lessons["position"], lessons["before"] = positions, position + BATCH
         lessons["label"] = np.where(anomalous, ANOMALOUS, NORMAL)
     return BATCH / np.mean(times[TAUGHT_BATCHES:])

@@ -88,13 +88,13 @@ class Stateful:
 
     def state(self) -> State:
         """A copy that later events do not alter."""
-        return {field.key: _saved(getattr(self, name), field.type) for name, field in schema(type(self)).items()} | {
+        return {field.key: _saved(getattr(self, name), field.type) for name, field in _schema_of(self).items()} | {
             name: _copy(getattr(self, name)) for name in self.saved
         }
 
     def restore(self, state: State) -> None:
         """Raises SchemaError if `state` does not match the declarations. The object is then of no further use."""
-        fields = schema(type(self))
+        fields = _schema_of(self)
         if not self.saved:
             check_keys(state, [field.key for field in fields.values()])
         for name, field in fields.items():
@@ -120,6 +120,17 @@ def schema(kind: Any) -> dict[str, Stored]:
     return {name: field._replace(type=types[name]) for name, field in fields.items()}
 
 
+@cache
+def tables_by(kind: Any, rows: str) -> tuple[str, ...]:
+    """The attributes that a class stores with these `rows`."""
+    return tuple(name for name, field in schema(kind).items() if field.rows == rows)
+
+
+def _schema_of(owner: Stateful) -> dict[str, Stored]:
+    kind: type = type(owner)
+    return schema(kind)
+
+
 def check_keys(state: Any, keys: Iterable[Any]) -> None:
     if not isinstance(state, dict):
         raise SchemaError(f"expected named parts, found {type(state).__name__}")
@@ -141,9 +152,19 @@ def checked_array(found: Any, like: Array, *, any_rows: bool = False) -> Array:
     return _copy_array(found)
 
 
+def checked_arrays(found: Any, like: list[Array], *, any_rows: bool = False) -> list[Array]:
+    if not isinstance(found, list) or len(found) != len(like):
+        raise SchemaError(f"expected a list of {len(like)} arrays")
+    checked = []
+    for number, pair in enumerate(zip(found, like, strict=True)):
+        with under(number):
+            checked.append(checked_array(*pair, any_rows=any_rows))
+    return checked
+
+
 def _tables(owner: Stateful) -> Iterator[tuple[str, str, int]]:
     """For each table that shares its length with others: what it has rows for, its path, and its length."""
-    for name, field in schema(type(owner)).items():
+    for name, field in _schema_of(owner).items():
         value = getattr(owner, name)
         if field.rows not in (None, ANY):
             yield str(field.rows), field.key, len(value)

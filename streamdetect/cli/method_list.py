@@ -14,7 +14,7 @@ from rich.text import Text
 from streamdetect.cli.terminal import Indented, column, table
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Detector, Inputs, Layout
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.sampled import SampleParameters
 from streamdetect.errors import ConfigError
 
 WIDEST_PROSE, LONGEST_CELL = 100, 30
@@ -87,7 +87,7 @@ def paragraphs(kind: type[Detector]) -> list[str]:
 
 
 def is_sampling(kind: type[Detector], parameter: str) -> bool:
-    return issubclass(kind.parameters, ReferenceParameters) and parameter in ReferenceParameters.__struct_fields__
+    return issubclass(kind.parameters, SampleParameters) and parameter in SampleParameters.__struct_fields__
 
 
 def inputs(takes: Inputs) -> str:

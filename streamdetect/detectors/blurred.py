@@ -9,6 +9,7 @@ from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import PEEK, Guard, Layout, Observations
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.detectors.statistical.scales import slope, unstraighten
+from streamdetect.stateful import stored
 
 # Sizes of a step, in spreads.
 GAPPED = 0.25  # it leaves gaps between the departures
@@ -22,7 +23,8 @@ class Blurred(Baseline):
     Blurring hides a small break in a relation, so it spares context, and steps smaller than `least_step` spreads.
     """
 
-    saved = (*Baseline.saved, "steps", "drawn")
+    steps: Array = stored("steps")
+    drawn: int = stored("drawn")
 
     def __init__(self, layout: Layout, least_step: float) -> None:
         super().__init__(Layout(layout.numbers), BaselineParameters())

@@ -1,43 +1,44 @@
-"""Every method by name. A method is imported only when a config asks for it."""
+"""Every method by name, built in or from a plug-in. A method is imported only when a config asks for it."""
 
 import importlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
 
-from streamdetect.detectors.against_peers import AgainstPeers
+from streamdetect import plugins
 from streamdetect.detectors.contract import Detector, Layout, Parameters
-from streamdetect.detectors.per_entity import PerEntity
-from streamdetect.detectors.reference import Reference
-from streamdetect.errors import suggest
+from streamdetect.detectors.shared.sampled import SampleDetector
+from streamdetect.detectors.wrappers import AgainstPeers, PerEntity
+from streamdetect.errors import ConfigError, suggest
 
 METHODS = {
     "baseline": "statistical.baseline:Baseline",
-    "zscore": "statistical.zscore:ZScore",
-    "mad": "statistical.mad:Mad",
-    "iqr": "statistical.iqr:Iqr",
-    "grubbs": "statistical.grubbs:Grubbs",
+    "zscore": "statistical.rules:ZScore",
+    "mad": "statistical.rules:Mad",
+    "iqr": "statistical.rules:Iqr",
+    "grubbs": "statistical.rules:Grubbs",
     "mahalanobis": "statistical.mahalanobis:Mahalanobis",
     "mixture": "statistical.mixture:Mixture",
     "histogram": "statistical.histogram:Histogram",
     "kde": "statistical.kde:Kde",
-    "distance": "proximity.distance:Distance",
+    "distance": "proximity.knn:Distance",
     "knn": "proximity.knn:Knn",
-    "hilout": "proximity.hilout:Hilout",
+    "hilout": "proximity.knn:Hilout",
     "lof": "proximity.lof:Lof",
     "angle": "proximity.angle:Angle",
-    "dbscan": "clustering.dbscan:Dbscan",
-    "optics": "clustering.optics:Optics",
+    "dbscan": "clustering.density:Dbscan",
+    "optics": "clustering.density:Optics",
     "denclue": "clustering.denclue:Denclue",
     "cluster": "clustering.cluster:Cluster",
     "isolation_forest": "boundary.isolation_forest:IsolationForest",
     "one_class_svm": "boundary.one_class_svm:OneClassSvm",
     "ocnn": "boundary.ocnn:Ocnn",
     "pca": "reconstruction.pca:Pca",
-    "robust_pca": "reconstruction.robust_pca:RobustPca",
+    "robust_pca": "reconstruction.pca:RobustPca",
     "autoencoder": "reconstruction.autoencoder:Autoencoder",
-    "embedding": "reconstruction.embedding:Embedding",
+    "embedding": "reconstruction.autoencoder:Embedding",
     "exception": "deviation.exception:SequentialException",
     "subspace": "deviation.subspace:Subspace",
     "rare": "categorical.rare:Rare",
@@ -57,12 +58,12 @@ METHODS = {
     "ensemble": "combined.ensemble:Ensemble",
     "mixed": "combined.mixed:Mixed",
     "semi_supervised": "supervised.semi_supervised:SemiSupervised",
-    "supervised": "supervised.classifier:Supervised",
+    "supervised": "supervised.boosting:Supervised",
     "devnet": "supervised.devnet:Devnet",
     "river.anomaly.GaussianScorer": "from_river:GaussianScorer",
     "river.anomaly.HalfSpaceTrees": "from_river:HalfSpaceTrees",
     "river.anomaly.LODA": "from_river:Loda",
-    "river.anomaly.OneClassSVM": "from_river:OneClassSvm",
+    "river.anomaly.OneClassSVM": "from_river:RiverOneClassSvm",
     "river.anomaly.StandardAbsoluteDeviation": "from_river:StandardAbsoluteDeviation",
 }
 LEARN_FROM_LABELS = [name for name, place in METHODS.items() if place.startswith("supervised.")]
@@ -75,7 +76,13 @@ _UNSUPPORTED = {
 
 
 def names() -> list[str]:
+    """The methods that are built in."""
     return list(METHODS)
+
+
+def plugin_names() -> list[str]:
+    """The methods that installed packages add. None can replace one that is built in."""
+    return [name for name in plugins.names("methods") if name not in {*METHODS, "auto"}]
 
 
 def automatic(layout: Layout) -> str:
@@ -90,13 +97,29 @@ def automatic(layout: Layout) -> str:
     return "series" if (layout.window or not layout.per_entity) and not layout.against_peers else "baseline"
 
 
+@cache
 def find(method: str) -> type[Detector]:
+    """Raise ValueError, saying why, for a method that is unknown or cannot be loaded."""
+    if method in METHODS:
+        module, name = METHODS[method].split(":")
+        return getattr(importlib.import_module(f"streamdetect.detectors.{module}"), name)
+    if method in plugin_names():
+        return _plugin(method)
     if method in _UNSUPPORTED:
         raise ValueError(f"{method} is not supported: {_UNSUPPORTED[method]}.")
-    if method not in METHODS:
-        raise ValueError(f"there is no method {method!r}. {suggest(method, METHODS)}")
-    module, name = METHODS[method].split(":")
-    return getattr(importlib.import_module(f"streamdetect.detectors.{module}"), name)
+    raise ValueError(f"there is no method {method!r}. {suggest(method, names() + plugin_names())}")
+
+
+def _plugin(method: str) -> type[Detector]:
+    try:
+        kind = plugins.load("methods", method)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    if not (isinstance(kind, type) and issubclass(kind, Detector)):
+        raise ValueError(f"the plug-in {method!r} must be a subclass of streamdetect.detectors.Detector, not {kind!r}.")
+    if missing := sorted(kind.__abstractmethods__):
+        raise ValueError(f"the plug-in {method!r} does not implement {' and '.join(missing)}.")
+    return kind
 
 
 def parameters(method: str, params: Mapping[str, Any]) -> Parameters:
@@ -119,6 +142,6 @@ def build(method: str, layout: Layout, params: Mapping[str, Any]) -> Detector:
         detector = find(method)(layout, checked)
     except ValueError as error:
         raise ValueError(f"{method}: {error}") from None
-    if isinstance(detector, Reference) and detector.params.per_entity and layout.per_entity:
+    if isinstance(detector, SampleDetector) and detector.params.per_entity and layout.per_entity:
         detector = PerEntity(detector)
     return AgainstPeers(detector) if layout.against_peers and not find(method).takes.own_peers else detector

@@ -1,4 +1,4 @@
-"""What every detector is given, and what it gives back."""
+"""The contract of a detector: what it is given, what it returns, and what it stores."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array
-from streamdetect.stateful import State, Stateful
+from streamdetect.arrays import Array, grown
+from streamdetect.stateful import State, Stateful, checked_arrays, tables_by, under
 
 # What to do with an observation once it is scored.
 PEEK = 0  # nothing
@@ -18,6 +18,8 @@ LEARN = 1  # learn it if the guard lets it through
 TRUST = 2  # learn it: it is known to be normal
 
 MANY = 1000  # the most numbers, or categories, in one watch
+# As the `rows` of a stored table: it has a row for each entity, or one for everyone and then for each peer group.
+ENTITIES, GROUPS = "entities", "peer groups"
 EARTH_RADIUS_KM = 6371.0
 
 
@@ -33,11 +35,11 @@ class Layout:
     window: float = 0.0  # seconds; 0 when the watch has none
     step: float = 0.0
     aggregated: bool = False  # rows are windows; otherwise events, even if there is a window
-    context: int = 0  # how many of the numbers, the last ones, are circumstances and not behaviour
+    context: int = 0  # how many of the numbers, the last ones, are context and not behaviour
     against_peers: bool = False
     local_time: Callable[[Array], Array] | None = None  # to seconds on the local clock; None when there is no time
-    code_of: Callable[[str], int] | None = None  # a name's code
-    follows: bool = False  # a whole row that is only peeked at has still happened, so sequences and windows move on
+    code_of: Callable[[str], int] | None = None  # hashes a category's text to its code
+    follows: bool = False  # a complete row advances sequences and windows even if its action is PEEK
 
     def growing_mask(self) -> Array:
         return np.isin(np.arange(self.numbers), self.growing)
@@ -52,8 +54,8 @@ class Inputs:
     context: tuple[int, int] = (0, 0)
     needs_time: bool = False
     needs_entity: bool = False
-    own_window: bool = False  # it is given events, and itself gathers them over the watch's `window`
-    own_peers: bool = False  # it obeys `against: peers` itself, since it follows each entity's sequence
+    own_window: bool = False  # it is given events, and keeps its own counts over the watch's `window`
+    own_peers: bool = False  # it implements `against: peers` itself, since it follows each entity's sequence
 
     def check(self, layout: Layout) -> None:
         for wrong, problem in (
@@ -88,7 +90,7 @@ class Observations(NamedTuple):
     entity: Array  # int32 row in the detector's tables
     peers: Array  # int32 [rows, levels]: group numbers, widest first; -1 where unknown
     action: Array  # uint8: PEEK, LEARN or TRUST
-    partial: Array  # bool: a window not seen whole, so a low count is no surprise
+    partial: Array  # bool: a window that is incomplete, so a low count means nothing
 
     @classmethod
     def of(cls, values: Array, action: int = LEARN, codes: Array | None = None) -> "Observations":
@@ -112,15 +114,23 @@ class Observations(NamedTuple):
         return Observations(*(column[rows] for column in self))
 
 
+def happened(layout: Layout, observations: Observations) -> Array:
+    """The rows that advance their entity's sequence. The others are only queries, or windows that are still open."""
+    return np.asarray((observations.action != PEEK) | (layout.follows & ~observations.partial))
+
+
 class Guard(NamedTuple):
-    """Only an observation whose oddness lies between these is learned."""
+    """Only an observation whose raw score lies between these is learned, so that anomalies stay out of the model."""
 
     low: float
     high: float
 
 
+UNGUARDED = Guard(-math.inf, math.inf)
+
+
 class Place(NamedTuple):
-    """A point in degrees, and the ground around it."""
+    """A point in degrees, and a radius around it."""
 
     latitude: float
     longitude: float
@@ -131,13 +141,18 @@ class Place(NamedTuple):
 
 
 def km_between(latitude: float, longitude: float, other_latitude: float, other_longitude: float) -> float:
+    """The great-circle distance, by the haversine formula."""
     here, there = math.radians(latitude), math.radians(other_latitude)
     across = math.cos(here) * math.cos(there) * math.sin(math.radians(longitude - other_longitude) / 2) ** 2
     return 2 * EARTH_RADIUS_KM * math.asin(math.sqrt(min(math.sin((here - there) / 2) ** 2 + across, 1.0)))
 
 
 class Explanation(NamedTuple):
-    """An entry for each of an observation's numbers, NaN where there is none. `weight` goes on to its categories."""
+    """Why an observation scored as it did.
+
+    `expected`, `low` and `high` have an entry for each number, NaN where there is none. `weight` has one for each
+    number and then for each category.
+    """
 
     expected: Array
     low: Array  # the usual range
@@ -150,16 +165,23 @@ class Explanation(NamedTuple):
     place: Place | None = None
     members: tuple[int, ...] = ()  # category codes, 0 for all others; they end the summary unless it says {members}
 
+    @classmethod
+    def without_ranges(cls, numbers: int, weight: Array, **details: Any) -> "Explanation":
+        """For a method that expects no particular value of any number."""
+        unknown = np.full(numbers, np.nan)
+        return cls(unknown, unknown, unknown, weight, **details)
+
 
 class Assessment(NamedTuple):
-    """A detector's judgement of some observations.
+    """What a detector found in some observations, with an entry for each.
 
-    `oddness` reads roughly like standard deviations: under 3 is ordinary, and it keeps rising with the departure.
+    `raw_score` reads roughly like standard deviations: under 3 is ordinary, and it keeps rising with the departure.
     It is negative only where the method knows the observation to be too low, and NaN while warming up.
-    `explain(row)` speaks of the model as it was at that row, whatever has been learned since.
-    `youth`, from `youth_of`, has newcomers calibrated apart, since their oddness follows another law.
-    A method whose chances are already honest gives `surprise`, which is then the score; oddness serves the guard.
-    `revise(surprise)` gives the final scores from the calibrated ones, by what has no part in the calibration.
+    `statistic` is the method's textbook quantity, which `statistic_threshold` applies to.
+    `explain(row)` describes the model as it was at that row, whatever has been learned since.
+    `youth`, from `youth_of`, has new entities calibrated separately, since their raw scores are distributed otherwise.
+    A method that has valid p-values gives `score`, which is -log10 of them. `raw_score` then serves only the guard.
+    `revise(score)` adjusts the calibrated scores by evidence that must stay out of the calibration.
     """
 
     raw_score: Array
@@ -171,7 +193,7 @@ class Assessment(NamedTuple):
 
 
 def youth_of(learned: Array) -> Array:
-    """From how many observations each row's entity had: 2 for none, 1 for a few, 0 for enough."""
+    """A class for each row, by the size of its entity's history: 2 for empty, 1 for a few observations, 0 for more."""
     return (learned < 1).view(np.uint8) + (learned < 4)
 
 
@@ -180,20 +202,20 @@ class Parameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
 
 
 class Detector(Stateful, ABC):
-    """Judges each observation by what came before it, then learns it.
+    """Scores each observation by those before it, then learns it.
 
     The result must not depend on how the stream is cut into calls. Work on many rows at once therefore belongs in
-    `refit`, which is called at points that the stream itself fixes.
+    `refit`, which is called at points that the stream itself fixes. What it learns is declared with `stored`.
     """
 
     parameters: ClassVar[type[Parameters]] = Parameters
     takes: ClassVar[Inputs] = Inputs()
-    lingers = False  # one event makes the next few odd too, as it does through a running mean
-    smooth = False  # its oddness falls in no heaps, even on counts
+    lingers = False  # one anomalous event raises the next few raw scores too, as through a moving average
+    smooth = False  # its raw scores are continuous, even on counts
     epoch = 131_072  # the most observations to learn between two refits
     names: ClassVar[int] = 0  # how many of the latest category values' texts to keep, if it gives `members`
     separates: ClassVar[bool] = False  # incidents and verdicts go by `members` or `place`, not by the entity alone
-    recognises: ClassVar[bool] = False  # only verdicts do, since an entity has one such finding at a time
+    recognises: ClassVar[bool] = False  # only verdicts go by them, since an entity has one such finding at a time
 
     def __init__(self, layout: Layout, params: Any) -> None:
         """Raise ValueError, saying why, for a layout that the method cannot serve."""
@@ -206,25 +228,27 @@ class Detector(Stateful, ABC):
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """The method's own statistic for each row of a table, judged against the whole table. For a fresh detector."""
-        unguarded = Guard(-np.inf, np.inf)
         self.reserve(1, 0)
-        self.assess(Observations.of(values, TRUST, codes), unguarded)
+        self.assess(Observations.of(values, TRUST, codes), UNGUARDED)
         self.refit()
-        return self.assess(Observations.of(values, PEEK, codes), unguarded).statistic
+        return self.assess(Observations.of(values, PEEK, codes), UNGUARDED).statistic
 
     def typical_surprise(self, raw_score: Array) -> Array | None:
-        """The least and the most that these sizes of oddness mean on most streams. A young watch keeps near them."""
+        """Lower and upper bounds on the score of each raw score: the prior for a watch with a short history."""
         return None
 
     def refit(self) -> None:
         """An epoch has ended."""
 
     def reserve(self, entities: int, groups: int) -> None:
-        """Make room for this many entities and peer groups."""
+        """Make room for this many entities and peer groups. A detector that has parts passes this on to them."""
+        for rows, count in ((ENTITIES, entities), (GROUPS, groups + 1)):
+            for name in tables_by(type(self), rows):
+                setattr(self, name, grown(getattr(self, name), count))
 
     def entity_tables(self) -> list[Array]:
-        """The arrays that hold a row for each entity. A row of zeros is an entity never seen."""
-        return []
+        """The arrays that hold a row for each entity, its parts' included. A row of zeros is an entity never seen."""
+        return [getattr(self, name) for name in tables_by(type(self), ENTITIES)]
 
     def forget(self, entities: Array) -> None:
         """These rows are about to be given to other entities."""
@@ -236,13 +260,15 @@ class Detector(Stateful, ABC):
         return {"rows": [table[entity : entity + 1].copy() for table in self.entity_tables()]}
 
     def restore_entity(self, entity: int, state: State) -> None:
-        for table, rows in zip(self.entity_tables(), state["rows"], strict=True):
-            table[entity : entity + 1] = rows
+        rows = [table[entity : entity + 1] for table in self.entity_tables()]
+        with under("rows"):
+            for row, found in zip(rows, checked_arrays(state["rows"], rows), strict=True):
+                row[:] = found
 
-    def condemn(self, entity: int, values: list[list[float]] | None) -> None:
-        """For a method that gets used to what the guard keeps out: these rows were marked real. None takes it back."""
+    def confirm_anomaly(self, entity: int, values: list[list[float]] | None) -> None:
+        """These rows were marked real, so a method that gets used to repeated anomalies must not. None undoes it."""
 
-    def adopt(self, shadow: Observations) -> bool:
+    def adopt(self, sample: Observations) -> bool:
         """One entity has changed for good, and these TRUST rows sample its new behaviour, oldest first.
 
         Only its `entity_state` should change, since that is put back if the adoption is undone.
@@ -250,8 +276,8 @@ class Detector(Stateful, ABC):
         """
         if not self.entity_tables():
             return False
-        self.forget(shadow.entity[:1])
-        self.assess(shadow, Guard(-np.inf, np.inf))
+        self.forget(sample.entity[:1])
+        self.assess(sample, UNGUARDED)
         return True
 
     @property

@@ -1,4 +1,4 @@
-"""River's detectors as methods. Each is taught afresh from the sample at every refit, so none is ever pickled."""
+"""River's detectors as methods. Each is trained afresh on the sample at every refit, so none is ever pickled."""
 
 import importlib
 from abc import abstractmethod
@@ -10,18 +10,17 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.reference import Reference, ReferenceParameters
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
 Scoring = Callable[[Array], list[float]]
-_FURTHEST = 4.0  # spreads, that River's score alone can put a point from the usual
+_FURTHEST = 4.0  # the most that River's score alone can add to the distance
 
 
-class RiverParameters(ReferenceParameters, frozen=True):
+class RiverParameters(SampleParameters, frozen=True):
     sample: Annotated[int, msgspec.Meta(ge=32, le=100_000)] = 512
 
 
-class RiverMethod(Reference):
+class RiverMethod(SampleDetector):
     parameters = RiverParameters
 
     def __init__(self, layout: Layout, params: RiverParameters) -> None:
@@ -29,22 +28,22 @@ class RiverMethod(Reference):
         self.anomaly: Any = importlib.import_module("river.anomaly")  # takes a second, so listing methods does not
 
     @abstractmethod
-    def teach(self, sample: Array) -> Scoring:
-        """Teach a new River detector these standardised points. The result scores points, the oddest highest."""
+    def train(self, sample: Array) -> Scoring:
+        """Train a new River detector on these standardised points. Returns its scoring: higher is more anomalous."""
 
     def fit(self, sample: Array) -> Model:
-        return _Taught(sample, self.teach)
+        return _RiverModel(sample, self.train)
 
 
-class _Taught(Model):
+class _RiverModel(Model):
     """Most of River's scores level off, so the distance adds how far a point lies outside the sample's range."""
 
-    def __init__(self, sample: Array, teach: Callable[[Array], Scoring]) -> None:
+    def __init__(self, sample: Array, train: Callable[[Array], Scoring]) -> None:
         self.low, self.high = sample.min(axis=0), sample.max(axis=0)
         self.mean, self.deviation = sample.mean(axis=0), np.where(self.high > self.low, sample.std(axis=0), 1.0)
-        self.scoring = teach(self._standardised(sample))
+        self.scoring = train(self._standardised(sample))
         self.own = np.array(self.scoring(self._standardised(sample)))
-        self.usual, self.spread = np.median(self.own), self.own.std()
+        self.median, self.scale = np.median(self.own), self.own.std()
 
     def score(self, points: Array) -> tuple[Array, Array]:
         statistic = np.array(self.scoring(self._standardised(points)), np.float64)
@@ -58,17 +57,17 @@ class _Taught(Model):
 
     def _distance(self, points: Array, statistic: Array) -> Array:
         # Where all the sample scored alike, River's score has no scale, and a tiny change would look enormous.
-        inside = np.tanh((statistic - self.usual) / (_FURTHEST * self.spread)) if self.spread > 1e-9 else 0.0
+        inside = np.tanh((statistic - self.median) / (_FURTHEST * self.scale)) if self.scale > 1e-9 else 0.0
         return _FURTHEST * inside + np.linalg.norm(points - np.clip(points, self.low, self.high), axis=1)
 
 
-def _taught(detector: Any, sample: Array, inputs: Callable[[Array], Array] = np.asarray) -> Scoring:
+def _trained(detector: Any, sample: Array, inputs: Callable[[Array], Array] = np.asarray) -> Scoring:
     for row in inputs(sample).tolist():
         detector.learn_one(dict(enumerate(row)))
     return lambda points: [detector.score_one(dict(enumerate(row))) for row in inputs(points).tolist()]
 
 
-def _taught_each_field(make: Callable[[], Any], sample: Array) -> Scoring:
+def _trained_per_field(make: Callable[[], Any], sample: Array) -> Scoring:
     """For River's detectors of a single number: one for each field that varies, and the highest of their scores."""
     detectors = {field: make() for field in np.flatnonzero(np.ptp(sample, axis=0)).tolist()}
     for field, detector in detectors.items():
@@ -96,12 +95,12 @@ class HalfSpaceTrees(RiverMethod):
 
     parameters = HalfSpaceTreesParameters
 
-    def teach(self, sample: Array) -> Scoring:
+    def train(self, sample: Array) -> Scoring:
         params, low, high = self.params, sample.min(axis=0), sample.max(axis=0)
         size = min(params.window_size, len(sample))  # the trees score 0 until a window is complete
         trees = self.anomaly.HalfSpaceTrees(params.n_trees, params.height, size, seed=params.seed)
         window = sample[np.arange(size) * len(sample) // size]
-        return _taught(trees, window, lambda points: (points - low) / np.where(high > low, high - low, 1.0))
+        return _trained(trees, window, lambda points: (points - low) / np.where(high > low, high - low, 1.0))
 
 
 class LodaParameters(RiverParameters, frozen=True):
@@ -119,25 +118,25 @@ class Loda(RiverMethod):
 
     parameters = LodaParameters
 
-    def teach(self, sample: Array) -> Scoring:
-        return _taught(self.anomaly.LODA(self.params.n_bins, self.params.n_random_cuts, self.params.seed), sample)
+    def train(self, sample: Array) -> Scoring:
+        return _trained(self.anomaly.LODA(self.params.n_bins, self.params.n_random_cuts, self.params.seed), sample)
 
 
-class OneClassSvmParameters(RiverParameters, frozen=True):
+class RiverSvmParameters(RiverParameters, frozen=True):
     nu: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
 
 
-class OneClassSvm(RiverMethod):
+class RiverOneClassSvm(RiverMethod):
     """Finds points that are far out in several fields, with River's linear one-class SVM.
 
     A plane cannot enclose a cloud, so it is given each field's nearness to its mean. It misses broken relations.
     The statistic is River's score negated, so that higher is odder. `nu` is roughly the share left outside.
     """
 
-    parameters = OneClassSvmParameters
+    parameters = RiverSvmParameters
 
-    def teach(self, sample: Array) -> Scoring:
-        scoring = _taught(self.anomaly.OneClassSVM(self.params.nu), sample, lambda points: 1 / (1 + points**2 / 4))
+    def train(self, sample: Array) -> Scoring:
+        scoring = _trained(self.anomaly.OneClassSVM(self.params.nu), sample, lambda points: 1 / (1 + points**2 / 4))
         return lambda points: [-score for score in scoring(points)]
 
 
@@ -147,8 +146,8 @@ class GaussianScorer(RiverMethod):
     It misses broken relations. The statistic is the share of the curve that is nearer to the mean, from 0 to 1.
     """
 
-    def teach(self, sample: Array) -> Scoring:
-        return _taught_each_field(lambda: self.anomaly.GaussianScorer(grace_period=0), sample)
+    def train(self, sample: Array) -> Scoring:
+        return _trained_per_field(lambda: self.anomaly.GaussianScorer(grace_period=0), sample)
 
 
 class StandardAbsoluteDeviation(RiverMethod):
@@ -157,5 +156,5 @@ class StandardAbsoluteDeviation(RiverMethod):
     It misses broken relations. The statistic is the distance in standard deviations.
     """
 
-    def teach(self, sample: Array) -> Scoring:
-        return _taught_each_field(self.anomaly.StandardAbsoluteDeviation, sample)
+    def train(self, sample: Array) -> Scoring:
+        return _trained_per_field(self.anomaly.StandardAbsoluteDeviation, sample)

@@ -11,8 +11,8 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.calibration.extrapolation import BINS_PER_OCTAVE, EDGES, SMALLEST
 from streamdetect.calibration.tail import DETACHED, NEARLY_NORMAL, NORMAL, fit_tail
 from streamdetect.compiled import kernel
-from streamdetect.detectors.contract import PEEK, Detector, Explanation, Guard, Observations
-from streamdetect.stateful import Stateful
+from streamdetect.detectors.contract import ENTITIES, PEEK, Detector, Explanation, Guard, Observations
+from streamdetect.stateful import ANY, Stateful, stored
 
 _FIRST_EPOCH = 32
 _WARM_UP = 24  # oddnesses to see before the first score
@@ -39,18 +39,16 @@ class Scores(NamedTuple):
 class Scorer(Stateful):
     """Refits at counts that the stream fixes, and changes nothing in between, so batching cannot alter a score."""
 
-    saved = (
-        "detector",
-        "counts",
-        "tables",
-        "guards",
-        "unsettled",
-        "runs",
-        "seen",
-        "epoch_end",
-        "counted",
-        "calibrated",
-    )
+    detector: Detector = stored("detector")
+    counts: Array = stored("counts")
+    tables: Array = stored("tables")
+    guards: Array = stored("guards")
+    unsettled: Array = stored("unsettled", rows=ENTITIES)
+    runs: Array = stored("runs", rows=ANY)
+    seen: int = stored("seen")
+    epoch_end: int = stored("epoch_end")
+    counted: int = stored("counted")
+    calibrated: int = stored("calibrated")
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector

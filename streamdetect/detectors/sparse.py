@@ -6,8 +6,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.calibration.extrapolation import EDGES, normal_log_survival
-from streamdetect.detectors.one_hot import OneHot
-from streamdetect.detectors.scaling import Scaling
+from streamdetect.detectors.shared.points import OneHot, Scaling
 
 _ZEROS = 0.3  # the least share of a sparse field's values
 _TIED = 0.15  # a correlation with another field

@@ -34,7 +34,7 @@ class Detector:
 
     `X` is a table of rows by fields: an array, a list of rows, a data frame or a dict of columns. A data frame's
     columns of text are categories, and so is all of `X` for a method that takes no numbers. The first streaming call
-    fixes the fields. Streaming scores are surprises, -log10 of the chance of a row this extreme, and NaN while
+    fixes the fields. Streaming scores are -log10 of the chance of a row this extreme, and NaN while
     warming up.
     """
 

@@ -20,7 +20,7 @@ Event = Mapping[Hashable, Any]
 class RiverDetector(base.AnomalyDetector):
     """One method for River's pipelines and filters, such as `RiverDetector("lof", k=20)`.
 
-    The score is a surprise, -log10 of the chance of an event this extreme. River's filters cannot take NaN, so it is
+    The score is -log10 of the chance of an event this extreme. River's filters cannot take NaN, so it is
     0 while warming up. Features that hold text are categories, and `by` names the one that identifies the entity. A
     feature may be missing. When a new one appears, learning starts again from the latest 1,024 events.
     """

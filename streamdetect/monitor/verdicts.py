@@ -47,11 +47,11 @@ class Verdicts(Stateful):
             elif verdict.kind == "real" or previous == "adopted":
                 self.holds.add(each)
             if verdict.kind == "real":
-                self._adoption.condemn(each.key, [sample.values for sample in each.samples])
+                self._adoption.confirm_anomaly(each.key, [sample.values for sample in each.samples])
             self._recurrences.set_real(each.incident.evidence, verdict.kind == "real")
         pardoned = {each.key for each in records if current_verdict(each.incident) == "real"} - self.holds.held_keys()
         for key in pardoned:
-            self._adoption.condemn(key, None)
+            self._adoption.confirm_anomaly(key, None)
         self._tracker.record([each.incident.id for each in records], verdict, 0, resolve=verdict.kind == "normal")
         # Other incidents' adoptions may have gone with these.
         others = [

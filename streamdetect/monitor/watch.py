@@ -9,11 +9,11 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.against_peers import AgainstPeers
 from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Detector, Layout, Observations
 from streamdetect.detectors.scorer import Scorer
+from streamdetect.detectors.supervised.base import SupervisedDetector
 from streamdetect.detectors.supervised.examples import Examples
-from streamdetect.detectors.supervised.taught import Taught
+from streamdetect.detectors.wrappers import AgainstPeers
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, TimeReader
 from streamdetect.monitor.clock import Timeline
@@ -239,9 +239,9 @@ def _layout(config: WatchConfig, monitor: Config, growing: tuple[int, ...]) -> L
     )
 
 
-def _taught(detector: Detector) -> Taught | None:
+def _taught(detector: Detector) -> SupervisedDetector | None:
     inner = detector.inner if isinstance(detector, AgainstPeers) else detector
-    return inner if isinstance(inner, Taught) else None
+    return inner if isinstance(inner, SupervisedDetector) else None
 
 
 def _pass_on(scored: Array, subjects: Subjects, score: Array) -> None:

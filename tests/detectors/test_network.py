@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streamdetect.detectors.boundary.ocnn import one_class
-from streamdetect.detectors.network import BELL, TANH, Layer, Trainee, run, train
 from streamdetect.detectors.reconstruction.autoencoder import squared_error
+from streamdetect.detectors.shared.network import BELL, TANH, Layer, Trainer, run, train
 
 SAMPLE, ROWS = np.random.default_rng(0).normal(size=(50, 3)), np.arange(5, 38)
 
@@ -27,14 +27,14 @@ def one_class_objective(outputs):
     ],
 )
 def test_gradients_match_finite_differences(activation, outputs, loss, objective):
-    trainee = Trainee(network(activation, outputs), SAMPLE, len(ROWS))
-    trainee.backpropagate(ROWS, loss)
-    for place, found in enumerate(trainee.gradient):
+    trainer = Trainer(network(activation, outputs), SAMPLE, len(ROWS))
+    trainer.backpropagate(ROWS, loss)
+    for place, found in enumerate(trainer.gradient):
         ends = []
         for nudge in (1e-6, -2e-6):
-            trainee.values[place] += nudge
-            ends.append(objective(run(trainee.layers(), SAMPLE[ROWS])))
-        trainee.values[place] += 1e-6
+            trainer.values[place] += nudge
+            ends.append(objective(run(trainer.layers(), SAMPLE[ROWS])))
+        trainer.values[place] += 1e-6
         assert found == pytest.approx((ends[0] - ends[1]) / 2e-6, abs=1e-6)
 
 

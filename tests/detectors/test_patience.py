@@ -16,7 +16,7 @@ def scorer_of(method, **params):
 
 def test_no_refit_is_skipped_by_default(method):
     patient, eager = scorer_of(method), scorer_of(method)
-    eager.detector.patience = 0.0
+    eager.detector.refit_share = 0.0
     np.testing.assert_array_equal(*(each.score(Observations.of(VALUES)).score for each in (patient, eager)))
 
 

@@ -1,4 +1,4 @@
-"""How few random cuts it takes to set a point apart."""
+"""Isolation forest (Liu, Ting and Zhou, 2008): how few random cuts it takes to set a point apart."""
 
 import math
 from typing import Annotated
@@ -8,15 +8,14 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import norms
-from streamdetect.detectors.reference import Reference, ReferenceParameters
+from streamdetect.detectors.shared.points import norms
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
-_BLOCK = 256  # points that descend a tree together, so that none waits for its own last step
-_PER_SPREAD = 0.03  # what lying one spread outside the sample adds to the distance
+_BLOCK = 256  # points that descend a tree together, so that the processor can overlap their loads
+_PER_SCALE = 0.03  # what lying one scale outside the sample adds to the distance
 
 
-class ForestParameters(ReferenceParameters, frozen=True):
+class ForestParameters(SampleParameters, frozen=True):
     trees: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 64
     tree_size: Annotated[int, msgspec.Meta(ge=4, le=4096)] = 256
 
@@ -54,7 +53,7 @@ class Forest(Model):
         _descend(np.ascontiguousarray(points), self.field, self.cut, self.path, self.depth, nodes, total)
         statistic = isolation(total / len(self.path), self.size)
         outside = points - np.clip(points, self.low, self.high)
-        return statistic + _PER_SPREAD * norms(outside), statistic
+        return statistic + _PER_SCALE * norms(outside), statistic
 
 
 @kernel
@@ -100,7 +99,7 @@ def _descend(points: Array, field: Array, cut: Array, path: Array, depth: int, n
                 sums[row] += paths[np.uint32(nodes[row] - len(paths))]
 
 
-class IsolationForest(Reference):
+class IsolationForest(SampleDetector):
     """Finds points that a few random cuts set apart, at a cost that hardly grows with the number of fields.
 
     Its cuts follow the axes, so it misses a broken relation between fields that are each ordinary. The statistic is

@@ -1,4 +1,4 @@
-"""Schölkopf's one-class support vector machine."""
+"""The one-class support vector machine (Schölkopf and others, 2001), with a Gaussian kernel."""
 
 import math
 from typing import Annotated
@@ -8,9 +8,8 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import norms, without_gross
-from streamdetect.detectors.reference import Reference, ReferenceParameters
+from streamdetect.detectors.shared.points import norms, without_extremes
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
 _TOLERANCE = 1e-3  # on the optimality conditions, as in LIBSVM
 _WORKING_SET = 128
@@ -20,14 +19,14 @@ _LEAST_EXPONENT = -100.0  # underflow is slow
 _BLOCK = 32_768  # kernel values at a time, to stay in the cache
 
 
-class OneClassSvmParameters(ReferenceParameters, frozen=True):
+class OneClassSvmParameters(SampleParameters, frozen=True):
     nu: Annotated[float, msgspec.Meta(ge=0.001, le=0.99)] = 0.1
     gamma: Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)] | None = None
 
 
 class SupportVectors(Model):
     def __init__(self, sample: Array, nu: float, gamma: float | None) -> None:
-        common = without_gross(sample)
+        common = without_extremes(sample)
         self.centre = common.mean(axis=0)
         self.width = math.sqrt(1 / gamma if gamma else common.var(axis=0).sum() or sample.shape[1])
         left = self._lift(sample)[0]
@@ -70,7 +69,7 @@ def _support(left: Array, right: Array, weights: Array) -> Array:
 def _solve(left: Array, right: Array, nu: float) -> tuple[Array, Array]:
     """The weights w in [0, 1] that sum to nu·n and minimise wᵀKw, and Kw.
 
-    It solves for the points that break the optimality conditions most, again and again, so K is never held whole.
+    Each round optimises a working set of the points that most violate the KKT conditions, so K is never held whole.
     """
     size = len(left)
     weights = np.empty(size)
@@ -83,7 +82,7 @@ def _solve(left: Array, right: Array, nu: float) -> tuple[Array, Array]:
             break
         rows = np.union1d(may_rise[: _WORKING_SET // 2], may_fall[-_WORKING_SET // 2 :])
         improved = weights[rows]
-        _exchange(_similarity(left[rows], right[rows]), improved, support[rows])
+        _smo(_similarity(left[rows], right[rows]), improved, support[rows])
         change, weights[rows] = improved - weights[rows], improved
         if not change.any():
             break
@@ -92,7 +91,7 @@ def _solve(left: Array, right: Array, nu: float) -> tuple[Array, Array]:
 
 
 @kernel
-def _exchange(similarity: Array, weights: Array, support: Array) -> None:
+def _smo(similarity: Array, weights: Array, support: Array) -> None:
     """Sequential minimal optimisation: move weight to the least supported point, from where that gains the most."""
     for _ in range(_MOST_STEPS):
         taker, least, most = 0, math.inf, -math.inf
@@ -105,9 +104,9 @@ def _exchange(similarity: Array, weights: Array, support: Array) -> None:
             return
         giver, gain, step = 0, 0.0, 0.0
         for row in range(len(weights)):
-            gap, curvature = support[row] - least, max(2 - 2 * similarity[taker, row], 1e-12)
-            if weights[row] > 0 and gap > 0 and gap * gap > gain * curvature:
-                giver, gain, step = row, gap * gap / curvature, gap / curvature
+            gap, hessian = support[row] - least, max(2 - 2 * similarity[taker, row], 1e-12)
+            if weights[row] > 0 and gap > 0 and gap * gap > gain * hessian:
+                giver, gain, step = row, gap * gap / hessian, gap / hessian
         step = min(step, 1 - weights[taker], weights[giver])
         weights[taker] += step
         weights[giver] -= step
@@ -115,7 +114,7 @@ def _exchange(similarity: Array, weights: Array, support: Array) -> None:
             support[row] += step * (similarity[taker, row] - similarity[giver, row])
 
 
-class OneClassSvm(Reference):
+class OneClassSvm(SampleDetector):
     """Finds points outside a smooth boundary of any shape around the normal ones.
 
     It misses gaps narrower than its kernel, exp(-`gamma` · distance²); by default `gamma` is one over the sum of the

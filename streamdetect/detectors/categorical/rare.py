@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streamdetect.detectors.categorical.counting import Counting, CountingParameters, explanation, history
+from streamdetect.detectors.categorical.counting import CountingDetector, CountingParameters, history
 from streamdetect.detectors.contract import MANY, Assessment, Explanation, Guard, Inputs, Layout, Observations
 
 
-class Rare(Counting):
+class Rare(CountingDetector):
     """Finds a value that is new or rare for its entity, given how often it meets new values.
 
-    A new value is a great surprise in a field whose values have settled, and hardly any in one that keeps meeting
+    A new value scores high in a field whose values have settled, and low in one that keeps meeting
     them, such as ports. An entity is backed by its peers and by everyone. It takes each category alone, so it misses
     odd combinations. The statistic is -log2 of the chance of a value as rare as the rarest.
 
@@ -26,9 +26,11 @@ class Rare(Counting):
         raw_score, score, notes = self.count(observations.codes, observations, guard)
 
         def explain(row: int) -> Explanation:
-            bits = np.abs(np.log2(notes["chance"][row]))
+            bits = np.abs(np.log2(notes["p_value"][row]))
             rarest = int(bits.argmax())
             seen = history(notes[row, rarest], per_entity=self.layout.per_entity)
-            return explanation(bits**2, seen if len(bits) == 1 else f"this {{{rarest}}} {seen}")
+            return Explanation.without_ranges(
+                0, bits**2, remark=seen if len(bits) == 1 else f"this {{{rarest}}} {seen}"
+            )
 
-        return Assessment(raw_score, np.abs(np.log2(notes["chance"].min(axis=1))), explain, score=score)
+        return Assessment(raw_score, np.abs(np.log2(notes["p_value"].min(axis=1))), explain, score=score)

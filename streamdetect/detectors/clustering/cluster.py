@@ -1,4 +1,4 @@
-"""Outliers as what a clustering leaves over."""
+"""Outliers as what a k-means clustering leaves over."""
 
 import math
 from typing import Annotated
@@ -8,11 +8,10 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.clustering.kmeans import kmeans, means
 from streamdetect.detectors.contract import Explanation
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import norms, squared_norms, tame
-from streamdetect.detectors.reference import SLIGHT_PATIENCE, ReferenceParameters
+from streamdetect.detectors.shared.kmeans import kmeans, means
+from streamdetect.detectors.shared.points import norms, squared_norms, trimmed
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters
 from streamdetect.detectors.statistical.floored import Floored, least_variance
 
 _INSIDE = 2.0  # radii from a cluster's centre
@@ -20,7 +19,7 @@ _ATTACHED = 4.0
 _FEWEST = 4  # points to a cluster, on average, or each point of a small table would be its own centre
 
 
-class ClusterParameters(ReferenceParameters, frozen=True):
+class ClusterParameters(SampleParameters, frozen=True):
     clusters: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
     tiny: Annotated[float, msgspec.Meta(ge=0.0, le=0.5)] = 0.02
     sparse: Annotated[float, msgspec.Meta(ge=1.0, le=1000.0)] = 3.0
@@ -88,10 +87,10 @@ class Cluster(Floored):
     """
 
     parameters = ClusterParameters
-    patience = SLIGHT_PATIENCE
+    refit_share = SMALL_REFIT_SHARE
 
     def estimate(self, sample: Array, *, scaled: bool) -> Clusters:
         least = least_variance(sample, scaled=scaled)
         return Clusters(
-            tame(sample) if scaled else sample, self.params, np.sqrt(least.max() if scaled else least.min())
+            trimmed(sample) if scaled else sample, self.params, np.sqrt(least.max() if scaled else least.min())
         )

@@ -1,4 +1,4 @@
-"""Points whose climb up the kernel density ends on too low a peak."""
+"""DENCLUE (Hinneburg and Gabriel, 2007): points whose hill climb on the kernel density ends on too low a peak."""
 
 from typing import Annotated
 
@@ -7,18 +7,17 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import Explanation
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.sampled import Model, SampleParameters
 from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
-from streamdetect.detectors.statistical.kernels import Kernels, scott
+from streamdetect.detectors.statistical.kde import GaussianKernels, scott
 
 _MOST_STEPS = 100
 _ARRIVED = 1e-3  # bandwidths moved in a step
-_NOISE = 0.2  # bandwidths added for reaching no peak: more would break the scores' tail in two
+_NOISE = 0.2  # bandwidths added for reaching no peak; more would leave a gap in the tail of the scores
 _PROBES = 64  # points whose neighbours set the bandwidth
 
 
-class DenclueParameters(ReferenceParameters, frozen=True):
+class DenclueParameters(SampleParameters, frozen=True):
     bandwidth: Annotated[float, msgspec.Meta(ge=1e-12, le=1e12)] | None = None
     floor: Annotated[float, msgspec.Meta(gt=1.0, le=10_000)] = 3.0
 
@@ -29,7 +28,7 @@ class Attractors(Model):
     is_local = True
 
     def __init__(self, sample: Array, bandwidth: float, floor: float) -> None:
-        self.kernels, self.floor = Kernels(sample, bandwidth), floor
+        self.kernels, self.floor = GaussianKernels(sample, bandwidth), floor
 
     def score(self, points: Array) -> tuple[Array, Array]:
         return self._scored(self.kernels.placed(points), None)
@@ -52,7 +51,7 @@ class Attractors(Model):
         return eased(self.kernels.distance(log_sum) + _NOISE * np.maximum(1 - 1 / shortfall, 0.0)), shortfall
 
     def _climb(self, starts: Array, own: Array | None) -> Array:
-        """The density at each point's attractor, or the floor if it gets that high. A step is to the kernels' mean."""
+        """The density at each point's attractor, or the floor if it gets that high. The climb is by mean shift."""
         at, density, rows = starts.copy(), np.empty(len(starts)), np.arange(len(starts))
         for _ in range(_MOST_STEPS):
             heights = np.exp(np.clip(self.kernels.logs(at[rows], None if own is None else own[rows]), -100.0, 0.0))
@@ -84,7 +83,7 @@ class Denclue(Floored):
 
 def _bandwidth(sample: Array, *, scaled: bool) -> float:
     """Among many fields, Scott's rule alone would leave every point on a peak of its own."""
-    unit = Kernels(sample, 1.0)
+    unit = GaussianKernels(sample, 1.0)
     logs = np.sort(unit.logs(unit.centres[:: max(len(sample) // _PROBES, 1)]), axis=1)
     tenth = -2 * np.median(logs[:, -min(11, len(sample) // 2 + 1)])
     least = least_variance(sample, scaled=scaled)

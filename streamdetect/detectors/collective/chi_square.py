@@ -1,4 +1,4 @@
-"""A window whose mix of categories is not the usual one."""
+"""A window whose mix of categories is not the usual one, by a G-test against the past's shares."""
 
 import math
 from typing import Annotated, Any
@@ -6,21 +6,10 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.collective.tallies import (
-    Pace,
-    add,
-    among_peers,
-    backed,
-    claim,
-    deviance,
-    roll,
-    start,
-    tally,
-)
-from streamdetect.detectors.collective.windowed import Moments, Windowed, WindowedParameters, about
 from streamdetect.detectors.contract import (
+    ENTITIES,
     LEARN,
     MANY,
     PEEK,
@@ -31,6 +20,19 @@ from streamdetect.detectors.contract import (
     Observations,
     youth_of,
 )
+from streamdetect.detectors.shared.tallies import (
+    Decay,
+    add,
+    among_peers,
+    deviance,
+    priority,
+    roll,
+    shrunk,
+    start,
+    tally,
+)
+from streamdetect.detectors.shared.windowed import Timing, WindowedDetector, WindowedParameters, about
+from streamdetect.stateful import stored
 
 _NAMED = 4
 _LEAST_EXPECTED = 2.0  # a value with fewer events than these, expected and seen, is pooled with the other rare ones
@@ -45,12 +47,12 @@ class ChiSquareParameters(WindowedParameters, frozen=True):
     values: Annotated[int, msgspec.Meta(ge=2, le=1024)] | None = None
 
 
-class ChiSquare(Windowed):
+class ChiSquare(WindowedDetector):
     """Finds a window whose mix of categories is not the usual one, and names the values that rose or fell.
 
     An entity is backed by its peers and by everyone. It takes each category alone, and misses a change in volume that
     keeps the mix. The statistic is Pearson's, with rare values pooled; the score comes from the likelihood ratio,
-    which stays honest for small counts.
+    which stays accurate for small counts.
 
     `values` is how many values of each category are told apart: 128, or 16 for each entity. `tolerance` is by how
     much, as a fraction, a share may wander in the ordinary way.
@@ -58,40 +60,38 @@ class ChiSquare(Windowed):
 
     parameters = ChiSquareParameters
     takes = Inputs(numbers=(0, 0), categories=(1, MANY), needs_time=True, own_window=True)
-    saved = (*Windowed.saved, "values", "totals")
     names = 2048
     separates = False
     recognises = backed_by_peers = finds_drops = True
+
+    values: Array = stored("values", rows=ENTITIES)
+    totals: Array = stored("totals", rows=ENTITIES)
 
     def __init__(self, layout: Layout, params: ChiSquareParameters) -> None:
         super().__init__(layout, params)
         self.values = np.zeros((0, layout.categories, params.values or (16 if layout.per_entity else 128)), _VALUE)
         self.totals = np.zeros((0, layout.categories), _TOTAL)
 
-    def reserve(self, entities: int, groups: int) -> None:
-        super().reserve(entities, groups)
-        self.values, self.totals = grown(self.values, entities), grown(self.totals, entities)
-
     def entity_tables(self) -> list[Array]:
         return [self.values, self.totals]
 
-    def judge(self, observations: Observations, moments: Moments, guard: float, shared: Array) -> Assessment:
+    def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         notes, named = np.zeros(observations.size, _NOTE), np.zeros((observations.size, _NAMED), _BIN)
         side = {"up": 1, "down": -1, "both": 0}[self.layout.direction]
-        _judge(
-            observations, moments, guard, side, self.pace, self.values, self.totals, shared,
+        _score_and_learn(
+            observations, timing, guard, side, self.decay, self.values, self.totals, shared,
             np.zeros(self.values.shape[2] + 1, _BIN), notes, named,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
             _, _, events, since, _, column = notes[row].item()
-            bins = _culprits(named[row]).tolist()
+            bins = _values_to_name(named[row]).tolist()
             counts = " and ".join(f"{count:,.0f}" for _, count, _, _ in bins)
             usual = " and ".join(about(expected) for _, _, expected, _ in bins)
             finding = (
                 f"an unusual mix of {{{column}}}: {{members}} had {counts} of {events:,.0f} events (usually {usual})"
             )
-            return self.explanation(finding if bins else "", since, moments.now[row])._replace(
+            return self.explanation(finding if bins else "", since, timing.now[row])._replace(
                 members=tuple(code for code, *_ in bins), weight=np.eye(1, self.layout.categories, column)[0]
             )
 
@@ -99,7 +99,7 @@ class ChiSquare(Windowed):
         return Assessment(notes["raw_score"].copy(), notes["pearson"].copy(), explain, youth)
 
 
-def _culprits(bins: Array) -> Array:
+def _values_to_name(bins: Array) -> Array:
     """When one value surges the others' shares fall, and naming those would make unrelated surges look alike."""
     bins = bins[bins["deviance"] > bins["deviance"][0] / 3]
     risen = bins["count"] > bins["expected"]
@@ -107,55 +107,58 @@ def _culprits(bins: Array) -> Array:
 
 
 @kernel
-def _turn(cell: Any, raw_score: float, step: int, guard: float, pace: Pace) -> None:
-    """A window that ended abnormal leaves enough behind to stay so, or a lasting change would seem to come and go."""
+def _end_step(cell: Any, raw_score: float, step: int, guard: float, decay: Decay) -> None:
+    """`roll`, except that an abnormal window is not learned, and carries over enough counts to stay abnormal.
+
+    Otherwise a lasting change would resolve at the start of every window.
+    """
     kept = 0.0
     if raw_score > guard:
         cell.fresh = 0.0
-        kept = cell.count * min((1.25 * guard / raw_score) ** 2, 0.5) if step - cell.step <= pace.steps else 0.0
-    roll(cell, step, pace)
+        kept = cell.count * min((1.25 * guard / raw_score) ** 2, 0.5) if step - cell.step <= decay.steps else 0.0
+    roll(cell, step, decay)
     cell.count = max(cell.count, kept)
 
 
 @kernel
-def _slot_of(values: Array, code: np.uint64, step: int, pace: Pace) -> int:
+def _slot_of(values: Array, code: np.uint64, step: int, decay: Decay) -> int:
     for slot in range(len(values)):
         if values[slot].key == code or not values[slot].key:
             return slot
     weakest, least = 0, math.inf
     for slot in range(len(values)):
-        strength = values[slot].usual + claim(values[slot], step, pace)
-        if strength < least:
-            weakest, least = slot, strength
+        rank = values[slot].usual + priority(values[slot], step, decay)
+        if rank < least:
+            weakest, least = slot, rank
     return weakest
 
 
 @kernel
-def _fill(bin_: Any, code: np.uint64, count: float, usual: float, scale: float, side: int, pace: Pace) -> None:
+def _fill(bin_: Any, code: np.uint64, count: float, usual: float, scale: float, side: int, decay: Decay) -> None:
     bin_.code, bin_.count, bin_.expected = code, count, max(usual, 0.5) * scale
-    bin_.deviance = deviance(count, bin_.expected, usual + 1, pace) if side * (count - bin_.expected) >= 0 else 0.0
+    bin_.deviance = deviance(count, bin_.expected, usual + 1, decay) if side * (count - bin_.expected) >= 0 else 0.0
 
 
 @kernel
-def _compare(values: Array, total: Any, side: int, pace: Pace, bins: Array) -> int:
+def _compare(values: Array, total: Any, side: int, decay: Decay, bins: Array) -> int:
     """Fill in a bin for each common value and one for the rest, and say how many that is."""
-    past = backed(0.0, total.usual, values[0].among_peers)[1]
+    past = shrunk(0.0, total.usual, values[0].among_peers)[1]
     scale, filled, rest, usual_rest = total.count / max(past, 1.0), 0, total.count, past
     for value in values:
         if not value.key:
             break
-        usual = backed(value.usual, total.usual, value.among_peers)[0]
+        usual = shrunk(value.usual, total.usual, value.among_peers)[0]
         if usual * scale >= _LEAST_EXPECTED or value.count >= _LEAST_SEEN:
-            _fill(bins[filled], value.key, value.count, usual, scale, side, pace)
+            _fill(bins[filled], value.key, value.count, usual, scale, side, decay)
             filled, rest, usual_rest = filled + 1, rest - value.count, usual_rest - usual
     if max(rest, usual_rest * scale) < 0.5:
         return filled
-    _fill(bins[filled], np.uint64(0), max(rest, 0.0), max(usual_rest, 0.0), scale, side, pace)
+    _fill(bins[filled], np.uint64(0), max(rest, 0.0), max(usual_rest, 0.0), scale, side, decay)
     return filled + 1
 
 
 @kernel
-def _name(bins: Array, named: Array) -> None:
+def _take_largest(bins: Array, named: Array) -> None:
     """Move the bins that depart most into `named`."""
     for place in range(len(named)):
         most = 0
@@ -167,12 +170,12 @@ def _name(bins: Array, named: Array) -> None:
 
 
 @kernel
-def _judge(
-    events: Observations, moments: Moments, guard: float, side: int, pace: Pace,
+def _score_and_learn(
+    events: Observations, timing: Timing, guard: float, side: int, decay: Decay,
     all_values: Array, totals: Array, shared: Array, bins: Array, notes: Array, named: Array,
 ) -> None:  # fmt: skip
     for row in range(len(notes)):
-        entity, peers, step, note = events.entity[row], events.peers[row], int(moments.clock[row]), notes[row]
+        entity, peers, step, note = events.entity[row], events.peers[row], int(timing.clock[row]), notes[row]
         for column in range(totals.shape[1]):
             code, values, total = events.codes[row, column], all_values[entity, column], totals[entity, column]
             if not code:
@@ -180,32 +183,32 @@ def _judge(
             if step > total.step:
                 for value in values:
                     if value.key:
-                        _turn(value, total.raw_score, step, guard, pace)
-                        value.among_peers = among_peers(shared, peers, column, value.key, step, pace, False)
-                _turn(total, total.raw_score, step, guard, pace)
-            value = values[_slot_of(values, code, step, pace)]
+                        _end_step(value, total.raw_score, step, guard, decay)
+                        value.among_peers = among_peers(shared, peers, column, value.key, step, decay, False)
+                _end_step(total, total.raw_score, step, guard, decay)
+            value = values[_slot_of(values, code, step, decay)]
             if value.key != code:
                 start(value, code, step)
-                value.among_peers = among_peers(shared, peers, column, code, step, pace, False)
-            add(value, moments.now[row])
-            add(total, moments.now[row])
+                value.among_peers = among_peers(shared, peers, column, code, step, decay, False)
+            add(value, timing.now[row])
+            add(total, timing.now[row])
 
-            filled = _compare(values, total, side, pace, bins)
+            filled = _compare(values, total, side, decay, bins)
             ratio = pearson = 0.0
             for each in bins[:filled]:
-                ratio += 2 * each.deviance * (1 + pace.fade)  # faded counts vary less than whole ones
+                ratio += 2 * each.deviance * (1 + decay.fade)  # faded counts vary less than whole ones
                 pearson += (each.count - each.expected) ** 2 / each.expected
             # The root of a chi-square lies near that of its degrees of freedom, and has a lighter tail than a normal.
             raw_score = max(math.sqrt(ratio) - math.sqrt(max(filled - 1.75, 0.0)), math.sqrt(ratio) / (filled + 1))
-            if step < pace.steps:
+            if step < decay.steps:
                 raw_score = 0.0
             if raw_score >= note.raw_score:
                 note.raw_score, note.pearson, note.column = raw_score, pearson, column
                 note.events, note.since, note.past = total.count, total.since, total.usual
-                _name(bins[:filled], named[row])
+                _take_largest(bins[:filled], named[row])
 
             total.raw_score = raw_score if events.action[row] <= LEARN else 0.0
             if events.action[row] != PEEK:
                 value.fresh += 1
                 total.fresh += 1
-                among_peers(shared, peers, column, code, step, pace, total.raw_score <= guard)
+                among_peers(shared, peers, column, code, step, decay, total.raw_score <= guard)

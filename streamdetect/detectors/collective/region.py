@@ -1,4 +1,4 @@
-"""A patch of ground with too many events."""
+"""A patch of ground with too many events: a spatial scan (after Kulldorff, 1997) over shifted grids."""
 
 import math
 from typing import Annotated, Any
@@ -6,24 +6,11 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.categorical.counts import key_of
-from streamdetect.detectors.collective.tallies import (
-    Pace,
-    add,
-    among_peers,
-    backed,
-    distrust,
-    excess,
-    roll,
-    table_of,
-    tally,
-    visit,
-)
-from streamdetect.detectors.collective.windowed import Moments, Slots, Windowed, WindowedParameters, about
 from streamdetect.detectors.contract import (
     EARTH_RADIUS_KM,
+    ENTITIES,
     LEARN,
     PEEK,
     Assessment,
@@ -34,12 +21,27 @@ from streamdetect.detectors.contract import (
     Place,
     youth_of,
 )
+from streamdetect.detectors.shared.hash_tables import key_of
+from streamdetect.detectors.shared.tallies import (
+    Decay,
+    add,
+    among_peers,
+    excess,
+    learn_expected,
+    roll,
+    shrunk,
+    table_of,
+    tally,
+    visit,
+)
+from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
+from streamdetect.stateful import stored
 
 _KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 _SHIFTS = 3  # grids of each size, so that a patch a third as wide lies whole in a cell of one of them
 _WIDER = 4.0  # each size is this many times the one before
-_MOSTLY = 0.6  # a cell with this share of a wider one's evidence is where the trouble is
-_LOOK = record(slot="i8", code="u8", evidence="f8", expected="f8")
+_MOSTLY = 0.6  # a cell with this share of a wider one's evidence is reported in its place
+_CANDIDATE = record(slot="i8", code="u8", evidence="f8", expected="f8")
 _NOTE = record(
     raw_score="f8", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8", radius="f8"
 )
@@ -51,7 +53,7 @@ class RegionParameters(WindowedParameters, frozen=True):
     cells: Slots = 131_072
 
 
-class Region(Windowed):
+class Region(WindowedDetector):
     """Finds a patch of neighbouring locations with too many events, and says where it is.
 
     The fields are latitude and longitude, in degrees. Overlapping cells of several sizes are each compared with their
@@ -64,31 +66,28 @@ class Region(Windowed):
 
     parameters = RegionParameters
     takes = Inputs(numbers=(2, 2), needs_time=True, own_window=True)
-    saved = (*Windowed.saved, "cells", "totals")
     backed_by_peers = True
+
+    cells: Array = stored("cells")
+    totals: Array = stored("totals", rows=ENTITIES)
 
     def __init__(self, layout: Layout, params: RegionParameters) -> None:
         super().__init__(layout, params)
         # Where a cell's events in the window lie: their centre in degrees, and their mean squared km from it.
-        self.cells = table_of(params.cells, latitude="f4", longitude="f4", spread="f8")
+        self.cells = table_of(params.cells, latitude="f4", longitude="f4", variance="f8")
         self.totals = np.zeros(0, tally())
         self._widths = np.repeat(params.smallest_km * _WIDER ** np.arange(params.sizes), _SHIFTS)
 
-    def reserve(self, entities: int, groups: int) -> None:
-        super().reserve(entities, groups)
-        self.totals = grown(self.totals, entities)
-
-    def entity_tables(self) -> list[Array]:
-        return [self.owners, self.totals]
-
-    def judge(self, observations: Observations, moments: Moments, guard: float, shared: Array) -> Assessment:
-        notes, looks = np.zeros(observations.size, _NOTE), np.zeros(len(self._widths), _LOOK)
-        _judge(observations, moments, guard, self.pace, self._widths, self.cells, self.totals, shared, looks, notes)
+    def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
+        notes, candidates = np.zeros(observations.size, _NOTE), np.zeros(len(self._widths), _CANDIDATE)
+        _score_and_learn(
+            observations, timing, guard, self.decay, self._widths, self.cells, self.totals, shared, candidates, notes
+        )
 
         def explain(row: int) -> Explanation:
             _, count, expected, since, _, *place = notes[row].item()
             finding = f"{count:,.0f} events close together in {{0}} and {{1}} (usually {about(expected)})"
-            return self.explanation(finding, since, moments.now[row])._replace(place=Place(*place))
+            return self.explanation(finding, since, timing.now[row])._replace(place=Place(*place))
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
         return Assessment(
@@ -112,62 +111,65 @@ def _cell_of(latitude: float, longitude: float, width: float, grid: int) -> np.u
 
 
 @kernel
-def _gather(cell: Any, latitude: float, longitude: float, km_east: float, now: float) -> None:
+def _add_event(cell: Any, latitude: float, longitude: float, km_east: float, now: float) -> None:
     add(cell, now)
     weight = 1 / cell.count
     north, east = latitude - cell.latitude, _wrapped(longitude - cell.longitude)
     if cell.count < 1.5:
-        cell.latitude, cell.longitude, cell.spread = latitude, longitude, 0.0
+        cell.latitude, cell.longitude, cell.variance = latitude, longitude, 0.0
     else:
         cell.latitude, cell.longitude = cell.latitude + weight * north, _wrapped(cell.longitude + weight * east)
-        cell.spread = (1 - weight) * (cell.spread + weight * ((north * _KM_PER_DEGREE) ** 2 + (east * km_east) ** 2))
+        cell.variance = (1 - weight) * (
+            cell.variance + weight * ((north * _KM_PER_DEGREE) ** 2 + (east * km_east) ** 2)
+        )
 
 
 @kernel
-def _judge(
-    events: Observations, moments: Moments, guard: float, pace: Pace,
-    widths: Array, cells: Array, totals: Array, shared: Array, looks: Array, notes: Array,
+def _score_and_learn(
+    events: Observations, timing: Timing, guard: float, decay: Decay,
+    widths: Array, cells: Array, totals: Array, shared: Array, candidates: Array, notes: Array,
 ) -> None:  # fmt: skip
     for row in range(len(notes)):
         latitude, longitude = events.values[row, 0], events.values[row, 1]
         if not (abs(latitude) <= 90 and abs(longitude) <= 360):
             continue
         longitude, km_east = _wrapped(longitude), _KM_PER_DEGREE * math.cos(math.radians(latitude))
-        total, peers, step, note = totals[events.entity[row]], events.peers[row], int(moments.clock[row]), notes[row]
-        limit = guard**2 / 2 if events.action[row] <= LEARN and step >= pace.steps else math.inf
-        roll(total, step, pace)
-        add(total, moments.now[row])
+        total, peers, step, note = totals[events.entity[row]], events.peers[row], int(timing.clock[row]), notes[row]
+        limit = guard**2 / 2 if events.action[row] <= LEARN and step >= decay.steps else math.inf
+        roll(total, step, decay)
+        add(total, timing.now[row])
         most, grids = 0.0, 0
-        # What a small patch explains stays out of the wider cells, where it would cast suspicion on its neighbours.
+        # Events that a small cell explains are not counted in wider ones, where they would make its neighbours
+        # abnormal.
         while grids < len(widths) and (grids % _SHIFTS or most < 2 * limit):
-            look = looks[grids]
-            look.code = _cell_of(latitude, longitude, widths[grids], grids)
-            look.slot = visit(cells, key_of(moments.owner[row], look.code), step, pace)[0]
-            cell = cells[look.slot]
-            _gather(cell, latitude, longitude, km_east, moments.now[row])
-            usual, past = backed(
-                cell.usual, total.usual, among_peers(shared, peers, grids, look.code, step, pace, False)
+            candidate = candidates[grids]
+            candidate.code = _cell_of(latitude, longitude, widths[grids], grids)
+            candidate.slot = visit(cells, key_of(timing.owner[row], candidate.code), step, decay)[0]
+            cell = cells[candidate.slot]
+            _add_event(cell, latitude, longitude, km_east, timing.now[row])
+            usual, past = shrunk(
+                cell.usual, total.usual, among_peers(shared, peers, grids, candidate.code, step, decay, False)
             )
-            look.evidence, look.expected = excess(cell.count, total.count, usual, past, pace)
-            most, grids = max(most, look.evidence), grids + 1
+            candidate.evidence, candidate.expected = excess(cell.count, total.count, usual, past, decay)
+            most, grids = max(most, candidate.evidence), grids + 1
 
         best = 0
         for grid in range(grids):
-            if widths[grid] > widths[best] and looks[best].evidence >= _MOSTLY * most:
+            if widths[grid] > widths[best] and candidates[best].evidence >= _MOSTLY * most:
                 break
-            if looks[grid].evidence > looks[best].evidence:
+            if candidates[grid].evidence > candidates[best].evidence:
                 best = grid
-        cell = cells[looks[best].slot]
+        cell = cells[candidates[best].slot]
         note.raw_score, note.past = math.sqrt(2 * most), total.usual
-        note.count, note.expected, note.since = cell.count, looks[best].expected, cell.since
+        note.count, note.expected, note.since = cell.count, candidates[best].expected, cell.since
         note.latitude, note.longitude = cell.latitude, cell.longitude
-        note.radius = max(2 * math.sqrt(cell.spread), widths[0] / 4)
+        note.radius = max(2 * math.sqrt(cell.variance), widths[0] / 4)
 
         learn = events.action[row] != PEEK and most <= limit
         total.fresh += learn
         for grid in range(grids):
-            cells[looks[grid].slot].fresh += learn
-            if looks[grid].evidence > limit:
-                distrust(cells[looks[grid].slot], looks[grid].expected, pace)
+            cells[candidates[grid].slot].fresh += learn
+            if candidates[grid].evidence > limit:
+                learn_expected(cells[candidates[grid].slot], candidates[grid].expected, decay)
             if learn:
-                among_peers(shared, peers, grid, looks[grid].code, step, pace, True)
+                among_peers(shared, peers, grid, candidates[grid].code, step, decay, True)

@@ -1,4 +1,4 @@
-"""A run of ordinary values that is abnormal together."""
+"""A run of ordinary values that is abnormal together, by CUSUM (Page, 1954)."""
 
 import math
 from typing import Annotated, Any
@@ -8,8 +8,9 @@ import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.collective.sequence import Sequence, finding
+from streamdetect.detectors.collective.sequence import SequenceDetector, finding
 from streamdetect.detectors.contract import (
+    ENTITIES,
     LEARN,
     TRUST,
     Assessment,
@@ -17,20 +18,21 @@ from streamdetect.detectors.contract import (
     Layout,
     Observations,
     Parameters,
+    happened,
 )
-from streamdetect.detectors.following import happened
+from streamdetect.stateful import ANY, State, checked_array, stored, under
 from streamdetect.text import readable
 
-# The kinds of run: four shifts of level, in units of `shift`, then twice the usual swing, then one value repeated.
+# The kinds of run: four shifts of level, in units of `shift`, then twice the usual deviation, then one value repeated.
 _SHIFTS = (1.0, 3.0, -1.0, -3.0)
-_RESTLESS, _STUCK = 4, 5
+_VOLATILE, _STUCK = 4, 5
 _RUN = record(evidence="f8", peak="f8", start="f8", total="f8", length="i4")
-_LEVEL = record(mean="f8", variance="f8", leaning="f8", repeats="f8", count="f8")
+_LEVEL = record(mean="f8", variance="f8", autocorrelation="f8", repeats="f8", count="f8")
 _LATEST = record(value="f8", departure="f8")
-_NOTE = record(evidence="f8", start="f8", mean="f8", usual="f8", spread="f8", length="i4", kind="i4")
+_NOTE = record(evidence="f8", start="f8", mean="f8", usual="f8", scale="f8", length="i4", kind="i4")
 
 _ENOUGH = 30  # values, for a level that runs can be measured from
-_CLIP = 3.0  # spreads, so that no single value makes a run
+_CLIP = 3.0  # departures are winsorised at this many standard deviations, so that no single value makes a run
 # How far the evidence falls from its peak before a run stops scoring, and before it is over.
 _PAUSED, _OVER = 2.5, 8.0
 
@@ -40,11 +42,11 @@ class SegmentParameters(Parameters, frozen=True):
     memory: Annotated[int, msgspec.Meta(ge=100, le=1_000_000)] = 2000
 
 
-class Segment(Sequence):
+class Segment(SequenceDetector):
     """Finds the start and end of a run of ordinary values that is too high, low, restless or still as a whole.
 
     A cumulative sum of log-likelihood ratios for each kind of run finds the likeliest start, and its peak is the end.
-    Values that lean on the one before count for less. It assumes a steady level: for seasons use `series`. The
+    Autocorrelated values count for less. It assumes a steady level: for seasons use `series`. The
     statistic is the run's log-likelihood ratio. A value that is far out on its own is judged as by `baseline`.
 
     `shift` is the smallest change of level to look for, in standard deviations. `memory` is roughly how many values an
@@ -52,7 +54,10 @@ class Segment(Sequence):
     """
 
     parameters = SegmentParameters
-    saved = (*Sequence.saved, "runs", "latest", "levels")
+
+    runs: Array = stored("runs", rows=ENTITIES)
+    latest: Array = stored("latest", rows=ENTITIES)
+    levels: Array = stored("levels", rows=ANY)  # by entity, or under `against: peers` by group
 
     def __init__(self, layout: Layout, params: SegmentParameters) -> None:
         super().__init__(layout, params)
@@ -66,8 +71,13 @@ class Segment(Sequence):
 
     def reserve(self, entities: int, groups: int) -> None:
         super().reserve(entities, groups)
-        self.runs, self.latest = grown(self.runs, entities), grown(self.latest, entities)
         self.levels = grown(self.levels, groups + 1 if self.layout.against_peers else entities)
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if not self.layout.against_peers:
+            with under("levels"):
+                checked_array(self.levels, np.zeros(len(self.runs), _LEVEL))
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """The evidence for the run that each row belongs to, against the level of the whole table."""
@@ -84,9 +94,9 @@ class Segment(Sequence):
         notes = self._run(observations, np.where(alone <= guard, alone, np.nan), guard)
 
         def explain(row: int) -> Explanation:
-            _, start, mean, usual, spread, length, kind = notes[row].tolist()
-            mean, usual = readable(mean, spread), readable(usual, spread)
-            words = {_RESTLESS: "swung more widely than usual", _STUCK: f"stayed at exactly {mean}"}
+            _, start, mean, usual, scale, length, kind = notes[row].tolist()
+            mean, usual = readable(mean, scale), readable(usual, scale)
+            words = {_VOLATILE: "swung more widely than usual", _STUCK: f"stayed at exactly {mean}"}
             did = words.get(kind, f"averaged {mean} (usually {usual})")
             return finding(f"{{0}} {did} over {length:,} values in a row", start, observations.time[row])
 
@@ -113,9 +123,9 @@ def _follow(
         value, last, level, note = values[row], latest[entity[row]], levels[group[row]], notes[row]
         if math.isnan(value):
             continue
-        # A fixed price may move by a percent.
-        spread = max(math.sqrt(level.variance), abs(level.mean) * (0.01 if level.repeats > 0.85 else 1e-13), 1e-150)
-        departure, strongest = min(max((value - level.mean) / spread, -_CLIP), _CLIP), 0.0
+        # A value that mostly repeats, such as a fixed price, gets a scale of at least 1%.
+        scale = max(math.sqrt(level.variance), abs(level.mean) * (0.01 if level.repeats > 0.85 else 1e-13), 1e-150)
+        departure, strongest = min(max((value - level.mean) / scale, -_CLIP), _CLIP), 0.0
         for kind in range(len(sought) if level.count >= _ENOUGH else 0):
             run = runs[entity[row], kind]
             evidence = run.evidence + _evidence(kind, departure, value == last.value, shift, level)
@@ -126,32 +136,36 @@ def _follow(
             strongest = max(strongest, peak)
             if evidence > max(note.evidence, peak - _PAUSED):
                 note.evidence, note.start, note.length, note.kind = evidence, start, length, kind
-                note.mean, note.usual, note.spread = total / length, level.mean, spread
+                note.mean, note.usual, note.scale = total / length, level.mean, scale
             if happened[row]:
                 run.evidence, run.peak, run.start, run.total, run.length = evidence, peak, start, total, length
         if action[row] == TRUST or (action[row] == LEARN and math.sqrt(2 * strongest) <= guard):
-            _learn(level, value, departure, last, spread, memory)
+            _learn(level, value, departure, last, scale, memory)
         if happened[row]:
             last.value, last.departure = value, departure
 
 
 @kernel
 def _evidence(kind: int, departure: float, repeated: bool, shift: float, level: Any) -> float:
-    """How much likelier this value is in such a run than ordinarily, as a logarithm."""
+    """The log-likelihood ratio of this value, in such a run against ordinarily, discounted for autocorrelation."""
     if kind == _STUCK:
         return -math.log(level.repeats + 1 / min(level.count, 100.0)) if repeated and level.repeats < 0.5 else -math.inf
-    leaning = min(max(level.leaning, 0.0), 0.995)
-    if kind == _RESTLESS:
-        return (3 * departure**2 / 8 - math.log(2)) * (1 - leaning**2) / (1 + leaning**2)
-    return shift * _SHIFTS[kind] * (departure - shift * _SHIFTS[kind] / 2) * (1 - leaning) / (1 + leaning)
+    autocorrelation = min(max(level.autocorrelation, 0.0), 0.995)
+    if kind == _VOLATILE:
+        return (3 * departure**2 / 8 - math.log(2)) * (1 - autocorrelation**2) / (1 + autocorrelation**2)
+    return (
+        shift * _SHIFTS[kind] * (departure - shift * _SHIFTS[kind] / 2) * (1 - autocorrelation) / (1 + autocorrelation)
+    )
 
 
 @kernel
-def _learn(level: Any, value: float, departure: float, last: Any, spread: float, memory: float) -> None:
+def _learn(level: Any, value: float, departure: float, last: Any, scale: float, memory: float) -> None:
     level.count = min(level.count + 1, memory)
     rate, apart = 1 / level.count, value - level.mean
     # The mean is that of the clipped values, so that skew is no shift.
-    level.mean += rate * (departure * spread if level.count > _ENOUGH else apart)
+    level.mean += rate * (departure * scale if level.count > _ENOUGH else apart)
     level.variance = (1 - rate) * (level.variance + rate * apart * apart)
-    level.leaning += rate * (departure * last.departure - level.leaning * departure**2) * (level.count > 4)
+    level.autocorrelation += (
+        rate * (departure * last.departure - level.autocorrelation * departure**2) * (level.count > 4)
+    )
     level.repeats += rate * ((value == last.value) - level.repeats)

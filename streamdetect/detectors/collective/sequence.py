@@ -2,31 +2,32 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.against_peers import AgainstPeers
 from streamdetect.detectors.contract import Assessment, Detector, Explanation, Guard, Inputs, Layout, Observations
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
+from streamdetect.detectors.wrappers import AgainstPeers
+from streamdetect.stateful import stored
 
 
-class Sequence(Detector):
-    """A baseline speaks for a value that is far out on its own, and so for an entity with no sequence yet."""
+class SequenceDetector(Detector):
+    """A baseline scores each value by itself too, which covers extreme values and entities with no sequence yet."""
 
     takes = Inputs(numbers=(1, 1), own_peers=True)
-    saved: ClassVar[tuple[str, ...]] = ("baseline",)
+    baseline: Detector = stored("baseline")
 
     def __init__(self, layout: Layout, params: Any) -> None:
         super().__init__(layout, params)
-        # Both sides, since a wild value on an unwatched one would still wreck the sequence.
+        # Both sides, since an extreme value on an unwatched one would still distort the sequence.
         baseline = Baseline(replace(layout, direction="both"), BaselineParameters())
         self.baseline = AgainstPeers(baseline) if layout.against_peers else baseline
 
     @abstractmethod
     def follow(self, observations: Observations, alone: Array, guard: float) -> Assessment:
-        """Judge each row's sequence so far, leaving out a value whose oddness `alone` is NaN or past the guard.
+        """Score each row's sequence so far, leaving out a value whose raw score `alone` is NaN or past the guard.
 
         `alone` may be lowered in place, for a value that the sequence shows to be ordinary.
         """
@@ -35,6 +36,7 @@ class Sequence(Detector):
         return self.baseline.entity_tables() if self.layout.per_entity else []
 
     def reserve(self, entities: int, groups: int) -> None:
+        super().reserve(entities, groups)
         self.baseline.reserve(entities, groups)
 
     def forget(self, entities: Array) -> None:
@@ -46,22 +48,21 @@ class Sequence(Detector):
         self.baseline.refit()
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        single = self.baseline.assess(observations, Guard(-guard.high, guard.high))
-        alone = np.abs(single.raw_score)
+        by_value = self.baseline.assess(observations, Guard(-guard.high, guard.high))
+        alone = np.abs(by_value.raw_score)
         together = self.follow(observations, alone, guard.high)
         if self.layout.direction != "both":
-            alone[single.raw_score < 0 if self.layout.direction == "up" else single.raw_score > 0] = 0.0
+            alone[by_value.raw_score < 0 if self.layout.direction == "up" else by_value.raw_score > 0] = 0.0
 
         def explain(row: int) -> Explanation:
-            said = single.explain(row)
+            explanation = by_value.explain(row)
             if not together.raw_score[row] > alone[row]:
-                return said
+                return explanation
             run = together.explain(row)
-            return said._replace(weight=run.weight, finding=run.finding, span=run.span)
+            return explanation._replace(weight=run.weight, finding=run.finding, span=run.span)
 
-        return Assessment(np.maximum(alone, together.raw_score), together.statistic, explain, single.youth)
+        return Assessment(np.maximum(alone, together.raw_score), together.statistic, explain, by_value.youth)
 
 
 def finding(words: str, first: float, last: float) -> Explanation:
-    nothing = np.full(1, np.nan)
-    return Explanation(nothing, nothing, nothing, np.ones(1), finding=words, span=(min(first, last), max(first, last)))
+    return Explanation.without_ranges(1, np.ones(1), finding=words, span=(min(first, last), max(first, last)))

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.categorical.counts import key_of
-from streamdetect.detectors.collective.tallies import Pace, find, table_of, visit
+from streamdetect.detectors.shared.hash_tables import key_of
+from streamdetect.detectors.shared.tallies import Decay, find, table_of, visit
 
 OUT, IN = range(2)
 MOST_MEMBERS = 12
@@ -74,8 +74,8 @@ def expire(graph: Graph, before: float) -> None:
 
 
 @kernel
-def meet(graph: Graph, owner: int, code: np.uint64, step: int, pace: Pace) -> int:
-    party, new = visit(graph.parties, key_of(owner, code), step, pace)
+def count_party(graph: Graph, owner: int, code: np.uint64, step: int, decay: Decay) -> int:
+    party, new = visit(graph.parties, key_of(owner, code), step, decay)
     graph.parties[party].count += 1
     if new:
         graph.parties[party].code = code
@@ -95,15 +95,15 @@ def edge_between(graph: Graph, source: int, target: int) -> int:
 
 
 @kernel
-def connect(graph: Graph, source: int, target: int, clock: float, time: float, pace: Pace) -> bool:
+def connect(graph: Graph, source: int, target: int, clock: float, time: float, decay: Decay) -> bool:
     """Say whether the edge is new, or renewed. One repeated all the time is renewed only now and then."""
     old = edge_between(graph, source, target)
     if old >= 0:
-        if clock - graph.edges[old].clock < _RENEW * pace.steps:
+        if clock - graph.edges[old].clock < _RENEW * decay.steps:
             return False
         _remove(graph, old)
     key, number = _pair_key(graph, source, target), graph.live[1]
-    pair, edge = graph.pairs[visit(graph.pairs, key, int(clock), pace)[0]], number % len(graph.edges)
+    pair, edge = graph.pairs[visit(graph.pairs, key, int(clock), decay)[0]], number % len(graph.edges)
     pair.edge, pair.count = number, 1.0
     graph.edges[edge].clock, graph.edges[edge].time, graph.edges[edge].pair = clock, time, key
     for side, party in enumerate((source, target)):
@@ -139,7 +139,7 @@ def _mark(graph: Graph, reached: Array, place: int, party: int, before: int, dep
 def cycle(graph: Graph, source: int, target: int, longest: int, reached: Array, near: Array, members: Array) -> int:
     """Put in `members`, in order, a shortest cycle of three or more through the edge. Returns its length, or 0.
 
-    The search spreads forward from the target, in the first half of `reached`, and back from the source.
+    The search is breadth-first: forward from the target, in the first half of `reached`, and back from the source.
     """
     _mark(graph, reached, 0, target, -1, 1)
     _mark(graph, reached, _MOST_REACHED, source, -1, 1)
@@ -207,14 +207,14 @@ def induce(graph: Graph, members: Array, arrows: Array) -> tuple[int, float]:
 
 
 @kernel
-def _stirred(bits: np.uint64, salt: int) -> np.uint64:
+def _hashed(bits: np.uint64, salt: int) -> np.uint64:
     bits = key_of(salt, bits)
     return key_of(salt, bits ^ (bits >> np.uint64(29)))
 
 
 @kernel
 def shape_of(arrows: Array, colours: Array) -> np.uint64:
-    """The same for any numbering of the members: colour refinement, from each member in turn picked out."""
+    """A hash that ignores the members' numbering: Weisfeiler-Lehman refinement, with each in turn marked."""
     size, shape = len(arrows), np.uint64(0)
     for picked in range(size):
         for member in range(size):
@@ -222,14 +222,14 @@ def shape_of(arrows: Array, colours: Array) -> np.uint64:
         for turn in range(3):
             old, new = colours[turn % 2], colours[1 - turn % 2]
             for member in range(size):
-                new[member] = _stirred(old[member], 1)
+                new[member] = _hashed(old[member], 1)
             for source in range(size):
                 for target in range(size):
                     if arrows[source] >> target & 1:
-                        new[source] += _stirred(old[target], 2)
-                        new[target] += _stirred(old[source], 3)
+                        new[source] += _hashed(old[target], 2)
+                        new[target] += _hashed(old[source], 3)
         whole = np.uint64(0)
         for member in range(size):
-            whole += _stirred(colours[1, member], 4)
-        shape += _stirred(whole, 5)
+            whole += _hashed(colours[1, member], 4)
+        shape += _hashed(whole, 5)
     return shape

@@ -8,7 +8,6 @@ import numpy as np
 
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.categorical.counts import key_of
 from streamdetect.detectors.collective.shapes import (
     IN,
     MOST_MEMBERS,
@@ -16,17 +15,19 @@ from streamdetect.detectors.collective.shapes import (
     Graph,
     add_mutual,
     connect,
+    count_party,
     cycle,
     edge_between,
     expire,
     induce,
-    meet,
     neighbours,
     search_space,
     shape_of,
 )
-from streamdetect.detectors.collective.tallies import (
-    Pace,
+from streamdetect.detectors.contract import LEARN, PEEK, Assessment, Explanation, Inputs, Layout, Observations
+from streamdetect.detectors.shared.hash_tables import key_of
+from streamdetect.detectors.shared.tallies import (
+    Decay,
     add,
     excess,
     roll,
@@ -34,17 +35,17 @@ from streamdetect.detectors.collective.tallies import (
     tally,
     visit,
 )
-from streamdetect.detectors.collective.windowed import Moments, Slots, Windowed, WindowedParameters, about
-from streamdetect.detectors.contract import LEARN, PEEK, Assessment, Explanation, Inputs, Layout, Observations
+from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
+from streamdetect.stateful import State, checked_arrays, stored, under
 
 _KNOT = 2  # after the two fans, OUT and IN
 _SHAPES = 16_384
 _EACH_EDGE = (3.0, 30.0)  # times less likely, for a shape never seen: more in a graph where few edges lead on
 _FAN_TAIL = 8.0  # the power by which a fan grows less likely past the widest known
-_ALLOWANCE = 0.8  # off the oddness, for looking at three shapes in two ways
-# A graph has few shapes. Unless ties are spread out, their lumps pass for a heavy tail, in which nothing stands out.
+_ALLOWANCE = 0.8  # off the raw score, for multiple testing: three shapes, each for rarity and for a surge
+# A graph has few shapes, so raw scores tie. Without dithering, calibration takes the lumps for a heavy tail.
 _DITHER, _GOLDEN = 3.0, (math.sqrt(5) - 1) / 2
-_LOOK = record(slot="i8", prior="f8", evidence="f8", expected="f8", frequent="?")
+_CANDIDATE = record(slot="i8", prior="f8", evidence="f8", expected="f8", frequent="?")
 _NOTE = record(
     raw_score="f8",
     bits="f8",
@@ -71,10 +72,10 @@ class _Scratch(NamedTuple):
     members: Array
     arrows: Array
     colours: Array
-    looks: Array
+    candidates: Array
 
 
-class Subgraph(Windowed):
+class Subgraph(WindowedDetector):
     """Finds a very rare shape among the parties, such as a cycle or a fan, or one that is suddenly frequent.
 
     The categories are where an event comes from and goes to. In the graph of the last `window`, an edge makes three
@@ -89,32 +90,42 @@ class Subgraph(Windowed):
 
     parameters = SubgraphParameters
     takes = Inputs(numbers=(0, 0), categories=(2, 2), needs_time=True, own_window=True, own_peers=True)
-    saved = (*Windowed.saved, "graph", "shapes", "totals", "widest")
     names = 65_536
     warm_up = 2  # one to fill the graph, and one to count its shapes
+
+    graph: list[Array] = stored("graph")  # the fields of a Graph
+    shapes: Array = stored("shapes")
+    totals: Array = stored("totals")  # of new edges, and of those whose target has an outgoing edge
+    widest: Array = stored("widest")  # the widest fans learned, out and in
 
     def __init__(self, layout: Layout, params: SubgraphParameters) -> None:
         super().__init__(layout, params)
         self.graph = list(Graph.empty(params.parties, params.edges))
-        self.shapes, self.totals = table_of(_SHAPES), np.zeros(2, tally())  # of new edges, and of those that lead on
-        self.widest = np.ones(2)  # the fans learned, out and in
+        self.shapes, self.totals = table_of(_SHAPES), np.zeros(2, tally())
+        self.widest = np.ones(2)
         near, members, arrows = np.zeros((3, MOST_MEMBERS), np.int64)
         colours = np.zeros((2, MOST_MEMBERS), np.uint64)
-        self._scratch = _Scratch(search_space(), near, members, arrows, colours, np.zeros(3, _LOOK))
+        self._scratch = _Scratch(search_space(), near, members, arrows, colours, np.zeros(3, _CANDIDATE))
 
-    def adopt(self, shadow: Observations) -> bool:
-        return False  # a sample of edges has lost their shapes
+    def restore(self, state: State) -> None:
+        fresh = self.graph
+        super().restore(state)
+        with under("graph"):
+            checked_arrays(self.graph, fresh)
 
-    def judge(self, observations: Observations, moments: Moments, guard: float, shared: Array) -> Assessment:
+    def adopt(self, sample: Observations) -> bool:
+        return False  # a sample of edges does not preserve their shapes
+
+    def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         notes, members = np.zeros(observations.size, _NOTE), np.empty((observations.size, MOST_MEMBERS), np.uint64)
-        _judge(
-            observations, moments, guard, self.pace, self.params.longest, Graph(*self.graph), self.shapes, self.totals,
+        _score_and_learn(
+            observations, timing, guard, self.decay, self.params.longest, Graph(*self.graph), self.shapes, self.totals,
             self.widest, self._scratch, notes, members,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
             note = notes[row]
-            found = self.explanation(_finding(note) if note["size"] else "", note["since"], moments.now[row])
+            found = self.explanation(_finding(note) if note["size"] else "", note["since"], timing.now[row])
             return found._replace(members=tuple(members[row, : note["size"]].tolist()))
 
         return Assessment(notes["raw_score"].copy(), notes["bits"].copy(), explain)
@@ -140,19 +151,19 @@ def _finding(note: Any) -> str:
 
 
 @kernel
-def _look(
-    look: Any, key: np.uint64, prior: float, shapes: Array, total: Any, step: int, now: float, pace: Pace
+def _count_shape(
+    candidate: Any, key: np.uint64, prior: float, shapes: Array, total: Any, step: int, now: float, decay: Decay
 ) -> None:
     """Count a shape, and weigh its rarity. One never seen counts as `prior` of a sighting."""
-    look.slot = visit(shapes, key, step, pace)[0]
-    shape = shapes[look.slot]
+    candidate.slot = visit(shapes, key, step, decay)[0]
+    shape = shapes[candidate.slot]
     add(shape, now)
-    look.prior, look.frequent = prior, False
-    look.evidence = math.log((total.usual + 1) / (shape.usual + prior))
+    candidate.prior, candidate.frequent = prior, False
+    candidate.evidence = math.log((total.usual + 1) / (shape.usual + prior))
 
 
 @kernel
-def _oddness(evidence: float) -> float:
+def _raw_score(evidence: float) -> float:
     return max(math.sqrt(2 * max(evidence, 0.0)) - _ALLOWANCE, 0.0)
 
 
@@ -172,55 +183,64 @@ def _note_fan(graph: Graph, hub: int, side: int, members: Array, note: Any) -> N
 
 
 @kernel
-def _judge(
-    events: Observations, moments: Moments, guard: float, pace: Pace, longest: int, graph: Graph,
+def _score_and_learn(
+    events: Observations, timing: Timing, guard: float, decay: Decay, longest: int, graph: Graph,
     shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array, named: Array,
 ) -> None:  # fmt: skip
-    total, onward, members, looks = totals[0], totals[1], scratch.members, scratch.looks
+    total, continued, members, candidates = totals[0], totals[1], scratch.members, scratch.candidates
     for row in range(len(notes)):
-        clock, now, codes, note = moments.clock[row], moments.now[row], events.codes[row], notes[row]
+        clock, now, codes, note = timing.clock[row], timing.now[row], events.codes[row], notes[row]
         if not (codes[0] and codes[1]) or codes[0] == codes[1]:
             continue
         step = int(clock)
-        expire(graph, clock - pace.steps)
+        expire(graph, clock - decay.steps)
         ends = (
-            meet(graph, moments.owner[row], codes[0], step, pace),
-            meet(graph, moments.owner[row], codes[1], step, pace),
+            count_party(graph, timing.owner[row], codes[0], step, decay),
+            count_party(graph, timing.owner[row], codes[1], step, decay),
         )
-        if not connect(graph, ends[OUT], ends[IN], clock, now, pace) or step < pace.steps:
+        if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < decay.steps:
             continue
-        roll(total, step, pace)
-        roll(onward, step, pace)
+        roll(total, step, decay)
+        roll(continued, step, decay)
         add(total, now)
         for side in range(2):
             degree = max(graph.degree[ends[side], side], 1)
             prior = min((widest[side] + 2) / (degree + 2), 1.0) ** _FAN_TAIL
-            _look(looks[side], key_of(side + 1, np.uint64(_fan_class(degree))), prior, shapes, total, step, now, pace)
+            _count_shape(
+                candidates[side],
+                key_of(side + 1, np.uint64(_fan_class(degree))),
+                prior,
+                shapes,
+                total,
+                step,
+                now,
+                decay,
+            )
 
         members[0], members[1] = ends
         note.cycle = cycle(graph, ends[OUT], ends[IN], longest, scratch.reached, scratch.near, members)
         note.size = add_mutual(graph, scratch.near, members, max(note.cycle, 2))
         note.edges, note.since = induce(graph, members[: note.size], scratch.arrows)
-        key, knot = shape_of(scratch.arrows[: note.size], scratch.colours), looks[_KNOT]
-        each_edge = min(max(total.usual / (onward.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
-        _look(knot, key, each_edge ** -max(note.edges - 2.0, 0.0), shapes, total, step, now, pace)
+        key, knot = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT]
+        each_edge = min(max(total.usual / (continued.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
+        _count_shape(knot, key, each_edge ** -max(note.edges - 2.0, 0.0), shapes, total, step, now, decay)
         if note.size > 2:
             shape = shapes[knot.slot]
-            surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, pace)
+            surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, decay)
             knot.frequent, knot.evidence = surge > knot.evidence, max(surge, knot.evidence)
 
         note.kind = _KNOT
         for side in range(2):
-            if looks[side].evidence > looks[note.kind].evidence:
+            if candidates[side].evidence > candidates[note.kind].evidence:
                 note.kind = side
-        look, shape = looks[note.kind], shapes[looks[note.kind].slot]
+        candidate, shape = candidates[note.kind], shapes[candidates[note.kind].slot]
         note.raw_score, note.usual = (
-            _oddness(look.evidence + _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)),
+            _raw_score(candidate.evidence + _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)),
             shape.usual,
         )
-        note.bits = math.log2((total.usual + 1) / (shape.usual + look.prior))
-        if look.frequent:
-            note.count, note.expected = shape.count, look.expected
+        note.bits = math.log2((total.usual + 1) / (shape.usual + candidate.prior))
+        if candidate.frequent:
+            note.count, note.expected = shape.count, candidate.expected
         if note.kind != _KNOT:
             note.since = now
             _note_fan(graph, ends[note.kind], note.kind, members, note)
@@ -230,15 +250,16 @@ def _judge(
         if events.action[row] == PEEK:
             continue
         total.fresh += 1
-        onward.fresh += graph.degree[ends[IN], OUT] > 0
+        continued.fresh += graph.degree[ends[IN], OUT] > 0
         for kind in range(3):
-            look, shape = looks[kind], shapes[looks[kind].slot]
-            if events.action[row] != LEARN or step < 2 * pace.steps or _oddness(look.evidence) <= guard:
+            candidate, shape = candidates[kind], shapes[candidates[kind].slot]
+            if events.action[row] != LEARN or step < 2 * decay.steps or _raw_score(candidate.evidence) <= guard:
                 shape.fresh += 1
                 if kind != _KNOT:
                     widest[kind] = max(widest[kind], graph.degree[ends[kind], kind])
             else:
-                # An attack must not make its shape common, but a rare shape that keeps coming must earn its place.
-                known = shape.usual + look.prior
-                most = min(2 * known, 1 + (0 if look.frequent else known / 4)) / pace.steps
+                # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape becomes
+                # usual.
+                known = shape.usual + candidate.prior
+                most = min(2 * known, 1 + (0 if candidate.frequent else known / 4)) / decay.steps
                 shape.fresh = max(shape.fresh, min(shape.fresh + 1, most))

@@ -1,4 +1,4 @@
-"""A stretch of a signal that is unlike every earlier one."""
+"""A stretch of a signal that is unlike every earlier one: a discord in the matrix profile (Yeh and others, 2016)."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -8,22 +8,32 @@ import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.collective.sequence import Sequence, finding
-from streamdetect.detectors.contract import LEARN, TRUST, Assessment, Explanation, Layout, Observations, Parameters
-from streamdetect.detectors.following import happened
+from streamdetect.detectors.collective.sequence import SequenceDetector, finding
+from streamdetect.detectors.contract import (
+    LEARN,
+    TRUST,
+    Assessment,
+    Explanation,
+    Layout,
+    Observations,
+    Parameters,
+    happened,
+)
+from streamdetect.stateful import stored
 
 # For each learned value, the segment that ends at it: its mean, its deviation and its squared gap to the latest one.
 _VALUE, _MEAN, _DEVIATION, _GAP = range(4)
 _SIGNAL = record(
-    seen="i8", learned="i8", judged="f8", usual="f8", variance="f8", swing="f8",
+    seen="i8", learned="i8", scored="f8", usual="f8", variance="f8", deviation="f8",
     repeats="f8", commonest="f8", lead="i4", fractional="i4",
 )  # fmt: skip
 _NOTE = record(distance="f8", raw_score="f8", start="f8")
-_AFRESH = 2048  # values, after which the running sums are worked out again, before rounding builds up
-_FLAT = 0.1  # of the usual deviation: a segment flatter than this is not blown up until its noise is a shape
-_PLAINLY_INSIDE = 3.0  # an oddness that needs no excuse
+_RECOMPUTE = 2048  # values, after which the running sums are worked out again, before rounding builds up
+# of the usual deviation: the least that a segment is divided by, so that noise is not magnified into a shape
+_FLAT = 0.1
+_PLAINLY_INSIDE = 3.0  # a value with a lower raw score is not checked against the history's range
 _LIKE_PEAKS, _TALLEST_PEAKS, _PEAKS_REMEMBERED = 2.0, 8.0, 8
-_YOUNG = 0.4  # of the swing: how far distances may vary, when those of only one length are known
+_PRIOR_SCALE = 0.4  # of the usual deviation: the least scale of the distances, when only `length` of them are known
 _FEW = 16  # values, whose range says little
 
 
@@ -34,7 +44,7 @@ class SubsequenceParameters(Parameters, frozen=True):
     entities: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 1024
 
 
-class Subsequence(Sequence):
+class Subsequence(SequenceDetector):
     """Finds a stretch of a signal whose shape is unlike every earlier one, such as a skipped beat.
 
     The statistic is the Euclidean distance from the latest `length` values to their nearest earlier segment that does
@@ -47,7 +57,12 @@ class Subsequence(Sequence):
     """
 
     parameters = SubsequenceParameters
-    saved = (*Sequence.saved, "signals", "recent", "histories", "peaks")
+
+    # Only the first entities have a row here.
+    signals: Array = stored("signals", rows="signals")
+    recent: Array = stored("recent", rows="signals")
+    histories: Array = stored("histories", rows="signals")
+    peaks: Array = stored("peaks")  # an EWMA of the baseline's raw score for far values inside their entity's range
 
     def __init__(self, layout: Layout, params: SubsequenceParameters) -> None:
         super().__init__(layout, params)
@@ -58,7 +73,7 @@ class Subsequence(Sequence):
         self.signals = np.zeros(0, _SIGNAL)
         self.recent = np.zeros((0, 2, params.length))  # values and times, oldest first
         self.histories = np.zeros((0, _GAP + 1, params.history))
-        self.peaks = np.zeros(1)  # the usual oddness, on its own, of a far value that is inside its entity's range
+        self.peaks = np.zeros(1)
 
     def entity_tables(self) -> list[Array]:
         return [*super().entity_tables(), self.signals, self.recent, self.histories] if self.layout.per_entity else []
@@ -123,13 +138,13 @@ def _follow(
         mean, deviation = _moments(segment)
         _slide(history, signal, segment, earlier[0], gaps)
         if signal.learned >= 2 * length - 1:
-            play = _play(signal)
-            unit = max(signal.swing, play / _FLAT, 1e-150)
+            tolerance = _tolerance(signal)
+            unit = max(signal.deviation, tolerance / _FLAT, 1e-150)
             flat = _FLAT * unit if scaled else 0.0
             note.distance = _nearest(history, signal, gaps, length, mean, deviation, centred, flat, scratch[1])
             if scaled:
-                unit, play = 1.0, play / max(deviation, flat)
-            note.start, note.raw_score = times[1], _oddness(note.distance, signal, length, unit, play)
+                unit, tolerance = 1.0, tolerance / max(deviation, flat)
+            note.start, note.raw_score = times[1], _raw_score(note.distance, signal, length, unit, tolerance)
         if not happened[row]:
             continue
         signal.seen += 1
@@ -150,7 +165,7 @@ def _is_inside(value: float, history: Array, signal: Any) -> bool:
 
 
 @kernel
-def _play(signal: Any) -> float:
+def _tolerance(signal: Any) -> float:
     """How far a value may move without changing a shape: a fixed price by a percent, a count by half a unit."""
     fixed = (0.01 * abs(signal.commonest) or 0.5) if signal.repeats > 0.85 else 0.0
     return fixed if signal.fractional else max(fixed, 0.5)
@@ -177,9 +192,9 @@ def _gap(history: Array, end: int, segment: Array) -> float:
 def _slide(history: Array, signal: Any, segment: Array, leaving: float, gaps: Array) -> None:
     """Each squared gap follows from the one a step earlier in both segments: a pair of values joins, and one leaves."""
     length, size, joining = len(segment), signal.learned, segment[-1]
-    for end in range(length - 1, size if signal.seen % _AFRESH == 0 else min(length, size)):
+    for end in range(length - 1, size if signal.seen % _RECOMPUTE == 0 else min(length, size)):
         gaps[end] = _gap(history, end, segment)
-    if signal.seen % _AFRESH:
+    if signal.seen % _RECOMPUTE:
         later, before, new, old = gaps[length:], history[_GAP, length - 1 :], history[_VALUE, length:], history[_VALUE]
         for place in range(size - length):
             later[place] = before[place] + (joining - new[place]) ** 2 - (leaving - old[place]) ** 2
@@ -208,13 +223,13 @@ def _nearest(
 
 
 @kernel
-def _oddness(distance: float, signal: Any, length: int, unit: float, play: float) -> float:
-    """Against the signal's usual distances. One that repeats exactly may still change by a little of its swing."""
-    if signal.judged < length:
+def _raw_score(distance: float, signal: Any, length: int, unit: float, tolerance: float) -> float:
+    """The z-score of the distance among the signal's usual ones, with a floor on their scale."""
+    if signal.scored < length:
         return 0.0
     # Neighbouring segments overlap, so a short history has shown far less than its number of distances suggests.
-    least = max(_YOUNG * length / signal.judged, 0.01) * unit * math.sqrt(length)
-    return max(distance - signal.usual, 0.0) / max(math.sqrt(signal.variance), least, play)
+    least = max(_PRIOR_SCALE * length / signal.scored, 0.01) * unit * math.sqrt(length)
+    return max(distance - signal.usual, 0.0) / max(math.sqrt(signal.variance), least, tolerance)
 
 
 @kernel
@@ -236,10 +251,10 @@ def _learn(history: Array, signal: Any, segment: Array, distance: float, gaps: A
     if end >= length - 1:
         history[_MEAN, end], history[_DEVIATION, end] = _moments(history[_VALUE, end + 1 - length : end + 1])
         gaps[end] = _gap(history, end, segment)
-        signal.swing += (history[_DEVIATION, end] - signal.swing) / (end + 2 - length)
+        signal.deviation += (history[_DEVIATION, end] - signal.deviation) / (end + 2 - length)
     if not math.isnan(distance):
         # The first distances, found in a short history, are far too large, so they are forgotten quickly.
-        signal.judged = min(signal.judged + 1, 4.0 * room)
-        rate, apart = min(4 / signal.judged, 1.0), distance - signal.usual
+        signal.scored = min(signal.scored + 1, 4.0 * room)
+        rate, apart = min(4 / signal.scored, 1.0), distance - signal.usual
         signal.usual += rate * apart
         signal.variance = (1 - rate) * (signal.variance + rate * apart * apart)

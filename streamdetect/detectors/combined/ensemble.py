@@ -1,42 +1,142 @@
-"""Several methods' judgements, put on one footing and combined."""
+"""Several methods, each on its own view of the data, with their distances normalised and combined."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
+from streamdetect.detectors import catalogue
 from streamdetect.detectors.blurred import NEARLY_FIXED
-from streamdetect.detectors.combined.members import Member, Viewed, extremes
-from streamdetect.detectors.combined.recent import PATIENCE, Recent
-from streamdetect.detectors.contract import Assessment, Guard, Layout, Observations
-from streamdetect.detectors.fitted import Model, usual_and_spread
-from streamdetect.detectors.reference import Reference, ReferenceParameters
-from streamdetect.detectors.scaling import Scaling
+from streamdetect.detectors.combined.autocorrelated import REFIT_SHARE, Autocorrelated
+from streamdetect.detectors.contract import (
+    PEEK,
+    TRUST,
+    UNGUARDED,
+    Assessment,
+    Detector,
+    Guard,
+    Layout,
+    Observations,
+    Parameters,
+)
+from streamdetect.detectors.shared.points import Scaling, compressed
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters, median_and_scale
+from streamdetect.stateful import stored
 
-_KNEE = 2.0  # past which a consensus is like a geometric mean
-_WILD = 100.0  # spreads; a distance from before there was a guard must not stretch the scale and mute its member
+_EXTREME = 1000.0  # in scales; a range stretched this far would blind the member to that field
+
+_KNEE = 2.0  # a consensus is like an arithmetic mean below this, and like a geometric mean above
+# in scales; such a distance, admitted before there was a guard, would stretch the member's scale
+_EXTREME_DISTANCE = 100.0
 _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian, which must not veto the others
-_LEAST_EXTENT = 3.0  # spreads
+_LEAST_EXTENT = 3.0  # in scales
 _PER_EXTENT = 5.0
+
+
+class Member(Parameters, frozen=True):
+    method: str
+    params: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+    view: Literal["all", "subset", "projection"] = "all"
+    copies: Annotated[int, msgspec.Meta(ge=1, le=100)] = 1
+    scale: Literal["spread", "range"] = "spread"
+    points: Annotated[int, msgspec.Meta(ge=32, le=100_000)] | None = None
+
+    def widths(self, fields: int) -> tuple[int, int]:
+        """The fewest and most columns of a view, as feature bagging and rotated bagging have them."""
+        if self.view == "subset":
+            return math.ceil(fields / 2), max(fields - 1, 1)
+        width = min(fields, 2 + math.ceil(math.sqrt(fields) / 2)) if self.view == "projection" else fields
+        return width, width
+
+    def check(self, fields: int) -> None:
+        """Raise ValueError, saying why, for a method that cannot serve."""
+        if isinstance(catalogue.build(self.method, Layout(self.widths(fields)[0]), self.params), SampleDetector):
+            for name in set(SampleParameters.__struct_fields__) & set(self.params):
+                raise ValueError(f"the members share one sample, so put `{name}` beside `members`")
+
+    def fit(self, sample: Array) -> Model:
+        detector = catalogue.build(self.method, Layout(sample.shape[1]), self.params)
+        return detector.fit(sample) if isinstance(detector, SampleDetector) else _FrozenDetector(detector, sample)
+
+
+class _FrozenDetector(Model):
+    """A running detector that has learned the sample, and learns no more."""
+
+    def __init__(self, detector: Detector, sample: Array) -> None:
+        self.detector = detector
+        detector.reserve(1, 0)
+        detector.assess(Observations.of(sample, TRUST), UNGUARDED)
+        detector.refit()
+
+    def score(self, points: Array) -> tuple[Array, Array]:
+        found = self.detector.assess(Observations.of(points, PEEK), UNGUARDED)
+        return np.nan_to_num(np.abs(found.raw_score)), found.statistic
+
+
+class _MemberModel(Model):
+    """One copy of a member, fitted to its view of the sample."""
+
+    def __init__(self, member: Member, sample: Array, seed: int) -> None:
+        random, fields = np.random.default_rng(seed), sample.shape[1]
+        width = int(random.integers(*member.widths(fields), endpoint=True))
+        self.subset = np.sort(random.permutation(fields)[:width]) if member.view == "subset" else None
+        self.projection = np.linalg.qr(random.normal(size=(fields, width)))[0] if member.view == "projection" else None
+        self.units = _sixth_of_range(sample) if member.scale == "range" else None
+        self.chosen = np.zeros(len(sample), np.bool_)
+        self.chosen[random.permutation(len(sample))[: member.points]] = True
+        self.model = member.fit(self._seen(sample[self.chosen]))
+
+    def score(self, points: Array) -> tuple[Array, Array]:
+        return self.model.score(self._seen(points))
+
+    def score_sample(self, sample: Array) -> tuple[Array, Array]:
+        points, scores = self._seen(sample), np.empty((2, len(sample)))
+        scores[:, self.chosen] = self.model.score_sample(points[self.chosen])
+        if not self.chosen.all():
+            scores[:, ~self.chosen] = self.model.score(points[~self.chosen])
+        return scores[0], scores[1]
+
+    def _seen(self, points: Array) -> Array:
+        if self.units is not None:
+            points = compressed(points) / self.units
+        if self.projection is not None:
+            # Equal points need equal images, and the last digits of `@` vary with the place in the batch.
+            return np.asarray(np.einsum("ij,jk->ik", points, self.projection))
+        return points if self.subset is None else points.take(self.subset, axis=1)
+
+
+def extremes(sample: Array) -> tuple[Array, Array]:
+    """Each field's lowest and highest value, ignoring extreme ones."""
+    kept = np.ascontiguousarray(np.where(np.abs(sample) < _EXTREME, sample, 0.0).T)
+    return kept.min(axis=1), kept.max(axis=1)
+
+
+def _sixth_of_range(sample: Array) -> Array:
+    """About a standard deviation, for a normal field."""
+    low, high = extremes(sample)
+    return np.asarray(np.maximum(compressed(high) - compressed(low), 1.0) / 6)
+
+
 _DEFAULT = (
     Member(method="knn", params={"k": 8, "metric": "manhattan"}, scale="range", points=256),
     Member(method="mahalanobis", params={"support": 0.75}),
 )
 
 
-class EnsembleParameters(ReferenceParameters, frozen=True):
+class EnsembleParameters(SampleParameters, frozen=True):
     members: Annotated[tuple[str | Member, ...], msgspec.Meta(min_length=1, max_length=20)] = _DEFAULT
     normalise: Literal["robust", "z", "min_max"] = "robust"
     combine: Literal["mean", "max", "consensus"] = "consensus"
     recent: bool = True
 
 
-class Committee(Model):
-    def __init__(self, members: list[Viewed], sample: Array, params: EnsembleParameters) -> None:
+class EnsembleModel(Model):
+    def __init__(self, members: list[_MemberModel], sample: Array, params: EnsembleParameters) -> None:
         self.members, self.params = members, params
         self.own = np.array([member.score_sample(sample)[0] for member in members])
-        self.usual, self.spread = np.array([_footing(each, params.normalise) for each in self.own]).T[:, :, None]
+        self.centre, self.scale = np.array([_normalisation(each, params.normalise) for each in self.own]).T[:, :, None]
         self.extent = np.abs(extremes(sample)).max(axis=0, initial=_LEAST_EXTENT)
 
     def score(self, points: Array) -> tuple[Array, Array]:
@@ -52,7 +152,7 @@ class Committee(Model):
         return self._combined(self.own)
 
     def _combined(self, distances: Array) -> tuple[Array, Array]:
-        votes = (distances - self.usual) / self.spread
+        votes = (distances - self.centre) / self.scale
         if self.params.combine == "consensus":
             combined = _KNEE * np.sinh(np.arcsinh(np.maximum(votes, _LEAST_VOTE) / _KNEE).mean(axis=0))
         else:
@@ -60,16 +160,16 @@ class Committee(Model):
         return combined.copy(), combined
 
 
-def _footing(distances: Array, normalise: str) -> tuple[float, float]:
+def _normalisation(distances: Array, normalise: str) -> tuple[float, float]:
     """What to take from a member's distances, and what to divide them by."""
-    usual, spread = usual_and_spread(distances)
-    tame = distances[distances <= usual + _WILD * spread]
-    if normalise == "robust" or np.ptp(tame) < 0.1 * spread:
-        return usual, spread
-    return (tame.mean(), tame.std()) if normalise == "z" else (tame.min(), np.ptp(tame))
+    centre, scale = median_and_scale(distances)
+    kept = distances[distances <= centre + _EXTREME_DISTANCE * scale]
+    if normalise == "robust" or np.ptp(kept) < 0.1 * scale:
+        return centre, scale
+    return (kept.mean(), kept.std()) if normalise == "z" else (kept.min(), np.ptp(kept))
 
 
-class Ensemble(Reference):
+class Ensemble(SampleDetector):
     """Finds what several methods agree on: by default, odd values, odd combinations and broken relations.
 
     A point that only one member finds odd must be further out than that member alone would need. The statistic is the
@@ -93,23 +193,23 @@ class Ensemble(Reference):
     """
 
     parameters = EnsembleParameters
-    patience = PATIENCE
+    refit_share = REFIT_SHARE
     blurs_from = NEARLY_FIXED
-    saved = (*Reference.saved, "recent")
+    recent: Autocorrelated | None = stored("recent")
 
     def __init__(self, layout: Layout, params: EnsembleParameters) -> None:
         super().__init__(layout, params)
         members = [Member(method=each) if isinstance(each, str) else each for each in params.members]
         if params.members == _DEFAULT and layout.numbers == 1:
-            del members[0]  # on a line neighbours lie so close that their tail would hide a gross value
+            del members[0]  # on a line neighbours lie so close that their tail would hide an extreme value
         for member in members:
             member.check(layout.numbers)
         self.members = [member for member in members for _ in range(member.copies)]
-        self.recent = Recent(layout, params) if params.recent else None
+        self.recent = Autocorrelated(layout, params) if params.recent else None
 
-    def fit(self, sample: Array) -> Committee:
-        members = [Viewed(member, sample, seed) for seed, member in enumerate(self.members)]
-        return Committee(members, sample, self.params)
+    def fit(self, sample: Array) -> EnsembleModel:
+        members = [_MemberModel(member, sample, seed) for seed, member in enumerate(self.members)]
+        return EnsembleModel(members, sample, self.params)
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """On scaled values, so that every view weighs the fields alike."""

@@ -7,21 +7,19 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import Explanation
-from streamdetect.detectors.fitted import Fitted, Model
-from streamdetect.detectors.one_hot import OneHot
-from streamdetect.detectors.reference import Reference
-from streamdetect.detectors.scaling import Scaling
+from streamdetect.detectors.shared.points import OneHot, Scaling
+from streamdetect.detectors.shared.sampled import FittedModel, Model, SampleDetector
 
 _FARTHEST = 1e100  # so that squares stay finite
 
 
 class Expectation(NamedTuple):
-    """Of one row's behaviour, in its context."""
+    """The expected value and usual range of one row's behaviour, in its context."""
 
     expected: Array
     low: Array
     high: Array
-    telling: int  # the number, or after them the category, of the context that has most say
+    main_context: int  # the number, or after them the category, of the context that has most effect
 
 
 class Relation(Model):
@@ -29,7 +27,7 @@ class Relation(Model):
 
     @abstractmethod
     def departures(self, points: Array) -> tuple[Array, Array]:
-        """Each behaviour's signed oddness, 0 where it is missing, and each point's statistic."""
+        """Each behaviour's signed raw score, 0 where it is missing, and each point's statistic."""
 
     @abstractmethod
     def expect(self, point: Array) -> Expectation: ...
@@ -39,8 +37,8 @@ class Relation(Model):
         return np.abs(departures).max(axis=1), statistic
 
 
-class Conditional(Reference):
-    """Unlike other reference methods it fills no gap, which would make up a relation or break a curved one."""
+class ConditionalDetector(SampleDetector):
+    """Unlike other sample-fitted methods it imputes nothing, which would make up a relation or break a curved one."""
 
     @abstractmethod
     def relate(self, sample: Array, values: Array, widths: list[int]) -> Relation:
@@ -52,14 +50,14 @@ class Conditional(Reference):
     def fit_score(self, values: Array, codes: Array) -> Array:
         return _Related(self, values, codes).assess(values, codes, np.zeros(len(values), np.bool_))[1]
 
-    def fitted(self, sample: Array, codes: Array) -> Fitted:
+    def fitted(self, sample: Array, codes: Array) -> FittedModel:
         return _Related(self, sample, codes)
 
 
-class _Related(Fitted):
+class _Related(FittedModel):
     """One epoch's relation, with the scaling of its input."""
 
-    def __init__(self, detector: Conditional, sample: Array, codes: Array) -> None:
+    def __init__(self, detector: ConditionalDetector, sample: Array, codes: Array) -> None:
         self.layout = layout = detector.layout
         self.behaviours = layout.numbers - layout.context
         self.scaling, self.one_hot = Scaling(sample, "both"), OneHot(codes)
@@ -76,12 +74,12 @@ class _Related(Fitted):
         expectation, scaling = self.relation.expect(self._scaled(values[None], codes[None])[0]), self.scaling
         ranges = [scaling.centre.copy(), scaling.low.copy(), scaling.high.copy()]
         for whole, scaled in zip(ranges, expectation[:3], strict=True):
-            whole[: self.behaviours] = scaling.centre[: self.behaviours] + scaling.spread[: self.behaviours] * scaled
-        weight, telling = np.zeros(len(values) + len(codes)), self.behaviours + expectation.telling
+            whole[: self.behaviours] = scaling.centre[: self.behaviours] + scaling.scale[: self.behaviours] * scaled
+        weight, main_context = np.zeros(len(values) + len(codes)), self.behaviours + expectation.main_context
         weight[: self.behaviours] = departures**2
-        weight[telling] = weight.max() / 3
+        weight[main_context] = weight.max() / 3
         side = "high" if departures[np.abs(departures).argmax()] > 0 else "low"
-        return Explanation(ranges[0], ranges[1], ranges[2], weight, remark=f"too {side} for this {{{telling}}}")
+        return Explanation(ranges[0], ranges[1], ranges[2], weight, remark=f"too {side} for this {{{main_context}}}")
 
     def _departures(self, values: Array, codes: Array, partial: Array) -> tuple[Array, Array]:
         # In an open window, a growing context is not yet known, and growing behaviour is not yet too low.
@@ -94,6 +92,6 @@ class _Related(Fitted):
         return departures * watched, statistic
 
     def _scaled(self, values: Array, codes: Array) -> Array:
-        points = np.clip((values - self.scaling.centre) / self.scaling.spread, -_FARTHEST, _FARTHEST)
+        points = np.clip((values - self.scaling.centre) / self.scaling.scale, -_FARTHEST, _FARTHEST)
         # A missing category is a value like those never seen, and not the commonest.
         return self.one_hot.append(points, np.maximum(codes, np.uint64(1)))

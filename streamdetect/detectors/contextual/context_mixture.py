@@ -1,4 +1,4 @@
-"""Behaviour of a kind that does not go with its kind of context."""
+"""Conditional anomaly detection (Song and others, 2007): behaviour of a kind that does not go with its context."""
 
 import math
 from typing import Annotated
@@ -7,26 +7,25 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.contextual.conditional import Conditional, Expectation, Relation
+from streamdetect.detectors.contextual.conditional import ConditionalDetector, Expectation, Relation
 from streamdetect.detectors.contract import Inputs
-from streamdetect.detectors.fitted import usual_and_spread
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.sampled import SampleParameters, median_and_scale
 from streamdetect.detectors.statistical.floored import eased
 from streamdetect.detectors.statistical.mixture import POINTS_PER_FIELD, scaled_mixture
 
 # Counting alone never gives less than one in n. A pairing that never occurs in n points gets 1/n to this power.
 _CLOSEDNESS = 8
-_LEAST_SPREAD = 1.2
-_FAMILIAR = 4.0  # spreads past the usual distance from its component, at which a context stops saying anything
+_LEAST_SCALE = 1.2
+_FAMILIAR = 4.0  # a context this far past the median distance from its component is unfamiliar, and predicts nothing
 
 
-class ContextMixtureParameters(ReferenceParameters, frozen=True):
+class ContextMixtureParameters(SampleParameters, frozen=True):
     components: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
     context_components: Annotated[int, msgspec.Meta(ge=1, le=64)] = 6
     iterations: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 20
 
 
-class ContextMixture(Conditional):
+class ContextMixture(ConditionalDetector):
     """Finds a usual kind of behaviour in a kind of `context` where it does not occur, even if a context has several.
 
     One Gaussian mixture U describes the context and another, V, the behaviour, and the sample shows how they pair up.
@@ -43,12 +42,12 @@ class ContextMixture(Conditional):
         return _Pairing(sample, values, self.layout.numbers - self.layout.context, self.params)
 
 
-class _Kinds:
-    """A Gaussian mixture that can be asked about points with gaps."""
+class _MarginalMixture:
+    """A Gaussian mixture that marginalises over a point's missing fields."""
 
     def __init__(self, sample: Array, components: int, iterations: int) -> None:
         whole = sample.copy()
-        for column in whole.T:  # other rows' values keep the field's spread, and make up no relation
+        for column in whole.T:  # other rows' values keep the field's variance, and make up no relation
             gaps = np.isnan(column)
             column[gaps] = np.resize(column[~gaps], gaps.sum())
         self.unknown = np.count_nonzero(~np.isnan(sample), axis=0) < POINTS_PER_FIELD
@@ -82,8 +81,8 @@ class _Pairing(Relation):
         behaviour, context = np.hsplit(sample, [behaviours])
         own, scaled = (np.fmax.reduce(each) - np.fmin.reduce(each) for each in (values[:, :behaviours], behaviour))
         self.log_units = np.log(own[scaled > 0] / scaled[scaled > 0]).sum()  # densities are in the fields' own units
-        self.v = _Kinds(behaviour, params.components, params.iterations)
-        self.u = _Kinds(context, params.context_components, params.iterations)
+        self.v = _MarginalMixture(behaviour, params.components, params.iterations)
+        self.u = _MarginalMixture(context, params.context_components, params.iterations)
         measured = self.u.measure(context)
         self.familiar = float(np.median(np.sqrt(measured[0].min(axis=0)))) + _FAMILIAR
         # A row with a gap belongs to every component a little, which would pair them all.
@@ -93,27 +92,27 @@ class _Pairing(Relation):
         # p(V | U). A rare kind of behaviour can be absent from a context by chance.
         self.pairing = together / seen + self.sizes * np.maximum(seen**-_CLOSEDNESS, np.exp(-self.sizes * seen))
         self.pairing /= self.pairing.sum(axis=0)
-        self.usual, spread = usual_and_spread(self._distance(sample)[0])
-        # A few repeated values lie at nearly one distance. The least spread shrinks as `eased` does at that distance.
-        self.spread = max(spread, _LEAST_SPREAD * math.exp(-self.usual / 2))
+        self.median, scale = median_and_scale(self._distance(sample)[0])
+        # A few repeated values lie at nearly one distance. The least scale shrinks as `eased` does at that distance.
+        self.scale = max(scale, _LEAST_SCALE * math.exp(-self.median / 2))
         weights = np.exp(self.u.log_sizes)
         apart = weights @ (self.u.means - weights @ self.u.means) ** 2
         within = weights @ np.diagonal(self.u.covariances, axis1=1, axis2=2)
-        self.telling = int((apart / within).argmax())
+        self.main_context = int((apart / within).argmax())
 
     def departures(self, points: Array) -> tuple[Array, Array]:
-        distance, misplaced, log_density, chances = self._distance(points)
-        expected, spread = self._moments(chances)
-        apart = np.nan_to_num((points[:, : self.behaviours] - expected) / spread) * ~self.v.unknown
-        raw_score = np.logaddexp(0.0, (distance - self.usual) / self.spread + misplaced)
+        distance, misplaced, log_density, probabilities = self._distance(points)
+        expected, scale = self._moments(probabilities)
+        apart = np.nan_to_num((points[:, : self.behaviours] - expected) / scale) * ~self.v.unknown
+        raw_score = np.logaddexp(0.0, (distance - self.median) / self.scale + misplaced)
         farthest = np.maximum(np.abs(apart).max(axis=1), 1e-300)
         return apart / farthest[:, None] * raw_score[:, None], self.log_units - log_density
 
     def expect(self, point: Array) -> Expectation:
-        expected, spread = (each[0] for each in self._moments(self._chances(point[None])))
-        return Expectation(expected, expected - 2 * spread, expected + 2 * spread, self.telling)
+        expected, scale = (each[0] for each in self._moments(self._probabilities(point[None])))
+        return Expectation(expected, expected - 2 * scale, expected + 2 * scale, self.main_context)
 
-    def _chances(self, points: Array) -> Array:
+    def _probabilities(self, points: Array) -> Array:
         """Of each kind of behaviour, in each point's context."""
         squares, log_peaks = self.u.measure(points[:, self.behaviours :])
         strange = np.clip(np.sqrt(squares.min(axis=0)) - self.familiar, 0.0, 1.0)
@@ -121,15 +120,15 @@ class _Pairing(Relation):
 
     def _distance(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """How unlikely the behaviour is anywhere, and how much less likely here, as if in standard deviations."""
-        chances, (squares, log_peaks) = self._chances(points), self.v.measure(points[:, : self.behaviours])
+        probabilities, (squares, log_peaks) = self._probabilities(points), self.v.measure(points[:, : self.behaviours])
         nearest = squares.min(axis=0) / 2  # taken out first, or it would swamp the rest of a far point's logarithms
         logs, usual_logs = log_peaks - (squares / 2 - nearest), np.log(self.sizes)
-        here, anywhere = np.logaddexp.reduce(logs + np.log(chances)), np.logaddexp.reduce(logs + usual_logs)
+        here, anywhere = np.logaddexp.reduce(logs + np.log(probabilities)), np.logaddexp.reduce(logs + usual_logs)
         below_peak = np.logaddexp.reduce(log_peaks + usual_logs) - anywhere + nearest
         distance, misplaced = np.sqrt(2 * np.maximum([below_peak, anywhere - here], 0.0))
-        return eased(distance), misplaced, here - nearest, chances
+        return eased(distance), misplaced, here - nearest, probabilities
 
-    def _moments(self, chances: Array) -> tuple[Array, Array]:
-        expected = chances.T @ self.v.means
-        squares = chances.T @ (self.v.means**2 + np.diagonal(self.v.covariances, axis1=1, axis2=2))
+    def _moments(self, probabilities: Array) -> tuple[Array, Array]:
+        expected = probabilities.T @ self.v.means
+        squares = probabilities.T @ (self.v.means**2 + np.diagonal(self.v.covariances, axis1=1, axis2=2))
         return expected, np.sqrt(np.maximum(squares - expected**2, 1e-12))

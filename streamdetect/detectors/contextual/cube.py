@@ -1,25 +1,26 @@
-"""A cell of a category cube with more events than its margins predict."""
+"""A cell of a category cube with more events than its margins predict (after Sarawagi, Agrawal and Megiddo, 1998)."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.categorical.counts import key_of
-from streamdetect.detectors.collective.tallies import (
-    Pace,
+from streamdetect.detectors.contract import ENTITIES, LEARN, PEEK, Assessment, Explanation, Inputs, Layout, Observations
+from streamdetect.detectors.shared.hash_tables import key_of
+from streamdetect.detectors.shared.tallies import (
+    Decay,
     add,
     among_peers,
-    backed,
     deviance,
-    distrust,
+    learn_expected,
+    shrunk,
     table_of,
     visit,
 )
-from streamdetect.detectors.collective.windowed import Moments, Slots, Windowed, WindowedParameters, about
-from streamdetect.detectors.contract import LEARN, PEEK, Assessment, Explanation, Inputs, Layout, Observations
+from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
+from streamdetect.stateful import stored
 
 _MOST = 6  # categories
 # An event counts in the whole and its cell, then for each category in its value's margin and in the others' values'.
@@ -35,7 +36,7 @@ class CubeParameters(WindowedParameters, frozen=True):
     cells: Slots = 65_536
 
 
-class Cube(Windowed):
+class Cube(WindowedDetector):
     """Finds a combination of category values with more events in a window than its margins predict, and names it.
 
     A cell is expected to keep its usual count, grown as the rest of its row and of its column have, so a busy day or
@@ -49,26 +50,21 @@ class Cube(Windowed):
 
     parameters = CubeParameters
     takes = Inputs(numbers=(0, 0), categories=(2, _MOST), needs_time=True, own_window=True)
-    saved = (*Windowed.saved, "table", "worst")
     names = 2048
     backed_by_peers = True
+
+    table: Array = stored("table")
+    latest_anomaly: Array = stored("latest_anomaly", rows=ENTITIES)  # each entity's latest abnormal cell
 
     def __init__(self, layout: Layout, params: CubeParameters) -> None:
         super().__init__(layout, params)
         self.table = table_of(params.cells)
-        self.worst = np.zeros(0, _NOTE)  # each entity's latest abnormal cell
+        self.latest_anomaly = np.zeros(0, _NOTE)
 
-    def reserve(self, entities: int, groups: int) -> None:
-        super().reserve(entities, groups)
-        self.worst = grown(self.worst, entities)
-
-    def entity_tables(self) -> list[Array]:
-        return [*super().entity_tables(), self.worst]
-
-    def judge(self, observations: Observations, moments: Moments, guard: float, shared: Array) -> Assessment:
+    def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         notes, width = np.zeros(observations.size, _NOTE), self.layout.categories
         parts = np.zeros(_MARGINS + 2 * width, _PART)
-        _judge(observations, moments, guard, self.pace, self.table, shared, self.worst, parts, notes)
+        _score_and_learn(observations, timing, guard, self.decay, self.table, shared, self.latest_anomaly, parts, notes)
 
         def explain(row: int) -> Explanation:
             _, count, expected, events, since, now, _, cell = notes[row].item()
@@ -82,7 +78,7 @@ class Cube(Windowed):
 
 @kernel
 def _name_parts(codes: Array, parts: Array) -> bool:
-    """False if a category is missing."""
+    """Hash the codes into a key for each part. Returns False if a category is missing."""
     for part in range(len(parts)):
         parts[part].code = key_of(part, np.uint64(0))
         column, rest = divmod(part - _MARGINS, 2)
@@ -97,10 +93,10 @@ def _name_parts(codes: Array, parts: Array) -> bool:
 
 @kernel
 def _predict(whole: Any, cell: Any, row: Any, column: Any) -> tuple[float, float]:
-    """The cell's expected count from the other three quarters of a two-way table, and how many events that is worth."""
+    """The cell's count if its 2-by-2 table kept its usual odds ratio, and that estimate's sample size."""
     others = max(whole.count - cell.count, 0.0) + 1
     growth = others / (max(whole.usual - cell.usual, 0.0) + 1)
-    expected, doubt = (cell.usual + 0.5) * growth, 1 / (cell.usual + 1) + 1 / others
+    expected, variance = (cell.usual + 0.5) * growth, 1 / (cell.usual + 1) + 1 / others
     for count, usual, power in (
         (row.count - cell.count, row.usual - cell.usual, 1),
         (column.count - cell.count, column.usual - cell.usual, 1),
@@ -108,29 +104,29 @@ def _predict(whole: Any, cell: Any, row: Any, column: Any) -> tuple[float, float
     ):
         seen = max(count, 0.0) + 1
         expected *= (seen / (max(usual, 0.0) * growth + 1)) ** power
-        doubt += 1 / seen
-    return expected, 1 / doubt
+        variance += 1 / seen
+    return expected, 1 / variance
 
 
 @kernel
-def _judge(
-    events: Observations, moments: Moments, guard: float, pace: Pace,
-    table: Array, shared: Array, worst: Array, parts: Array, notes: Array,
+def _score_and_learn(
+    events: Observations, timing: Timing, guard: float, decay: Decay,
+    table: Array, shared: Array, latest_anomaly: Array, parts: Array, notes: Array,
 ) -> None:  # fmt: skip
     for row in range(len(notes)):
-        codes, step, note, entity = events.codes[row], int(moments.clock[row]), notes[row], events.entity[row]
+        codes, step, note, entity = events.codes[row], int(timing.clock[row]), notes[row], events.entity[row]
         if _name_parts(codes, parts):
             past = 0.0
             for kind, part in enumerate(parts):
-                part.slot = visit(table, key_of(moments.owner[row], part.code), step, pace)[0]
+                part.slot = visit(table, key_of(timing.owner[row], part.code), step, decay)[0]
                 own = table[part.slot]
-                add(own, moments.now[row])
+                add(own, timing.now[row])
                 past = own.usual if kind == _WHOLE else past
-                wider = among_peers(shared, events.peers[row], kind, part.code, step, pace, False)
-                part.count, part.usual = own.count, backed(own.usual, past, wider)[0]
+                wider = among_peers(shared, events.peers[row], kind, part.code, step, decay, False)
+                part.count, part.usual = own.count, shrunk(own.usual, past, wider)[0]
             cell, count = table[parts[_CELL].slot], parts[_CELL].count
             note.count, note.expected, note.events = count, count, parts[_WHOLE].count
-            note.since, note.now, note.clock = cell.since, moments.now[row], moments.clock[row]
+            note.since, note.now, note.clock = cell.since, timing.now[row], timing.clock[row]
             familiar = min(_FAMILIAR, parts[_WHOLE].usual / 20)
             for column in range(len(codes)):
                 note.cell[column] = codes[column]
@@ -138,21 +134,22 @@ def _judge(
                 expected, known = _predict(parts[_WHOLE], parts[_CELL], value, rest)
                 # The event being scored is left out of the count, since it is what chose the cell.
                 if min(value.usual, rest.usual) >= familiar and count - 1 > expected:
-                    raw_score = math.sqrt(2 * deviance(count - 1, expected, known, pace))
+                    raw_score = math.sqrt(2 * deviance(count - 1, expected, known, decay))
                     if raw_score > note.raw_score:
                         note.raw_score, note.expected = raw_score, expected
             if events.action[row] != PEEK:
-                stray, before = events.action[row] == LEARN and note.raw_score > guard, cell.fresh
-                if stray:
-                    distrust(cell, note.expected, pace)
-                # The margins give back whatever the cell does, so that they stay its sums.
-                change, cell.fresh = cell.fresh - before if stray else 1.0, before
+                excluded, before = events.action[row] == LEARN and note.raw_score > guard, cell.fresh
+                if excluded:
+                    learn_expected(cell, note.expected, decay)
+                # The margins learn what the cell learns, so that they stay its sums.
+                change, cell.fresh = cell.fresh - before if excluded else 1.0, before
                 for kind, part in enumerate(parts):
                     table[part.slot].fresh += change
-                    among_peers(shared, events.peers[row], kind, part.code, step, pace, not stray)
-        # Were only the cell's own events abnormal, a lasting change would pass for fraud among ordinary ones.
-        latest = worst[entity]
+                    among_peers(shared, events.peers[row], kind, part.code, step, decay, not excluded)
+        # Later events share an abnormal cell's score for a window. Otherwise a lasting change would look like scattered
+        # anomalies among ordinary events, and never be adopted.
+        latest = latest_anomaly[entity]
         if note.raw_score > guard:
-            worst[entity] = note
-        elif latest.raw_score and moments.clock[row] < latest.clock + pace.steps:
+            latest_anomaly[entity] = note
+        elif latest.raw_score and timing.clock[row] < latest.clock + decay.steps:
             notes[row] = latest

@@ -1,24 +1,70 @@
-"""An improbable step in an entity's sequence of states."""
+"""An improbable step in an entity's sequence of states, by a first-order Markov chain or a finite automaton."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, grown, record, scrambled
 from streamdetect.compiled import kernel
-from streamdetect.detectors.categorical.counting import Counting, CountingParameters, explanation, history
-from streamdetect.detectors.categorical.counts import key_of
+from streamdetect.detectors.categorical.counting import (
+    NOTE,
+    OWNER,
+    CountingDetector,
+    CountingParameters,
+    history,
+    score_and_learn,
+)
 from streamdetect.detectors.categorical.rare import Rare
-from streamdetect.detectors.categorical.rarity import NOTE, OWNER, score_and_learn
-from streamdetect.detectors.contextual.automaton import START, Automaton
-from streamdetect.detectors.contract import PEEK, Assessment, Explanation, Guard, Inputs, Layout, Observations
-from streamdetect.detectors.following import happened
+from streamdetect.detectors.contract import (
+    ENTITIES,
+    PEEK,
+    Assessment,
+    Explanation,
+    Guard,
+    Inputs,
+    Layout,
+    Observations,
+    happened,
+)
+from streamdetect.detectors.shared.hash_tables import key_of
+from streamdetect.stateful import stored
 
-_WAYS = 8  # the states whose successors an entity remembers, and the places that a state may take in the shared table
+START = np.uint64(1)  # the state before an entity's first
+_FORBIDDEN = 30.0  # a score past any budget's threshold
+
+_WAYS = 8  # the associativity of the caches of states: an entity has one set, and the groups share `_SHARED_ROWS`
 _SHARED_ROWS = 2048
 _WALK = record(state="u8", origins=f"({_WAYS},)u8")
+
+
+def _remark(text: str) -> Explanation:
+    return Explanation.without_ranges(0, np.ones(1), remark=text)
+
+
+class Automaton:
+    """A finite automaton: a fixed list of the steps that a sequence may take."""
+
+    def __init__(self, allowed: Mapping[str, Sequence[str]], layout: Layout) -> None:
+        if layout.code_of is None:
+            raise ValueError("`allowed` works only in a Monitor's watch")
+        steps = [(layout.code_of(state), layout.code_of(then)) for state in allowed for then in allowed[state]]
+        if not steps:
+            raise ValueError("`allowed` lists no step. Give each state its next ones, such as {created: [paid]}")
+        before, after = np.array(steps, np.uint64).T
+        self.steps = scrambled(before) ^ after
+        self.states = np.union1d(after, np.array([layout.code_of(state) for state in allowed], np.uint64))
+
+    def assess(self, before: Array, after: Array) -> Assessment:
+        """The raw score stays 0, so that no forbidden step is adopted. An unlisted state may lead to any listed one."""
+        fine = np.where(
+            np.isin(before, self.states), np.isin(scrambled(before) ^ after, self.steps), np.isin(after, self.states)
+        )
+        score = np.where(fine, 0.0, _FORBIDDEN)
+        said = [_remark(f"a step that is {word}") for word in ("not allowed", "allowed")]
+        return Assessment(np.zeros(len(after)), score * np.log2(10), lambda row: said[int(fine[row])], None, score)
 
 
 class MarkovParameters(CountingParameters, frozen=True):
@@ -26,7 +72,7 @@ class MarkovParameters(CountingParameters, frozen=True):
     allowed: dict[str, list[str]] | None = None
 
 
-class Markov(Counting):
+class Markov(CountingDetector):
     """Finds an improbable step in an entity's sequence of states, such as shipped without paid.
 
     Each state's successors are counted for everyone, for each peer group and for the entity, so a newcomer is judged
@@ -40,8 +86,12 @@ class Markov(Counting):
 
     parameters = MarkovParameters
     takes = Inputs(numbers=(0, 0), categories=(1, 1), own_peers=True)
-    saved = (*Counting.saved, "walks", "origins", "states")
     names = 1024
+
+    groups: Array = stored("groups")  # a cache of fixed size, and not a row for each group
+    walks: Array = stored("walks", rows=ENTITIES)  # each entity's latest state, and the states in its cache
+    origins: Array = stored("origins")  # the keys of the shared cache
+    states: Rare = stored("states", own_rows=True)  # how rare each state is by itself
 
     def __init__(self, layout: Layout, params: MarkovParameters) -> None:
         super().__init__(layout, params, 1)
@@ -58,9 +108,6 @@ class Markov(Counting):
 
     def entity_tables(self) -> list[Array]:
         return [self.walks, self.entities] if self.layout.per_entity else []
-
-    def reserve(self, entities: int, groups: int) -> None:
-        self.walks, self.entities = grown(self.walks, entities), grown(self.entities, entities)
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """The table is one sequence."""
@@ -103,8 +150,8 @@ class Markov(Counting):
 
         def explain(row: int) -> Explanation:
             if unknown[row]:
-                return explanation(np.ones(1), f"a state {states.explain(row).remark}")
-            return explanation(np.ones(1), f"a step {history(notes[row, 0], per_entity=own)}")
+                return _remark(f"a state {states.explain(row).remark}")
+            return _remark(f"a step {history(notes[row, 0], per_entity=own)}")
 
         score = np.where(unknown, states.score, score)
         return Assessment(np.where(unknown, states.raw_score, raw_score), score * np.log2(10), explain, score=score)
@@ -121,7 +168,7 @@ def _step(codes: Array, entity: Array, happened: Array, walks: Array, before: Ar
 
 @kernel
 def _owner(origins: Array, owners: Array, row: int, origin: np.uint64, learning: bool) -> int:
-    """Which of a row's owners stands for the origin. To learn a new origin, the least used gives way."""
+    """Look up the owner of the counts of steps from `origin` in one set of a cache. Learning evicts the least used."""
     weakest = row * _WAYS
     for way in range(_WAYS):
         if origins[row, way] == origin:

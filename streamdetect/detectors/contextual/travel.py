@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import (
     EARTH_RADIUS_KM,
+    ENTITIES,
     LEARN,
     TRUST,
     Assessment,
@@ -21,19 +22,20 @@ from streamdetect.detectors.contract import (
     Observations,
     Parameters,
     Place,
+    happened,
     km_between,
 )
-from streamdetect.detectors.following import happened
+from streamdetect.stateful import stored
 
-# `barred_until`: after a trip marked real, the time before which no hop starts to become a habit.
+# `barred_until`: after a trip was marked real, no new hop is counted before this time.
 _SIGHTING = record(latitude="f8", longitude="f8", time="f8", barred_until="f8", known="?")
 # Two places that an entity has hopped between, on how many days, and when the latest of those was counted.
 _HOP = record(latitude="f4", longitude="f4", other_latitude="f4", other_longitude="f4", time="f8", days="u1")
 _TRIP = record(latitude="f8", longitude="f8", time="f8", km="f8", hours="f8")  # from the sighting before
-_HOPS = 2  # for each entity, so that a one-off does not displace a habit
+_HOPS = 2  # kept for each entity, so that a one-off does not evict a recurring one
 _NEXT_DAY, _LAPSE = 20 * 3600.0, 30 * 86_400.0
-_STEEPNESS = 100.0  # what cannot be done is very odd even if it fails by only a tenth
-_POSSIBLE = 1.0  # the oddness of a trip that can only just be made
+_STEEPNESS = 100.0  # an impossible trip scores high even if it is only a tenth too fast
+_POSSIBLE = 1.0  # the raw score of a trip that can only just be made
 
 
 class TravelParameters(Parameters, frozen=True):
@@ -58,7 +60,9 @@ class Travel(Detector):
 
     parameters = TravelParameters
     takes = Inputs(numbers=(2, 2), needs_time=True, needs_entity=True, own_peers=True)
-    saved = ("sightings", "hops")
+
+    sightings: Array = stored("sightings", rows=ENTITIES)  # each entity's latest plausible place
+    hops: Array = stored("hops", rows=ENTITIES)
 
     def __init__(self, layout: Layout, params: TravelParameters) -> None:
         super().__init__(layout, params)
@@ -66,13 +70,7 @@ class Travel(Detector):
             raise ValueError("it compares an entity with its own last place; remove `against` and `direction`")
         self.sightings, self.hops = np.zeros(0, _SIGHTING), np.zeros((0, _HOPS), _HOP)
 
-    def entity_tables(self) -> list[Array]:
-        return [self.sightings, self.hops]
-
-    def reserve(self, entities: int, groups: int) -> None:
-        self.sightings, self.hops = grown(self.sightings, entities), grown(self.hops, entities)
-
-    def condemn(self, entity: int, values: list[list[float]] | None) -> None:
+    def confirm_anomaly(self, entity: int, values: list[list[float]] | None) -> None:
         if values is None:
             self.sightings["barred_until"][entity] = 0.0
             return
@@ -93,9 +91,9 @@ class Travel(Detector):
 
         def explain(row: int) -> Explanation:
             latitude, longitude, before, km, hours = trips[row].tolist()
-            here, now, unknown = observations.values[row], float(observations.time[row]), np.full(2, np.nan)
+            here, now = observations.values[row], float(observations.time[row])
             if not km:
-                return Explanation(unknown, unknown, unknown, np.ones(2), finding="did not move")
+                return Explanation.without_ranges(2, np.ones(2), finding="did not move")
             there = np.array([latitude, longitude])
             reach = math.degrees(self.params.slack / EARTH_RADIUS_KM)
             return Explanation(
@@ -157,7 +155,7 @@ def _follow(
         if last.known:
             trip.km = _km(latitude, longitude, last.latitude, last.longitude)
             trip.latitude, trip.longitude, trip.time = last.latitude, last.longitude, last.time
-            trip.hours = abs(time[row] - last.time) / 3600  # a straggler is as far from the latest event
+            trip.hours = abs(time[row] - last.time) / 3600  # an event that arrives late is measured the same way
             needed = trip.km / (slack + speed * trip.hours)
             raw_score[row] = _POSSIBLE * min(needed, 1.0) + _STEEPNESS * math.log(max(needed, 1.0))
             if needed > 1 and habit:

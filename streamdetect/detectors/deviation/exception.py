@@ -1,4 +1,4 @@
-"""Sequential exceptions: the points whose removal does most to smooth a group."""
+"""Sequential exceptions (Arning, Agrawal and Raghavan, 1996): points whose removal most lowers the variance."""
 
 import math
 from typing import Annotated
@@ -7,13 +7,12 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import tame
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.points import trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters
 from streamdetect.detectors.statistical.floored import Floored, least_variance, past_the_core
 
 
-class ExceptionParameters(ReferenceParameters, frozen=True):
+class ExceptionParameters(SampleParameters, frozen=True):
     threshold: Annotated[float, msgspec.Meta(gt=0.0, le=1e9)] | None = None
 
 
@@ -53,7 +52,7 @@ class SequentialException(Floored):
 
     def estimate(self, sample: Array, *, scaled: bool) -> Remainder:
         threshold = self.params.threshold or sample.shape[1] + 8 * math.sqrt(sample.shape[1])
-        return Remainder(tame(sample) if scaled else sample, threshold, least_variance(sample, scaled=scaled))
+        return Remainder(trimmed(sample) if scaled else sample, threshold, least_variance(sample, scaled=scaled))
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         return self.estimate(np.asarray(values, np.float64), scaled=False).falls

@@ -1,4 +1,4 @@
-"""Angle-based outlier detection: seen from an outlier, all other points lie in much the same direction."""
+"""Angle-based outlier detection (Kriegel, Schubert and Zimek, 2008): from an outlier, all points lie to one side."""
 
 import math
 from typing import Annotated
@@ -8,15 +8,14 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.proximity.search import Neighbours
-from streamdetect.detectors.reference import Reference, ReferenceParameters
+from streamdetect.detectors.shared.neighbours import Neighbours
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
 _LEAST_VARIANCE = 1e-4  # in units of the neighbours' distance; neighbours that coincide leave none at all
 _SAME_PLACE = 1e-24  # a squared distance that is only rounding error
 
 
-class AngleParameters(ReferenceParameters, frozen=True):
+class AngleParameters(SampleParameters, frozen=True):
     k: Annotated[int, msgspec.Meta(ge=3, le=1000)] = 15
 
 
@@ -25,12 +24,12 @@ class Angles(Model):
         self.sample, self.k, self.neighbours = np.ascontiguousarray(sample), k, Neighbours(sample)
 
     def score(self, points: Array) -> tuple[Array, Array]:
-        return self._judge(points, *self.neighbours.nearest(points, self.k))
+        return self._scored(points, *self.neighbours.nearest(points, self.k))
 
     def score_sample(self, sample: Array) -> tuple[Array, Array]:
-        return self._judge(sample, *self.neighbours.nearest_others(self.k))
+        return self._scored(sample, *self.neighbours.nearest_others(self.k))
 
-    def _judge(self, points: Array, distances: Array, rows: Array) -> tuple[Array, Array]:
+    def _scored(self, points: Array, distances: Array, rows: Array) -> tuple[Array, Array]:
         variance, k = np.empty(len(points)), rows.shape[1]
         width = -(-k // 16) * 16  # whole vectors
         _variances(
@@ -78,7 +77,7 @@ def _variances(
         variance[row] = max(second / total - (first / total) ** 2, 0.0) if count > 2 else math.inf
 
 
-class Angle(Reference):
+class Angle(SampleDetector):
     """Finds points from which their neighbours all lie to one side, which still shows among many fields.
 
     It can miss a point that is surrounded by clusters, and a small group of outliers. The statistic is Kriegel's

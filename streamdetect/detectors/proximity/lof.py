@@ -1,20 +1,19 @@
-"""The local outlier factor: how much sparser a point's surroundings are than its neighbours'."""
+"""The local outlier factor (Breunig and others, 2000): a point's density relative to its neighbours'."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.fitted import Model
 from streamdetect.detectors.proximity.knn import KnnParameters, unbounded
-from streamdetect.detectors.proximity.search import Metric, Neighbours
-from streamdetect.detectors.reference import SLIGHT_PATIENCE, Reference
+from streamdetect.detectors.shared.neighbours import Metric, Neighbours
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleDetector
 
 _TIE = 1 + 1e-9
 _LEAST_REACH = 1e-10  # more than k duplicates would be infinitely dense
-_GRAIN = 0.1  # spreads: added to every reach in the score, so that a hair's breadth from duplicates is no anomaly
+_GRAIN = 0.1  # in scales: added to every reachability distance, so that a tiny step away from duplicates is no anomaly
 
-# Some of the points asked about; then a row for each: the places near it, their distances, and their points that count.
+# The rows of some query points; then for each, its nearest distinct points, their distances and their counts.
 Neighbourhoods = tuple[Array, Array, Array, Array]
 
 
@@ -69,7 +68,7 @@ def _mean(values: Array, counts: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", values, counts) / np.einsum("ij->i", counts))
 
 
-class Lof(Reference):
+class Lof(SampleDetector):
     """Finds points in sparser surroundings than their neighbours, even beside a cluster much tighter than the rest.
 
     It misses a group of more than `k` outliers that were learned together. The statistic is the local outlier factor:
@@ -78,7 +77,7 @@ class Lof(Reference):
     """
 
     parameters = KnnParameters
-    patience = SLIGHT_PATIENCE
+    refit_share = SMALL_REFIT_SHARE
 
     def fit(self, sample: Array) -> LocalDensity:
         return LocalDensity(sample, self.params.k, self.params.metric)

@@ -1,13 +1,15 @@
 """Each entity's usual level and spread, borrowed from its peers while it is new."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array, grown
 from streamdetect.detectors.contract import (
+    ENTITIES,
+    GROUPS,
     PEEK,
     TRUST,
     Assessment,
@@ -22,6 +24,7 @@ from streamdetect.detectors.contract import (
 from streamdetect.detectors.statistical import scales
 from streamdetect.detectors.statistical.levels import ENTITY, FIELD, GROUP, GROWN, NOTE, score_and_learn
 from streamdetect.detectors.statistical.scales import unstraighten
+from streamdetect.stateful import stored
 
 _OPENING = 2048  # the first observations are kept, to choose each field's scale and start again on it
 
@@ -39,7 +42,11 @@ class Baseline(Detector):
 
     parameters = BaselineParameters
     smooth = True
-    saved: ClassVar[tuple[str, ...]] = ("fields", "entities", "groups", "opening", "fitted_on")
+    fields: Array = stored("fields")
+    entities: Array = stored("entities", rows=ENTITIES)
+    groups: Array = stored("groups", rows=GROUPS)
+    opening: list[Array] = stored("opening")
+    fitted_on: int = stored("fitted_on")
 
     def __init__(self, layout: Layout, params: BaselineParameters) -> None:
         super().__init__(layout, params)
@@ -47,7 +54,7 @@ class Baseline(Detector):
         self.fields["growing"] = layout.growing_mask()
         self.entities = np.zeros((0, layout.numbers), ENTITY)
         self.groups = np.zeros((1, layout.numbers), GROUP)  # everyone, then each peer group
-        self.opening: list[Array] = []  # the columns of Observations
+        self.opening = []  # the columns of Observations
         self.fitted_on = 0
         self.with_standing = False  # in the notes
 

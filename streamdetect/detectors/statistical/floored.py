@@ -6,13 +6,12 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.reference import Reference
+from streamdetect.detectors.shared.sampled import Model, SampleDetector
 
 HIGHEST_FLOOR = 0.5  # on the variance of a scaled field
 
 
-class Floored(Reference):
+class Floored(SampleDetector):
     def fit(self, sample: Array) -> Model:
         return self.estimate(sample, scaled=True)
 

@@ -1,4 +1,4 @@
-"""How rare each field's bin is."""
+"""Histogram-based outlier scores (HBOS; Goldstein and Dengel, 2012): how rare each field's bin is."""
 
 from typing import Annotated
 
@@ -6,13 +6,12 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import norms, tame
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.points import norms, trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters
 from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
 
 
-class HistogramParameters(ReferenceParameters, frozen=True):
+class HistogramParameters(SampleParameters, frozen=True):
     bins: Annotated[int, msgspec.Meta(ge=2, le=1000)] | None = None
 
 
@@ -59,7 +58,7 @@ class Histogram(Floored):
 
     def estimate(self, sample: Array, *, scaled: bool) -> Bins:
         bins = self.params.bins or round(2 * len(sample) ** (1 / 3))
-        common = tame(sample) if scaled else sample
+        common = trimmed(sample) if scaled else sample
         low, high = common.min(axis=0), common.max(axis=0)
         if not scaled:
             return Bins(sample, low, np.where(high > low, high, low + np.abs(low) + 1), bins)

@@ -1,4 +1,4 @@
-"""The kernel behind the classic rules: each entity and peer group keeps some of its values, in sorted order."""
+"""The kernel behind the classic rules: each entity and peer group keeps a sorted sample of its values."""
 
 import math
 from typing import Any
@@ -11,19 +11,20 @@ from streamdetect.detectors.contract import LEARN, TRUST
 
 MEAN, MEDIAN, QUARTILES = range(3)
 
-# Each in standard deviations of a normal curve, so that every estimator's spread means the same.
+# Each in standard deviations of a normal curve, so that every estimator's scale means the same.
 IQR = 1.3489795003921634
 _MAD = IQR / 2
 _MEAN_DEVIATION = math.sqrt(2 / math.pi)
 
-# `spread` is the textbook's. `swing` is no less than the data's own coarseness, and is what oddness is measured in.
+# `scale` is the textbook's. `floored_scale` is at least the data's resolution, and is the unit of the raw score.
+# `phase` is a golden-ratio sequence, which stands in for uniform random draws.
 SUMMARY = record(
-    centre="f8", spread="f8", swing="f8", low="f8", high="f8", turn="u4", count="u2", stale="u1", whole="?"
+    centre="f8", scale="f8", floored_scale="f8", low="f8", high="f8", phase="u4", count="u2", stale="u1", whole="?"
 )
-NOTE = record(raw_score="f8", centre="f8", low="f8", high="f8", borrowed="?")
+NOTE = record(raw_score="f8", centre="f8", low="f8", high="f8", from_peers="?")
 
-_WILD = 10.0  # ranges of the other values
-_GOLDEN_TURN = 0x9E3779B9  # of 2**32
+_EXTREME = 10.0  # a value this many times the range of the others outside it is left out of the estimates
+_GOLDEN_STEP = 0x9E3779B9  # of 2**32
 
 
 @kernel
@@ -39,8 +40,8 @@ def score_and_learn(
         ordinary = excusable = True
         for column in range(len(growing)):
             value, note, usual = values[row, column], notes[row, column], entities[entity[row], column]
-            note.borrowed, group = usual.count < min_history, 0
-            if note.borrowed:
+            note.from_peers, group = usual.count < min_history, 0
+            if note.from_peers:
                 for level in range(peers.shape[1]):
                     if peers[row, level] >= 0 and groups[peers[row, level] + 1, column].count >= min_history:
                         group = peers[row, level] + 1
@@ -54,18 +55,18 @@ def score_and_learn(
             apart = value - usual.centre
             if not (up if apart > 0 else down and not (partial[row] and growing[column])):
                 apart = 0.0
-            # Less an evenly varied part of one unit, so that counts have a tail to fit and not a row of spikes.
-            part = usual.whole * (usual.turn / 2**32)
-            note.raw_score = math.copysign(max(abs(apart) - part, abs(apart) / 4), apart) / usual.swing
+            # Whole numbers are dithered by up to one unit, so that their raw scores have a continuous tail to fit.
+            part = usual.whole * (usual.phase / 2**32)
+            note.raw_score = math.copysign(max(abs(apart) - part, abs(apart) / 4), apart) / usual.floored_scale
             if not abs(note.raw_score) <= abs(raw_score[row]):
                 raw_score[row] = note.raw_score
-            if not abs(apart / usual.spread) <= abs(departure[row]):
-                departure[row], count[row] = apart / usual.spread, usual.count
+            if not abs(apart / usual.scale) <= abs(departure[row]):
+                departure[row], count[row] = apart / usual.scale, usual.count
             if not low_guard <= note.raw_score <= high_guard:
                 # A newcomer at the edge of its peers must get to build a history, or it would be odd for ever.
                 least, most = group_values[group, column, 0], group_values[group, column, usual.count - 1]
                 ordinary = False
-                excusable &= note.borrowed and abs(value - (least + most) / 2) <= most - least
+                excusable &= note.from_peers and abs(value - (least + most) / 2) <= most - least
         ordinary |= action[row] == TRUST
         if not (action[row] == TRUST or (action[row] == LEARN and excusable)):
             continue
@@ -73,8 +74,8 @@ def score_and_learn(
             if math.isnan(values[row, column]):
                 continue
             summary, kept = entities[entity[row], column], entity_values[entity[row], column]
-            # An entity with a history tells its peers one value in eight, so that a busy one does not stand for all.
-            shared = per_entity and ordinary and (summary.count < min_history or summary.turn >> 29 == 0)
+            # An entity with a history adds one value in eight to its groups, so that a busy one does not dominate.
+            shared = per_entity and ordinary and (summary.count < min_history or summary.phase >> 29 == 0)
             for level in range(-2, peers.shape[1] if shared else -1):  # its own, everyone's, then its peers'
                 if level >= 0 and peers[row, level] < 0:
                     continue
@@ -83,13 +84,13 @@ def score_and_learn(
                     summary, kept = groups[group, column], group_values[group, column]
                 _keep(values[row, column], summary, kept)
                 if summary.count >= min_history and summary.stale > min(summary.count // 16, 254):
-                    summarise(kept[: summary.count], estimator, trim, _WILD, summary)
+                    summarise(kept[: summary.count], estimator, trim, _EXTREME, summary)
 
 
 @kernel
 def _keep(value: float, summary: Any, kept: Array) -> None:
-    """Once full, drop a value at a rank that moves evenly over all ranks, so that old values fade without bias."""
-    summary.turn += _GOLDEN_TURN
+    """Insert a value. Once the sample is full, it drops one at a quasi-random rank, so old values fade without bias."""
+    summary.phase += _GOLDEN_STEP
     summary.stale = min(summary.stale + 1, 255)
     count = np.int64(summary.count)
     place, span = np.int64(0), count + 1
@@ -101,7 +102,7 @@ def _keep(value: float, summary: Any, kept: Array) -> None:
         hole = count
         summary.count += 1
     else:
-        hole = np.int64(summary.turn) * count >> 32
+        hole = np.int64(summary.phase) * count >> 32
         place -= hole < place
     # Unsigned ranks cannot count from the end, which lets the compiler move many values at once.
     for rank in range(hole, place):
@@ -112,40 +113,43 @@ def _keep(value: float, summary: Any, kept: Array) -> None:
 
 
 @kernel
-def summarise(ordered: Array, estimator: int, trim: float, wild: float, summary: Any) -> None:
-    """No guard stands before the very first values, or on an unwatched side, so `wild` ones are left out here."""
+def summarise(ordered: Array, estimator: int, trim: float, cutoff: float, summary: Any) -> None:
+    """Estimate the centre and scale of sorted values, ignoring those `cutoff` ranges outside the rest.
+
+    Such values get in because there is no guard yet for the very first ones, and none on a side that is not watched.
+    """
     start, stop = 0, len(ordered)
     extreme = min(2 + stop // 100, stop // 4)
     low, high = ordered[extreme], ordered[stop - 1 - extreme]
     summary.low, summary.high, summary.stale = ordered[stop // 50], ordered[stop - 1 - stop // 50], 0
-    reach = wild * max(high - low, 1.0 if high == low else 0.0)
+    reach = cutoff * max(high - low, 1.0 if high == low else 0.0)
     while ordered[start] < low - reach:
         start, summary.low = start + 1, low
     while ordered[stop - 1] > high + reach:
         stop, summary.high = stop - 1, high
     lower, median, upper = _quantile(ordered, 0.25), _quantile(ordered, 0.5), _quantile(ordered, 0.75)
-    tame = ordered[start:stop]
+    trimmed = ordered[start:stop]
     if estimator == QUARTILES:
-        centre, spread = (lower + upper) / 2, (upper - lower) / IQR
+        centre, scale = (lower + upper) / 2, (upper - lower) / IQR
     elif estimator == MEDIAN and trim == 0.5:
-        centre, spread = median, _median_deviation(ordered, median) / _MAD
+        centre, scale = median, _median_deviation(ordered, median) / _MAD
     else:
         cut = int(trim * len(ordered))
-        middle = tame if estimator == MEAN else ordered[cut : len(ordered) - cut]
+        middle = trimmed if estimator == MEAN else ordered[cut : len(ordered) - cut]
         total = squares = 0.0
         for rank in range(len(middle)):  # about the median, so that a large offset costs no precision
             total += middle[rank] - median
             squares += (middle[rank] - median) ** 2
-        centre, spread = median + total / len(middle), math.sqrt(squares / len(middle) - (total / len(middle)) ** 2)
+        centre, scale = median + total / len(middle), math.sqrt(squares / len(middle) - (total / len(middle)) ** 2)
         if estimator == MEDIAN:
-            spread = _median_deviation(ordered, centre) / _MAD
-    if spread == 0:  # most values are equal, so only the others can give a scale
-        for rank in range(len(tame)):
-            spread += abs(tame[rank] - centre) / (len(tame) * _MEAN_DEVIATION)
-    # Counts may always move by half a unit, and a fixed price by a percent.
+            scale = _median_deviation(ordered, centre) / _MAD
+    if scale == 0:  # most values are equal, so only the others can give a scale
+        for rank in range(len(trimmed)):
+            scale += abs(trimmed[rank] - centre) / (len(trimmed) * _MEAN_DEVIATION)
+    # The floor is half a unit for counts, and 1% for a value that is mostly constant, such as a fixed price.
     summary.whole = low == np.rint(low) and high == np.rint(high)
-    swing = max(spread, 0.5 if summary.whole else 0.0, 0.01 * abs(centre) if lower == upper else 0.0)
-    summary.centre, summary.spread, summary.swing = centre, spread if spread else swing, swing
+    floored_scale = max(scale, 0.5 if summary.whole else 0.0, 0.01 * abs(centre) if lower == upper else 0.0)
+    summary.centre, summary.scale, summary.floored_scale = centre, scale if scale else floored_scale, floored_scale
 
 
 @kernel

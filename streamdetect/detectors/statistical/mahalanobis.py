@@ -11,9 +11,8 @@ from scipy.special import chdtr, chdtrc, chdtri
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 from streamdetect.detectors.blurred import NEARLY_FIXED
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import largest_field, squared_norms
-from streamdetect.detectors.reference import SLIGHT_PATIENCE, ReferenceParameters
+from streamdetect.detectors.shared.points import largest_field, squared_norms
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters
 from streamdetect.detectors.statistical.floored import HIGHEST_FLOOR, Floored, least_variance
 
 Statistic = Literal["squared_distance", "chi_squared", "density"]
@@ -21,7 +20,7 @@ Statistic = Literal["squared_distance", "chi_squared", "density"]
 _STREAM_SUPPORT = 0.98
 
 
-class MahalanobisParameters(ReferenceParameters, frozen=True):
+class MahalanobisParameters(SampleParameters, frozen=True):
     support: Annotated[float, msgspec.Meta(ge=0.5, le=1.0)] | None = None
     statistic: Statistic = "squared_distance"
 
@@ -32,10 +31,10 @@ class Gaussian(Model):
     ) -> None:
         """Along a direction in which nothing varied, the variance is taken to be `flat` times that of the fields."""
         self.mean, self.statistic = mean, statistic
-        spreads = np.sqrt(np.diag(covariance))
-        whitening, deviations, self.rank = _whitening(covariance / np.outer(spreads, spreads), flat)
-        self.whitening = whitening / spreads[:, None]
-        self.log_peak = -np.log(math.sqrt(2 * math.pi) * deviations * spreads).sum()
+        scales = np.sqrt(np.diag(covariance))
+        whitening, deviations, self.rank = _whitening(covariance / np.outer(scales, scales), flat)
+        self.whitening = whitening / scales[:, None]
+        self.log_peak = -np.log(math.sqrt(2 * math.pi) * deviations * scales).sum()
 
     def squared_distance(self, points: Array) -> Array:
         return squared_norms((points - self.mean) @ self.whitening)
@@ -74,17 +73,18 @@ class Mahalanobis(Floored):
     """
 
     parameters = MahalanobisParameters
-    patience = SLIGHT_PATIENCE
+    refit_share = SMALL_REFIT_SHARE
     blurs_from = NEARLY_FIXED
 
     def estimate(self, sample: Array, *, scaled: bool) -> Gaussian:
         support = self.params.support or (_STREAM_SUPPORT if scaled else 1.0)
         varying = max(_count_varying(sample), 1)
-        # The most ordinary points of a Gaussian vary less than the whole, by a known factor.
+        # The consistency factor: the central points of a Gaussian vary less than the whole, by this much.
         widening = support / chdtr(varying + 2, chdtri(varying, 1 - support))
         distance = largest_field(sample if scaled else _roughly_scaled(sample))
         least = None  # it takes a sort, and few samples need it
-        # Each step of the minimum covariance determinant refits to the points nearest the previous fit.
+        # C-steps of the minimum covariance determinant (Rousseeuw and Van Driessen, 1999): each refits to the points
+        # nearest the previous fit.
         for steps_left in reversed(range(1 + math.ceil(min(20 * (1 - support), 9)))):
             rows = np.flatnonzero(distance <= np.sort(distance)[math.ceil(support * len(sample)) - 1] * (1 + 1e-9))
             mean, kept = np.zeros(sample.shape[1]), np.empty((len(rows), sample.shape[1]))

@@ -7,17 +7,16 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.clustering.kmeans import kmeans
-from streamdetect.detectors.fitted import Model
-from streamdetect.detectors.points import squared_norms, tame
-from streamdetect.detectors.reference import ReferenceParameters
+from streamdetect.detectors.shared.kmeans import kmeans
+from streamdetect.detectors.shared.points import squared_norms, trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters
 from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
 
 _CONVERGED = 1e-3  # gain in log-likelihood per point
 POINTS_PER_FIELD = 5  # that a component needs before its covariance says more than chance
 
 
-class MixtureParameters(ReferenceParameters, frozen=True):
+class MixtureParameters(SampleParameters, frozen=True):
     components: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
     iterations: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 20
 
@@ -66,9 +65,11 @@ class GaussianMixture(Model):
 
 
 def scaled_mixture(sample: Array, components: int, iterations: int) -> GaussianMixture:
-    """For a stream's scaled points: without the wild ones, and with no more components than the rest can support."""
+    """For a stream's scaled points: without the extreme ones, and with no more components than the rest can support."""
     affordable = max(len(sample) // (POINTS_PER_FIELD * (sample.shape[1] + 1)), 1)
-    return GaussianMixture(tame(sample), min(components, affordable), iterations, least_variance(sample, scaled=True))
+    return GaussianMixture(
+        trimmed(sample), min(components, affordable), iterations, least_variance(sample, scaled=True)
+    )
 
 
 class Mixture(Floored):

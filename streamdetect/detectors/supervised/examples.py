@@ -6,23 +6,27 @@ import numpy as np
 
 from streamdetect.arrays import Array, grown, record, reservoir_slots, scrambled
 from streamdetect.backlog import Backlog
-from streamdetect.stateful import Stateful
+from streamdetect.stateful import ANY, Stateful, stored
 
 UNLABELLED, NORMAL, ANOMALOUS = 0, 1, 2
-# The event at `position` has `label`, for the event at position `before` and all later ones. `at` is the time.
-LESSON = record(position="i8", before="i8", label="i1", at="f8", was="i1", was_at="f8")
+# The event at `position` gets `label` at the time `at`, in force from the event at position `before` on. `was` and
+# `was_at` are the label that it replaces.
+LABEL_UPDATE = record(position="i8", before="i8", label="i1", at="f8", was="i1", was_at="f8")
 
 _HELD_OUT = 3  # one normal example in so many
 _SAMPLES_REMEMBERED = 2  # of anomalies, which are few, and change as soon as they are caught
 
 
 def is_held_out(examples: Array) -> Array:
-    """Whether each is kept from the fit, to measure chances on."""
+    """Whether each is kept from the fit, to measure p-values on."""
     return np.asarray(scrambled(examples["position"]) // np.uint64(2) % np.uint64(_HELD_OUT) == 0)
 
 
-class Sample(Stateful):
-    saved = ("rows", "offered")
+class Reservoir(Stateful):
+    """A reservoir sample of examples. A row whose `serial` is 0 is empty, or was withdrawn by a correction."""
+
+    rows: Array = stored("rows", rows=ANY)
+    offered: int = stored("offered")
 
     def __init__(self, example: np.dtype[Any], size: int, memory: int) -> None:
         self.size, self.memory = size, memory
@@ -36,34 +40,39 @@ class Sample(Stateful):
         self.rows[slots[slots < self.size]] = examples.compress(slots < self.size)
 
     def kept(self) -> Array:
-        return self.rows.compress(self.rows["lesson"] > 0)
+        return self.rows.compress(self.rows["serial"] > 0)
 
 
 class Examples(Stateful):
-    """A lesson changes only the samples, which are read only at a refit, so lessons need not cut a batch.
+    """A label changes only the samples, which are read only at a refit, so labels need not cut a batch.
 
     For each run of events: `begin`; then `expect` before each call of the method, which itself calls `note` and
     `catch_up`; then `end`. Without `begin` nothing is kept.
     """
 
-    saved = ("waiting", "normal", "recent", "anomalous", "taught", "corrected")
+    waiting: Backlog = stored("waiting")
+    normal: Reservoir = stored("normal")
+    recent: Reservoir = stored("recent")
+    anomalous: Reservoir = stored("anomalous")
+    labelled: int = stored("labelled")
+    corrected: int = stored("corrected")
 
     def __init__(self, numbers: int, categories: int, sample: int, memory: int) -> None:
         seen = [("values", "f8", (numbers,)), ("codes", "u8", (categories,))]
-        self._example = np.dtype([*seen, ("position", "i8"), ("lesson", "i8")])
-        self.waiting = Backlog(np.dtype([*seen, ("noted", "?"), ("taught", "?")]))
-        self.normal = Sample(self._example, sample, memory)
-        self.recent = Sample(self._example, sample // 4, sample // 4)  # normal examples that no fit is shown
-        self.anomalous = Sample(self._example, sample // 8, _SAMPLES_REMEMBERED * (sample // 8))
-        self.taught = self.corrected = 0
+        self._example = np.dtype([*seen, ("position", "i8"), ("serial", "i8")])
+        self.waiting = Backlog(np.dtype([*seen, ("noted", "?"), ("labelled", "?")]))
+        self.normal = Reservoir(self._example, sample, memory)
+        self.recent = Reservoir(self._example, sample // 4, sample // 4)  # normal examples that no fit is shown
+        self.anomalous = Reservoir(self._example, sample // 8, _SAMPLES_REMEMBERED * (sample // 8))
+        self.labelled = self.corrected = 0
         self.reached = 0  # the position at which the method stands
-        self._lessons = np.zeros(0, LESSON)
+        self._updates = np.zeros(0, LABEL_UPDATE)
         self._expected, self._wanted = np.zeros(0, np.int64), np.zeros(0, np.bool_)
         self._is_open = False
 
-    def begin(self, position: int, count: int, lessons: Array) -> None:
+    def begin(self, position: int, count: int, updates: Array) -> None:
         self.waiting.extend(position, count)
-        self._lessons, self._is_open = lessons, True
+        self._updates, self._is_open = updates, True
 
     def expect(self, positions: Array, wanted: Array) -> None:
         """Where in the stream each of the next observations is made, and whether it stands for the event there."""
@@ -80,26 +89,26 @@ class Examples(Stateful):
         self._expected, self._wanted = self._expected[count:], self._wanted[count:]
 
     def catch_up(self) -> None:
-        """Take the lessons that came before the position reached."""
-        due = np.searchsorted(self._lessons["before"], self.reached, "right")
-        lessons, self._lessons = self._lessons[:due], self._lessons[due:]
-        lessons = lessons.compress(lessons["position"] >= self.waiting.first)
-        lessons = lessons.compress(self.waiting.rows["noted"][lessons["position"] - self.waiting.first])
-        if not len(lessons):
+        """Apply the label updates that came before the position reached."""
+        due = np.searchsorted(self._updates["before"], self.reached, "right")
+        updates, self._updates = self._updates[:due], self._updates[due:]
+        updates = updates.compress(updates["position"] >= self.waiting.first)
+        updates = updates.compress(self.waiting.rows["noted"][updates["position"] - self.waiting.first])
+        if not len(updates):
             return
-        rows, examples = lessons["position"] - self.waiting.first, np.empty(len(lessons), self._example)
+        rows, examples = updates["position"] - self.waiting.first, np.empty(len(updates), self._example)
         examples["values"], examples["codes"] = self.waiting.rows["values"][rows], self.waiting.rows["codes"][rows]
-        examples["position"], examples["lesson"] = lessons["position"], self.taught + 1 + np.arange(len(lessons))
-        self.waiting.rows["taught"][rows] = True
-        self.taught += len(lessons)
-        corrections = examples[["position", "lesson"]][lessons["was"] != UNLABELLED].tolist()
+        examples["position"], examples["serial"] = updates["position"], self.labelled + 1 + np.arange(len(updates))
+        self.waiting.rows["labelled"][rows] = True
+        self.labelled += len(updates)
+        corrections = examples[["position", "serial"]][updates["was"] != UNLABELLED].tolist()
         self.corrected += len(corrections)
-        normal, anomalous = lessons["label"] == NORMAL, lessons["label"] == ANOMALOUS
+        normal, anomalous = updates["label"] == NORMAL, updates["label"] == ANOMALOUS
         recent = normal & is_held_out(examples)
         for sample, offered in ((self.normal, normal), (self.recent, recent), (self.anomalous, anomalous)):
             sample.offer(examples.compress(offered))
-            for position, lesson in corrections:
-                sample.rows["lesson"][(sample.rows["position"] == position) & (sample.rows["lesson"] < lesson)] = 0
+            for position, serial in corrections:
+                sample.rows["serial"][(sample.rows["position"] == position) & (sample.rows["serial"] < serial)] = 0
 
     def end(self, oldest: int) -> None:
         self.reached, self._is_open = self.waiting.end, False
@@ -108,5 +117,5 @@ class Examples(Stateful):
 
     def unlabelled(self, most: int) -> Array:
         """Up to so many of the events still waiting, evenly spaced."""
-        rows = np.flatnonzero(self.waiting.rows["noted"] & ~self.waiting.rows["taught"]) if most else np.zeros(0, int)
+        rows = np.flatnonzero(self.waiting.rows["noted"] & ~self.waiting.rows["labelled"]) if most else np.zeros(0, int)
         return self.waiting.rows.take(rows[:: len(rows) // max(most, 1) + 1])

@@ -7,7 +7,7 @@ import numpy as np
 from streamdetect.arrays import Array, record
 from streamdetect.backlog import Backlog
 from streamdetect.compiled import kernel
-from streamdetect.detectors.supervised.examples import ANOMALOUS, LESSON, NORMAL, UNLABELLED
+from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED
 from streamdetect.monitor.clock import UNSET
 from streamdetect.stateful import State, Stateful
 
@@ -56,7 +56,7 @@ class Ledger(Stateful):
         if len(self._latest) <= len(rows):
             self._latest = np.full(1 << (len(rows).bit_length() + 1), -1, np.int64)
             _link_all(rows[: position - first], first, self._latest)
-        lessons = np.empty(len(self.scheduled) + len(rows), LESSON)
+        lessons = np.empty(len(self.scheduled) + len(rows), LABEL_UPDATE)
         self.oldest, taken, found = _follow(
             ids, time, now, position, rows, first, self._latest, self.scheduled, self.early,
             self.wait, self.most, self.counts, lessons,

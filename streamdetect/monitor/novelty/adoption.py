@@ -132,10 +132,10 @@ class Adoption(Stateful):
         row = self._entities.row_of(key)
         return row is not None and self.spells.entities["balance"][row] > 0
 
-    def condemn(self, key: int, values: list[list[float]] | None) -> None:
+    def confirm_anomaly(self, key: int, values: list[list[float]] | None) -> None:
         """See `Detector.condemn`."""
         if key != EVERYONE and (row := self._entities.row_of(key)) is not None:
-            self._scorer.detector.condemn(row, values)
+            self._scorer.detector.confirm_anomaly(row, values)
 
     def can_undo(self, key: int, incident: str) -> bool:
         return self._find(key, incident) is not None

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 
 from streamdetect import Detector
-from streamdetect.detectors.categorical import patterns
+from streamdetect.detectors.categorical.compression import choose_joins
 from tests.streams import START, replay
 
 
@@ -34,7 +34,7 @@ def test_the_row_that_fits_no_pattern_costs_most():
 
 def test_categories_that_go_together_are_joined_first():
     codes = np.column_stack(list(flows(2000).values())).astype(np.uint64) + 1
-    assert patterns.choose(codes)[0] == [0, 3]
+    assert choose_joins(codes)[0] == [0, 3]
 
 
 def test_an_odd_pair_of_common_values_pages_beside_ports_where_rare_misses_it():

@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse.csgraph import shortest_path
 
 from streamdetect.detectors.collective import shapes
-from streamdetect.detectors.collective.tallies import Pace
+from streamdetect.detectors.shared.tallies import Decay
 from streamdetect.monitor import iso
 from tests.detectors.collective.crowds import RINGS, SCENARIOS, clique, ordinary, rewritten
 from tests.streams import part, replay
@@ -33,7 +33,7 @@ def test_shapes_are_the_218_directed_graphs_on_four_parties():
 
 
 def test_the_cycle_found_is_a_shortest_one_in_the_window():
-    graph, pace, lengths = shapes.Graph.empty(1024, 1024), Pace(1, 0.0, 50.0, 0.0), set()
+    graph, decay, lengths = shapes.Graph.empty(1024, 1024), Decay(1, 0.0, 50.0, 0.0), set()
     near, members = np.zeros((2, shapes.MOST_MEMBERS), np.int64)
     added = {}
     for number, (one, other) in enumerate(np.random.default_rng(0).integers(1, 61, (1500, 2)).tolist()):
@@ -41,8 +41,8 @@ def test_the_cycle_found_is_a_shortest_one_in_the_window():
         if one == other:
             continue
         shapes.expire(graph, clock - 1)
-        source, target = (shapes.meet(graph, 1, np.uint64(code), int(clock), pace) for code in (one, other))
-        if shapes.connect(graph, source, target, clock, clock, pace):
+        source, target = (shapes.count_party(graph, 1, np.uint64(code), int(clock), decay) for code in (one, other))
+        if shapes.connect(graph, source, target, clock, clock, decay):
             added[one, other] = clock
         matrix = np.zeros((61, 61))
         matrix[tuple(np.transpose([edge for edge, when in added.items() if when > clock - 1]))] = 1

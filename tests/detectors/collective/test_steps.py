@@ -1,11 +1,11 @@
 import numpy as np
 
-from streamdetect.detectors.collective.steps import Steps
 from streamdetect.detectors.contract import Layout
+from streamdetect.detectors.shared.windowed import StepClock
 
 
 def steps_at(time):
-    return Steps(Layout(0, window=60.0, step=60.0)).follow(np.array(time, float))[0].astype(int)
+    return StepClock(Layout(0, window=60.0, step=60.0)).follow(np.array(time, float))[0].astype(int)
 
 
 def test_a_stray_timestamp_moves_nothing():

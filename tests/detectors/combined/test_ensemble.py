@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from streamdetect import ConfigError, Monitor
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.scaling import Scaling
+from streamdetect.detectors.shared.points import Scaling
 from tests.detectors.samples import after, on_table, ring, shape, stands_out
 from tests.monitor.test_promises import SHAPES
 from tests.streams import one_watch, replay

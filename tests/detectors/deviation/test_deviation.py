@@ -6,7 +6,7 @@ from scipy import stats
 
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.deviation.grid import Grid
+from streamdetect.detectors.deviation.subspace import Grid
 from tests.detectors.samples import after, on_table, stands_out
 from tests.streams import one_watch, replay, series
 

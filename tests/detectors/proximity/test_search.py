@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from streamdetect.detectors.proximity.search import Neighbours
+from streamdetect.detectors.shared.neighbours import Neighbours
 
 METRICS = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine"}
 

@@ -6,7 +6,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from streamdetect import Monitor
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.reconstruction.autoencoder import AutoencoderParameters, Coder
+from streamdetect.detectors.reconstruction.autoencoder import AutoencoderModel, AutoencoderParameters
 from tests.detectors.samples import after, on_table, shape, stands_out
 
 every = pytest.mark.parametrize("method", ["pca", "robust_pca", "autoencoder", "embedding"])
@@ -118,7 +118,7 @@ def test_the_autoencoder_follows_a_curve_that_pca_cannot():
 
 def test_embedding_is_the_method_run_on_the_code():
     table = flat(1, 6)[0]
-    codes = Coder(table, AutoencoderParameters(code=1)).squeeze(table)[0]
+    codes = AutoencoderModel(table, AutoencoderParameters(code=1)).encode(table)[0]
     found = on_table("embedding", table, code=1, method="lof", params={"k": 7})
     np.testing.assert_allclose(found, -LocalOutlierFactor(7).fit(codes).negative_outlier_factor_, rtol=1e-3)
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import LEARN, PEEK, Guard, Layout, Observations
-from streamdetect.detectors.statistical.grubbs import critical
+from streamdetect.detectors.statistical.rules import critical
 from tests.detectors.samples import after, on_table, rows
 from tests.streams import one_watch, replay, series
 

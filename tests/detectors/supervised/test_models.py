@@ -5,15 +5,13 @@ from sklearn.metrics import log_loss
 
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.supervised.boosting import Trees
-from streamdetect.detectors.supervised.chances import Chances
-from streamdetect.detectors.supervised.resampling import resampled
-from streamdetect.detectors.supervised.taught import Lessons
+from streamdetect.detectors.supervised.base import HeldOutPValues, TrainingSet
+from streamdetect.detectors.supervised.boosting import Trees, resampled
 
 
 def judge(method, normal, anomalous, unlabelled=None, **params):
     unlabelled = normal[:0] if unlabelled is None else unlabelled
-    lessons = Lessons(normal, anomalous, unlabelled, len(anomalous) / len(normal))
+    lessons = TrainingSet(normal, anomalous, unlabelled, len(anomalous) / len(normal))
     return catalogue.build(method, Layout(normal.shape[1]), params).fit(lessons)
 
 
@@ -79,10 +77,10 @@ def test_one_class_must_be_fitted_to_a_sample():
 @pytest.mark.parametrize("draw", ["normal", "exponential", "poisson"])
 def test_chances_are_no_smaller_than_the_truth(draw):
     known, fresh = (getattr(np.random.default_rng(5), draw)(size=1_010_000)[rows] for rows in np.s_[:10_000, 10_000:])
-    score = Chances(known.astype(float)).surprise(fresh)
+    score = HeldOutPValues(known.astype(float)).score(fresh)
     assert all(np.mean(score > level) < 1.6 * 10.0**-level for level in (1, 2, 3, 4))
 
 
 def test_evidence_beyond_a_sample_of_ties_has_a_finite_surprise():
-    score = Chances(np.zeros(1000)).surprise(np.array([0.0, 1e-6, 5.0]))
+    score = HeldOutPValues(np.zeros(1000)).score(np.array([0.0, 1e-6, 5.0]))
     assert score[0] < 0.01 < score[1] < score[2] < 10

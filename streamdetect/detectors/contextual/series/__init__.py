@@ -16,6 +16,7 @@ from streamdetect.detectors.contextual.series.ranges import RANGE
 from streamdetect.detectors.contextual.series.reading import LOOK
 from streamdetect.detectors.contextual.series.views import TRACK, VIEWS, remark
 from streamdetect.detectors.contract import (
+    ENTITIES,
     PEEK,
     Assessment,
     Detector,
@@ -26,6 +27,7 @@ from streamdetect.detectors.contract import (
     Parameters,
 )
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
+from streamdetect.stateful import stored
 
 # Oddness is measured against the series' own records, so it means much the same whatever the noise. These are the
 # chances that simulated noise gives over its first few thousand observations: heavy-tailed noise, then lighter.
@@ -53,7 +55,14 @@ class Series(Detector):
     """
 
     parameters = SeriesParameters
-    saved = ("watch", "baseline", "followed", "tracks", "ranges", "days", "weeks", "spells")
+    watch: Array = stored("watch")
+    baseline: Baseline = stored("baseline")
+    followed: Array = stored("followed", rows=ENTITIES)
+    tracks: Array = stored("tracks", rows=ENTITIES)
+    ranges: Array = stored("ranges", rows=ENTITIES)
+    days: Array = stored("days", rows=ENTITIES)
+    weeks: Array = stored("weeks", rows=ENTITIES)
+    spells: Array = stored("spells", rows=ENTITIES)
     lingers = True
 
     def __init__(self, layout: Layout, params: SeriesParameters) -> None:

@@ -1,12 +1,74 @@
-"""Reachability, as OPTICS measures it."""
+"""DBSCAN's noise points (Ester and others, 1996), and OPTICS's reachability (Ankerst and others, 1999)."""
 
+from typing import Annotated
+
+import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.clustering.cores import CoreParameters, Cores
-from streamdetect.detectors.reference import Reference
+from streamdetect.detectors.shared.neighbours import Metric, Neighbours
+from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
+
+_CORE_SHARE = 0.95
 
 _BLOCK = 256  # points compared with the whole sample at a time
+
+
+class CoreParameters(SampleParameters, frozen=True):
+    min_points: Annotated[int, msgspec.Meta(ge=2, le=256)] = 5
+    metric: Metric = "euclidean"
+
+
+class Cores(Model):
+    """Each point's core distance: the radius within which it has `min_points`."""
+
+    is_local = True
+
+    def __init__(self, sample: Array, params: CoreParameters, neighbours: int) -> None:
+        if len(sample) < 2:
+            raise ValueError("it needs at least two rows")
+        self.search = Neighbours(sample, params.metric)
+        self.others = min(params.min_points, len(sample)) - 1  # a point counts among its own `min_points`
+        self.around = self.search.nearest_others(min(neighbours, len(sample) - 1))
+        self.core_distance = np.ascontiguousarray(self.around[0][:, self.others - 1])
+
+
+class DbscanParameters(CoreParameters, frozen=True):
+    radius: Annotated[float, msgspec.Meta(gt=0.0, le=1e100)] | None = None
+
+
+class Noise(Cores):
+    def __init__(self, sample: Array, params: DbscanParameters) -> None:
+        super().__init__(sample, params, params.min_points - 1)
+        self.radius = params.radius or np.quantile(self.core_distance, _CORE_SHARE, method="lower") or 0.5
+        self.is_core = self.core_distance <= self.radius
+
+    def score(self, points: Array) -> tuple[Array, Array]:
+        return self._scored(*self.search.nearest(points, self.others))
+
+    def score_sample(self, sample: Array) -> tuple[Array, Array]:
+        return self._scored(*self.around)
+
+    def _scored(self, distances: Array, rows: Array) -> tuple[Array, Array]:
+        """A point is in a cluster if a core point, or else its own last neighbour, lies within the radius."""
+        needed = np.where(self.is_core[rows], distances, distances[:, -1:]).min(axis=1)
+        return needed, needed / self.radius
+
+
+class Dbscan(SampleDetector):
+    """Finds noise: points that are neither in a dense cluster, of any shape, nor on its border.
+
+    One density serves everywhere, so a thin cluster is all noise, and a tight knot of anomalies is a cluster. The
+    statistic is the distance, in radii, to the nearest core point or to enough neighbours to be one: above 1 is noise.
+
+    A core point has `min_points`, itself included, within `radius` by the `metric`. On a stream the radius is in
+    spreads; by default it makes 95% of the sample core points.
+    """
+
+    parameters = DbscanParameters
+
+    def fit(self, sample: Array) -> Noise:
+        return Noise(sample, self.params)
 
 
 class Reachability(Cores):
@@ -47,7 +109,7 @@ class Reachability(Cores):
         return reach + distances.mean(axis=1), reach
 
 
-class Optics(Reference):
+class Optics(SampleDetector):
     """Finds points that are hard to reach from any dense place, with no radius to choose.
 
     A tight knot of `min_points` anomalies reaches itself, and is missed. The statistic is the reachability distance:

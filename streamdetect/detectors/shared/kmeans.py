@@ -1,4 +1,4 @@
-"""k-means, for the methods that start from a partition."""
+"""k-means: Lloyd's algorithm from a k-means++ start (Arthur and Vassilvitskii, 2007)."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.points import squared_norms
+from streamdetect.detectors.shared.points import squared_norms
 
 _STEPS = 15
 _SETTLED = 0.005  # the share of points that may still be changing cluster
@@ -33,18 +33,18 @@ def means(points: Array, labels: Array) -> Array:
 def _seeds(points: Array, fields: Array, clusters: int) -> list[int]:
     """Greedy k-means++: of a few points drawn far from the seeds so far, take the one that helps most."""
     draws, squares = np.random.default_rng(0).random((clusters, 2 + int(math.log(clusters)))), squared_norms(points)
-    seeds, nearest, reach = [], np.full(len(points), np.inf), np.arange(1.0, len(points) + 1)
+    seeds, nearest, cumulative = [], np.full(len(points), np.inf), np.arange(1.0, len(points) + 1)
     for draw in draws:
-        if not reach[-1]:
+        if not cumulative[-1]:
             break
-        drawn = reach.searchsorted(reach[-1] * draw)
-        seeds.append(_take_best(drawn, points.take(drawn, axis=0) @ fields, squares, nearest, reach))
+        drawn = cumulative.searchsorted(cumulative[-1] * draw)
+        seeds.append(_take_best(drawn, points.take(drawn, axis=0) @ fields, squares, nearest, cumulative))
     return seeds
 
 
 @kernel
-def _take_best(drawn: Array, products: Array, squares: Array, nearest: Array, reach: Array) -> int:
-    """`nearest` is each point's squared distance from the seeds, and `reach` the running sum of those."""
+def _take_best(drawn: Array, products: Array, squares: Array, nearest: Array, cumulative: Array) -> int:
+    """`nearest` is each point's squared distance from the seeds, and `cumulative` the running sum of those."""
     best, least = 0, math.inf
     for candidate, seed in enumerate(drawn):
         total, squared = 0.0, products[candidate]
@@ -57,7 +57,7 @@ def _take_best(drawn: Array, products: Array, squares: Array, nearest: Array, re
     for row, squared in enumerate(products[best]):
         nearest[row] = squared if squared > 1e-12 * squares[row] else 0.0  # less is rounding
         total += nearest[row]
-        reach[row] = total
+        cumulative[row] = total
     return int(drawn[best])
 
 

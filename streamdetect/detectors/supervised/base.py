@@ -1,4 +1,4 @@
-"""The mechanism behind every method that learns from labels."""
+"""What every method that learns from labels shares: fitting a classifier, and turning its output into p-values."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,27 +21,58 @@ from streamdetect.detectors.contract import (
     Observations,
     Parameters,
 )
-from streamdetect.detectors.one_hot import OneHot
-from streamdetect.detectors.points import softened
-from streamdetect.detectors.scaling import Scaling
+from streamdetect.detectors.shared.points import OneHot, Scaling, compressed
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
-from streamdetect.detectors.supervised.chances import Chances
 from streamdetect.detectors.supervised.examples import Examples, is_held_out
-from streamdetect.stateful import State
+from streamdetect.stateful import State, checked_arrays, stored, under
+
+_IN_TAIL = 16  # examples
+_EDGES = 512
+_TIE_BREAK = 1e-3
 
 FEWEST_NORMAL = 300
-_LEAST_RANGE = 6.0  # spreads
-_TELLING = 3.0  # surprise
+_LEAST_RANGE = 6.0  # in scales
+_SIGNIFICANT = 3.0  # a score
 _ENTITY_GUARD = Guard(-5.0, 5.0)
 
 
-class TaughtParameters(Parameters, frozen=True):
+class HeldOutPValues:
+    """Turns a classifier's evidence into a score, by its distribution over normal examples that the fit never saw.
+
+    The larger p-value of the samples counts: a long sample covers the seasons, and a recent one the drift.
+    """
+
+    def __init__(self, *samples: Array) -> None:
+        self.distributions = [_Distribution(evidence) for evidence in samples if len(evidence) > _IN_TAIL]
+
+    def score(self, evidence: Array) -> Array:
+        return np.asarray(np.min([tail.score(evidence) for tail in self.distributions], axis=0))
+
+
+class _Distribution:
+    """An empirical body, and an exponential tail whose scale is at least 1, the bound for calibrated log odds."""
+
+    def __init__(self, evidence: Array) -> None:
+        ranked = np.sort(evidence)
+        lowest, self.top = ranked[0] - 1e-6, ranked[-_IN_TAIL - 1] + 1e-6
+        self.scale = max(float((ranked[-_IN_TAIL:] - self.top).mean()), 1.0)
+        self.edges, step = np.linspace(lowest, self.top, _EDGES, retstep=True)
+        # Counted from the edge below, so that a repeated value is never rarer than it was seen to be.
+        self.body = np.log10(len(ranked) / np.maximum(len(ranked) - ranked.searchsorted(self.edges - step), _IN_TAIL))
+        self.body += _TIE_BREAK * np.linspace(0, 1, _EDGES)
+
+    def score(self, evidence: Array) -> Array:
+        beyond = np.maximum(evidence - self.top, 0.0) / (self.scale * math.log(10))
+        return np.asarray(np.interp(evidence, self.edges, self.body) + beyond)
+
+
+class LabelledParameters(Parameters, frozen=True):
     sample: Annotated[int, msgspec.Meta(ge=2 * FEWEST_NORMAL, le=1_000_000)] = 32_768
     memory: Annotated[int, msgspec.Meta(ge=2 * FEWEST_NORMAL)] = 500_000
     refit_every: Annotated[int, msgspec.Meta(ge=32, le=131_072)] = 4096
 
 
-class Lessons(NamedTuple):
+class TrainingSet(NamedTuple):
     """Scaled points without gaps."""
 
     normal: Array
@@ -50,7 +81,7 @@ class Lessons(NamedTuple):
     odds: float  # of an anomaly, among all the labels seen
 
 
-class Judge(ABC):
+class Classifier(ABC):
     @abstractmethod
     def score(self, points: Array) -> tuple[Array, Array]:
         """For each point, evidence of an anomaly, in units like log odds, and the method's own statistic."""
@@ -59,36 +90,41 @@ class Judge(ABC):
         return "like events that were labelled anomalous"
 
 
-class Taught(Detector):
-    """Keeps the examples, scales them, refits, measures chances, explains and saves. A method supplies only `fit`.
+class SupervisedDetector(Detector):
+    """Keeps the examples, scales them, refits, measures p-values, explains and saves. A method supplies only `fit`.
 
     Until there are enough labels, the method `without_labels` scores in its place, and the statistic is 0.
     Under `by`, a model sees each number twice: as it is, and against the entity's baseline.
     """
 
-    parameters = TaughtParameters
+    parameters = LabelledParameters
     takes = Inputs(categories=(0, MANY))
-    saved = ("stand_in", "baselines", "fitted_on", "fitted_at")
     without_labels: ClassVar[str] = "mahalanobis"
     fewest_anomalous: ClassVar[int] = 5
     most_unlabelled: ClassVar[int] = 0
 
-    def __init__(self, layout: Layout, params: TaughtParameters) -> None:
+    fallback: Detector = stored("fallback")
+    baselines: Baseline | None = stored("baselines")
+    # At the latest fit: the normal, anomalous, unlabelled and recent examples, and how many normal labels, anomalous
+    # labels and corrections there had been.
+    fitted_on: list[Array] = stored("fitted_on")
+    fitted_at: tuple[int, int, int] = stored("fitted_at")
+
+    def __init__(self, layout: Layout, params: LabelledParameters) -> None:
         super().__init__(layout, params)
         self.epoch = params.refit_every
-        self.stand_in = catalogue.build(self.without_labels, replace(layout, categories=0, against_peers=False), {})
+        self.fallback = catalogue.build(self.without_labels, replace(layout, categories=0, against_peers=False), {})
         self.baselines = Baseline(Layout(layout.numbers), BaselineParameters()) if layout.per_entity else None
         # Saved by the watch and not here, since labels must outlive a detector that adoption starts again.
         self.examples = Examples(
             layout.numbers * (1 + layout.per_entity), layout.categories, params.sample, params.memory
         )
-        self.fitted_on: list[Array] = []  # the normal, anomalous, unlabelled and recent examples at the latest fit
-        self.fitted_at = [0, 0, 0]  # how many normal labels, anomalous labels and corrections there had been
-        self._fitted: _Fitted | None = None
+        self.fitted_on, self.fitted_at = [], (0, 0, 0)
+        self._fitted: _FittedClassifier | None = None
 
     @abstractmethod
-    def fit(self, lessons: Lessons) -> Judge:
-        """The same lessons must give the same model: only the examples are saved."""
+    def fit(self, training: TrainingSet) -> Classifier:
+        """The same examples must give the same model: only the examples are saved."""
 
     @property
     def has_learned(self) -> bool:
@@ -96,44 +132,48 @@ class Taught(Detector):
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """A table has no labels."""
-        return self.stand_in.fit_score(values, codes[:, :0])
+        return self.fallback.fit_score(values, codes[:, :0])
 
     def reserve(self, entities: int, groups: int) -> None:
-        for part in filter(None, (self.stand_in, self.baselines)):
+        for part in filter(None, (self.fallback, self.baselines)):
             part.reserve(entities, groups)
 
     def forget(self, entities: Array) -> None:
-        for part in filter(None, (self.stand_in, self.baselines)):
+        for part in filter(None, (self.fallback, self.baselines)):
             part.forget(entities)
 
     def entity_tables(self) -> list[Array]:
-        return self.stand_in.entity_tables() + (self.baselines.entity_tables() if self.baselines else [])
+        return self.fallback.entity_tables() + (self.baselines.entity_tables() if self.baselines else [])
 
-    def adopt(self, shadow: Observations) -> bool:
+    def adopt(self, sample: Observations) -> bool:
         if self.baselines:
-            self.baselines.adopt(shadow)
-        return self.stand_in.adopt(shadow._replace(codes=shadow.codes[:, :0]))
+            self.baselines.adopt(sample)
+        return self.fallback.adopt(sample._replace(codes=sample.codes[:, :0]))
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._fitted = _Fitted(self) if self.fitted_on else None
+        if self.fitted_on:
+            labelled, waiting = self.examples.normal.rows, self.examples.waiting.rows
+            with under("fitted_on"):
+                checked_arrays(self.fitted_on, [labelled, labelled, waiting, labelled], any_rows=True)
+        self._fitted = _FittedClassifier(self) if self.fitted_on else None
 
     def refit(self) -> None:
         if self.baselines:
             self.baselines.refit()
         examples = self.examples
         examples.catch_up()
-        counts = [examples.normal.offered, examples.anomalous.offered, examples.corrected]
-        if self._has_news(*counts):
+        counts = examples.normal.offered, examples.anomalous.offered, examples.corrected
+        if self._needs_refit(*counts):
             normal, anomalous = examples.normal.kept(), examples.anomalous.kept()
             if len(normal) >= FEWEST_NORMAL and len(anomalous) >= self.fewest_anomalous:
                 self.fitted_on = [normal, anomalous, examples.unlabelled(self.most_unlabelled), examples.recent.kept()]
                 self.fitted_at = counts
-                self._fitted = _Fitted(self)
+                self._fitted = _FittedClassifier(self)
         if not self._fitted:
-            self.stand_in.refit()
+            self.fallback.refit()
 
-    def _has_news(self, normal: int, anomalous: int, corrected: int) -> bool:
+    def _needs_refit(self, normal: int, anomalous: int, corrected: int) -> bool:
         """A fit is costly, and a few more examples among many change little."""
         normal_before, anomalous_before, corrected_before = self.fitted_at
         enough = min(anomalous_before, self.examples.anomalous.size) // 16
@@ -141,9 +181,9 @@ class Taught(Detector):
         return more_normal or anomalous - anomalous_before + corrected - corrected_before > enough
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        values, codes, entity_view = observations.values, observations.codes, None
+        values, codes, by_entity = observations.values, observations.codes, None
         if self.baselines:
-            entity_view, standardised = self.baselines.standardise(observations, _ENTITY_GUARD)
+            by_entity, standardised = self.baselines.standardise(observations, _ENTITY_GUARD)
             values = np.hstack([values, standardised])
         self.examples.note(values, codes)
         if not (fitted := self._fitted):
@@ -152,15 +192,15 @@ class Taught(Detector):
 
         def explain(row: int) -> Explanation:
             explanation = fitted.explain(values[row], codes[row])
-            if not entity_view:
+            if not by_entity:
                 return explanation
-            return entity_view.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
+            return by_entity.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
 
-        # So many standard deviations are about as surprising.
+        # The raw score is about the z that has this p-value.
         return Assessment(np.sqrt(3.3 * score), statistic, explain, score=score)
 
     def _assess_without_labels(self, observations: Observations, guard: Guard) -> Assessment:
-        found = self.stand_in.assess(observations._replace(codes=observations.codes[:, :0]), guard)
+        found = self.fallback.assess(observations._replace(codes=observations.codes[:, :0]), guard)
 
         def explain(row: int) -> Explanation:
             explanation = found.explain(row)
@@ -170,14 +210,14 @@ class Taught(Detector):
 
 
 def _either(one: Array, other: Array) -> Array:
-    """The two surprises often have one cause, so their sum would count it twice. The lesser only breaks ties."""
+    """The two scores often have one cause, so their sum would count it twice. The lesser only breaks ties."""
     return np.asarray(np.maximum(one, other) + 0.01 * np.minimum(one, other))
 
 
-class _Fitted:
-    """One fit's model, with the scaling of its input and the chances of its output."""
+class _FittedClassifier:
+    """One fit's model, with the scaling of its input and the p-values of its output."""
 
-    def __init__(self, detector: Taught) -> None:
+    def __init__(self, detector: SupervisedDetector) -> None:
         normal, anomalous, *_ = detector.fitted_on
         self.numbers = detector.layout.numbers
         self.scaling = Scaling(normal["values"], detector.layout.direction)
@@ -190,17 +230,17 @@ class _Fitted:
         self.range[self.numbers :][(self.high == self.low)[self.numbers :]] = np.inf
         self.steepness = 2 * math.log10(len(normal))
         points = [
-            self._seen(*pair) for pair in zip(scaled, (each["codes"] for each in detector.fitted_on), strict=True)
+            self._features(*pair) for pair in zip(scaled, (each["codes"] for each in detector.fitted_on), strict=True)
         ]
         held = is_held_out(normal)
         odds = detector.fitted_at[1] / detector.fitted_at[0]
-        self.judge = detector.fit(Lessons(points[0][~held], points[1], points[2], odds))
-        self.chances = Chances(*(self.judge.score(each)[0] for each in (points[0][held], points[3])))
+        self.classifier = detector.fit(TrainingSet(points[0][~held], points[1], points[2], odds))
+        self.p_values = HeldOutPValues(*(self.classifier.score(each)[0] for each in (points[0][held], points[3])))
 
     def assess(self, values: Array, codes: Array) -> tuple[Array, Array]:
         scaled = self.scaling.apply(values)
-        evidence, statistic = self.judge.score(self._seen(scaled, codes))
-        return _either(self.chances.surprise(evidence), self._novelty(scaled)), statistic
+        evidence, statistic = self.classifier.score(self._features(scaled, codes))
+        return _either(self.p_values.score(evidence), self._novelty(scaled)), statistic
 
     def explain(self, values: Array, codes: Array) -> Explanation:
         """A field's weight is how far the score falls when that field is given its usual value."""
@@ -208,18 +248,18 @@ class _Fitted:
         usual = np.eye(fields + 1, fields, -1, dtype=bool)  # nothing, then each field in turn
         scaled = self.scaling.apply(values[None])
         varied = np.where(np.tile(usual[:, numbers], len(values) // self.numbers), 0.0, scaled)
-        points = self._seen(varied, codes * ~usual[:, self.numbers :])
-        evidence, novelty = self.chances.surprise(self.judge.score(points)[0]), self._novelty(varied)
+        points = self._features(varied, codes * ~usual[:, self.numbers :])
+        evidence, novelty = self.p_values.score(self.classifier.score(points)[0]), self._novelty(varied)
         score = _either(evidence, novelty)
         weight = np.maximum(score[0] - score[1:], 0.0)
         weight[numbers] += 1e-3 * np.abs(points[0, numbers])  # for fields that each cover for the others
-        is_novel = novelty[0] > evidence[0] and evidence[0] < _TELLING
-        remark = "beyond all events known to be normal" if is_novel else self.judge.remark(points[0])
+        is_novel = novelty[0] > evidence[0] and evidence[0] < _SIGNIFICANT
+        remark = "beyond all events known to be normal" if is_novel else self.classifier.remark(points[0])
         ranges = (self.scaling.centre[numbers], self.scaling.low[numbers], self.scaling.high[numbers])
         return Explanation(*ranges, weight, remark=remark)
 
-    def _seen(self, scaled: Array, codes: Array) -> Array:
-        return self.one_hot.append(softened(scaled), codes)
+    def _features(self, scaled: Array, codes: Array) -> Array:
+        return self.one_hot.append(compressed(scaled), codes)
 
     def _novelty(self, scaled: Array) -> Array:
         """Labels say nothing of what lies far outside every normal example, and a model may well call it normal."""

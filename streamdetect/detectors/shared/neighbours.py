@@ -1,7 +1,7 @@
-"""The neighbour search that every proximity method shares.
+"""The nearest-neighbour search that the proximity, clustering and supervised methods share.
 
-It compares each point with the whole sample, many points at once and without a branch, which at usual sample sizes
-is quicker than a tree. No sum is reordered, so a point's result does not depend on its batch.
+It is brute force, vectorised over many points and without a branch, which at usual sample sizes is quicker than a tree.
+No sum is reordered, so a point's result does not depend on its batch.
 """
 
 import math
@@ -12,11 +12,11 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.points import middle
+from streamdetect.detectors.shared.points import middle
 
 Metric = Literal["euclidean", "manhattan", "cosine"]
 
-_BLOCK_BYTES = 1024  # of one field, so that a block of points and its nearest neighbours stay in the first cache
+_BLOCK_BYTES = 1024  # of one field, so that a block of points and its nearest neighbours stay in the L1 cache
 _STRIDE = 4  # fields summed in one pass
 _FEWEST_INDEXED = 1024  # points from which a k-d tree is quicker, doubled for each field
 _MOST_RANKS = 100  # past which sorting all distances is quicker than keeping the nearest in order

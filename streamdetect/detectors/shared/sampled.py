@@ -1,0 +1,277 @@
+"""What every method that is fitted to a sample of normal observations shares.
+
+A method supplies a `Model` of a sample. `FittedModel` scales its input and turns its distances into raw scores, and
+`SampleDetector` keeps the sample and refits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from streamdetect.arrays import Array, reservoir_slots
+from streamdetect.compiled import kernel
+from streamdetect.detectors.blurred import GAPPED, Blurred
+from streamdetect.detectors.contract import (
+    LEARN,
+    TRUST,
+    Assessment,
+    Detector,
+    Explanation,
+    Guard,
+    Layout,
+    Observations,
+    Parameters,
+)
+from streamdetect.detectors.fringe import MOST_FIELDS, Fringe
+from streamdetect.detectors.shared.points import OneHot, Scaling, largest_field
+from streamdetect.detectors.sparse import SparseCounts
+from streamdetect.stateful import State, checked_arrays, stored, under
+
+_LEAST_ENTITY_GUARD = 5.0
+_DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
+_USUAL_RAW_SCORE = 1.0
+# As `refit_share`: just under the default `refit_every` / `memory`, so no refit is skipped by default.
+SMALL_REFIT_SHARE = 0.075
+
+
+class Model(ABC):
+    """What a method has fitted to one sample."""
+
+    is_local = False  # it depends on the few nearest points, as a neighbour or density method does
+
+    @abstractmethod
+    def score(self, points: Array) -> tuple[Array, Array]:
+        """For each point, a distance from normal that never stops rising, and the method's own statistic."""
+
+    def score_sample(self, sample: Array) -> tuple[Array, Array]:
+        """The same for the points fitted. A neighbour method overrides this, since no point is its own neighbour."""
+        return self.score(sample)
+
+    def explain(self, point: Array, explanation: Explanation) -> Explanation:
+        """Add what only this method knows about a scaled point: a remark, or better weights."""
+        return explanation
+
+
+def median_and_scale(distance: Array) -> tuple[float, float]:
+    """The median of a sample's distances, and a robust scale from their upper quantiles."""
+    size = len(distance)
+    median, far, farthest = np.sort(distance)[[size // 2, size * 9 // 10, max(size - 2 - size // 200, 0)]]
+    # Where most points coincide the quantiles give no scale, and a change of one cent must not score high.
+    least = 1.0 if far - median <= 1e-6 * abs(median) + 1e-12 else 0.02 * abs(median)
+    return median, max((far - median) / 1.28, (farthest - median) / 4, least)
+
+
+def _softplus(values: Array) -> Array:
+    """log(1 + exp(x)): about x above 2, and falling smoothly to 0 below."""
+    return np.asarray(np.maximum(values, 0.0) + np.log1p(np.exp(-np.abs(values))))
+
+
+class FittedModel:
+    """One epoch's model, with the scaling of its input and of its output."""
+
+    def __init__(self, layout: Layout, fit: Callable[[Array], Model], sample: Array, codes: Array) -> None:
+        self.growing = layout.growing_mask()
+        self.scaling = Scaling(sample, layout.direction)
+        self.one_hot = OneHot(codes)
+        points = self.one_hot.append(self.scaling.apply(sample), codes)
+        self.sample = sample
+        self.model = fit(points)
+        fringed = self.model.is_local and 0 < layout.numbers <= MOST_FIELDS
+        self.fringe = Fringe(points[:, : layout.numbers]) if fringed else None
+        # Standardised by the sample's own distances, a raw score means the same from one refit to the next.
+        self.median, self.scale = median_and_scale(self.model.score_sample(points)[0])
+
+    @cached_property
+    def reach(self) -> float:
+        """The 99.8th percentile of the sample's largest absolute field."""
+        return float(np.quantile(np.fmax.reduce(np.abs(self.sample), axis=1, initial=0), 0.998))
+
+    def assess(self, values: Array, codes: Array, partial: Array) -> tuple[Array, Array]:
+        points = self._points(values, partial)
+        raw_score, statistic = self._score(points, codes)
+        if self.fringe:
+            self.fringe.temper(points, raw_score, lambda rows, other: self._score(other, codes[rows])[0])
+        if partial.any():
+            # An incomplete window has an odd mix of fields, so it scores no higher than its most extreme field.
+            raw_score = np.where(partial, np.minimum(raw_score, largest_field(points)), raw_score)
+        return raw_score, statistic
+
+    def explain(self, values: Array, codes: Array, partial: bool) -> Explanation:
+        """Leave-one-out attribution: a field's weight is how far the distance falls when that field is imputed."""
+        point, fields = self._points(values[None], np.array([partial])), len(values) + len(codes)
+        left_out = np.eye(fields + 1, fields, -1, dtype=bool)  # nothing, then each field in turn
+        numbers = self.scaling.fill(np.where(left_out[:, : len(values)], np.nan, point))
+        distance = self.model.score(self.one_hot.append(numbers, codes * ~left_out[:, len(values) :]))[0]
+        weight = np.maximum(distance[0] - distance[1:], 0.0)
+        # When several fields are extreme, leaving one out gains little. The rest is shared out by their size.
+        unexplained = max(distance[1:].min() - self.median, 1e-9)
+        weight[: len(values)] += np.abs(point[0]) / max(np.abs(point).sum(), 1e-12) * unexplained
+        explanation = Explanation(self.scaling.centre, self.scaling.low, self.scaling.high, weight)
+        return self.model.explain(self.one_hot.append(point, codes[None])[0], explanation)
+
+    def _score(self, points: Array, codes: Array) -> tuple[Array, Array]:
+        distance, statistic = self.model.score(self.one_hot.append(points, codes))
+        return _softplus((distance - self.median) / self.scale), statistic
+
+    def _points(self, values: Array, partial: Array) -> Array:
+        if partial.any():
+            values = np.where(partial[:, None] & self.growing, np.maximum(values, self.scaling.centre), values)
+        return self.scaling.apply(values)
+
+
+class SampleParameters(Parameters, frozen=True):
+    sample: Annotated[int, msgspec.Meta(ge=32, le=100_000)] = 1024
+    memory: Annotated[int, msgspec.Meta(ge=32)] = 50_000
+    refit_every: Annotated[int, msgspec.Meta(ge=32, le=131_072)] = 4096
+    per_entity: bool = False
+
+
+class SampleDetector(Detector):
+    """Keeps the sample, scales it, fills gaps, refits, guards, explains and saves. A method supplies only `fit`.
+
+    Under `by`, one model serves all entities, on values standardised by each entity's baseline.
+    """
+
+    parameters = SampleParameters
+    refit_share = 0.0  # the share of the sample that must be new for a refit to be worth its cost, unless it drifts
+    blurs_from = GAPPED
+
+    sample: Array = stored("sample")  # a reservoir sample of the observations that passed the guard
+    codes: Array = stored("codes")  # their categories
+    admitted: int = stored("admitted")
+    drift: float = stored("drift")  # an EWMA of their raw scores
+    fitted_at: int = stored("fitted_at")  # `admitted` at the latest fit
+    fitted_on: list[Array] = stored("fitted_on")  # `sample` and `codes` at the latest fit
+    baselines: Blurred | None = stored("baselines")
+
+    def __init__(self, layout: Layout, params: SampleParameters) -> None:
+        super().__init__(layout, params)
+        self.epoch = params.refit_every
+        standardised = layout.per_entity and layout.numbers
+        self.baselines = Blurred(layout, self.blurs_from) if standardised else None
+        self.sample = np.zeros((params.sample, layout.numbers))
+        self.codes = np.zeros((params.sample, layout.categories), np.uint64)
+        self.admitted, self.drift, self.fitted_at, self.fitted_on = 0, 0.0, 0, []
+        self._fitted: FittedModel | None = None
+        self._sparse: SparseCounts | None = None
+
+    @abstractmethod
+    def fit(self, sample: Array) -> Model:
+        """Fit to scaled points without gaps. The same sample must give the same model: only the sample is saved."""
+
+    def fit_score(self, values: Array, codes: Array) -> Array:
+        """On the values as they are, unscaled, as the textbook has it."""
+        points = OneHot(codes).append(np.ascontiguousarray(values, np.float64), codes)
+        return self.fit(points).score_sample(points)[1]
+
+    def fitted(self, sample: Array, codes: Array) -> FittedModel:
+        """For a method that needs the sample unscaled, with its gaps."""
+        return FittedModel(self.layout, self.fit, sample, codes)
+
+    def entity_tables(self) -> list[Array]:
+        return self.baselines.entity_tables() if self.baselines else []
+
+    def reserve(self, entities: int, groups: int) -> None:
+        if self.baselines:
+            self.baselines.reserve(entities, groups)
+
+    def adopt(self, sample: Observations) -> bool:
+        self.forget(sample.entity[:1])
+        return self.baselines.adopt(sample) if self.baselines else False
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if self.fitted_on:
+            kept = slice(self.fitted_at)
+            with under("fitted_on"):
+                checked_arrays(self.fitted_on, [self.sample[kept], self.codes[kept]])
+        self._fit()
+
+    def refit(self) -> None:
+        if self.baselines:
+            self.baselines.refit()
+        fresh = self.admitted - self.fitted_at
+        if fresh < self.refit_share * min(self.fitted_at, self.params.memory) and self.drift <= _USUAL_RAW_SCORE:
+            return
+        if self.admitted >= min(self.params.sample, 3 * self.layout.numbers + 16):
+            self.fitted_at = self.admitted
+            self.fitted_on = [self.sample[: self.admitted].copy(), self.codes[: self.admitted].copy()]
+            self._fit()
+
+    def _fit(self) -> None:
+        self._fitted = self.fitted(*self.fitted_on) if self.fitted_on else None
+        self._sparse = SparseCounts(*self.fitted_on) if self.fitted_on and not self.baselines else None
+
+    def assess(self, observations: Observations, guard: Guard) -> Assessment:
+        fitted, by_entity = self._fitted, None
+        if self.baselines:
+            reach = max(_LEAST_ENTITY_GUARD, 1.4 * fitted.reach if fitted else 0.0)
+            by_entity, standardised = self.baselines.standardise(observations, Guard(-reach, reach))
+            observations = observations._replace(values=standardised)
+        points, codes, partial = observations.values, observations.codes, observations.partial
+        raw_score, statistic = fitted.assess(points, codes, partial) if fitted else np.full((2, len(points)), np.nan)
+        if fitted and self._sparse:
+            self._sparse.temper(
+                points, raw_score, lambda rows, other: fitted.assess(other, codes[rows], partial[rows])[0]
+            )
+
+        def explain(row: int) -> Explanation:
+            assert fitted
+            return fitted.explain(points[row], codes[row], partial[row])
+
+        found = self.reconsider(observations, Assessment(raw_score, statistic, explain), guard)
+        self._admit(points, codes, np.flatnonzero(self._admissible(observations, found.raw_score, guard)))
+        if not by_entity:
+            return found
+
+        def explain_for_entity(row: int) -> Explanation:
+            explanation = found.explain(row)
+            return by_entity.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
+
+        return found._replace(explain=explain_for_entity, youth=by_entity.youth)
+
+    def reconsider(self, observations: Observations, alone: Assessment, guard: Guard) -> Assessment:
+        """A method may revise the raw scores by the order of the observations, which a model does not see."""
+        return alone
+
+    def _admissible(self, observations: Observations, raw_score: Array, guard: Guard) -> Array:
+        passed, values = np.empty(observations.size, np.bool_), observations.values
+        ewma_weight = 0.0 if self.baselines else _DRIFT_WEIGHT  # an entity's baseline follows its own drift
+        self.drift = _pass_guard(raw_score, observations.action, guard.high, ewma_weight, self.drift, passed)
+        return np.asarray(passed & (~blank(values) if self.layout.numbers else observations.codes.any(axis=1)))
+
+    def _admit(self, points: Array, codes: Array, rows: Array) -> None:
+        """Reservoir sampling, which past `memory` points favours the recent ones."""
+        size, numbers = self.params.sample, self.admitted + np.arange(len(rows))
+        slots = reservoir_slots(numbers, size, self.params.memory)
+        slots, chosen = slots[slots < size], rows[slots < size]
+        self.sample[slots], self.codes[slots] = points[chosen], codes[chosen]
+        self.admitted += len(rows)
+
+
+@kernel
+def _pass_guard(
+    raw_score: Array, action: Array, guard: float, ewma_weight: float, drift: float, passed: Array
+) -> float:
+    """Mark the rows to learn, and return the new `drift`. The guard widens with this EWMA of admitted raw scores.
+
+    The sample thus follows a slow drift, which a fixed guard would shut out for ever, while an attack is too sudden to
+    pass. Excluded rows shrink the EWMA at a sixteenth of the rate, so a brief excursion does not lose the drift.
+    """
+    for row in range(len(raw_score)):
+        near = not raw_score[row] > guard + max(drift - _USUAL_RAW_SCORE, 0.0)
+        passed[row] = action[row] == TRUST or (action[row] == LEARN and near)
+        if action[row] == LEARN and raw_score[row] >= 0:
+            drift += ewma_weight * (raw_score[row] - drift if near else -drift / 16)
+    return drift
+
+
+def blank(values: Array) -> Array:
+    """A mask of the rows in which every number is missing."""
+    suspect = np.isnan(values[:, 0])
+    suspect[suspect] = np.isnan(values[suspect]).all(axis=1)
+    return np.asarray(suspect)
