@@ -1,6 +1,7 @@
-"""The docs' examples work, and their links lead somewhere."""
+"""The examples of today's docs and of the released ones work, and the docs' links lead somewhere."""
 
 import ast
+import hashlib
 import json
 import re
 import shlex
@@ -25,13 +26,21 @@ from tests.servers import HOST, program
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = ROOT / "tests" / "released_docs" / "0.1.0.md"
+WITH_EXAMPLES = [RELEASED, *PAGES]
 ARCHITECTURE = ROOT / "docs" / "architecture.md"
 LEAST_CONFIG = {"name": "docs", "source": "-", "time": "ts", "watches": "{amount: {fields: amount}}"}
 
 
-def blocks(language, pages=PAGES):
+def blocks(language, pages=WITH_EXAMPLES):
+    """A block that several pages hold is given once."""
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(block, id=page.name) for page in pages for block in pattern.findall(page.read_text())]
+    found = {block: page.name for page in pages for block in pattern.findall(page.read_text())}
+    return [pytest.param(block, id=name) for block, name in found.items()]
+
+
+def test_the_released_examples_never_change():
+    assert hashlib.sha256(RELEASED.read_bytes()).hexdigest()[:16] == "864d63ad8cc0fce0"
 
 
 @pytest.mark.parametrize("code", blocks("python"))
@@ -69,7 +78,7 @@ def reader(tmp_path, monkeypatch):
             yield {"http://127.0.0.1:9464": page.access.url, "5f0c": change.incident.id}
 
 
-@pytest.mark.parametrize("script", blocks("sh", [page for page in PAGES if page.name != "benchmarks.md"]))
+@pytest.mark.parametrize("script", blocks("sh", [page for page in WITH_EXAMPLES if page.name != "benchmarks.md"]))
 def test_commands_work(script, request):
     """Those for installing and deploying are not run, but the files that they name must be there."""
     for path in re.findall(r"\b(?:scripts|deploy)/[\w/.-]+", re.sub("#.*", "", script)):
