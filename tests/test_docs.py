@@ -19,8 +19,8 @@ from streamdetect.cli import client
 from streamdetect.config import Address, load_config
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
-from streamdetect.service.desk.alone import Alone
-from streamdetect.service.web import bind, serving
+from streamdetect.service.standalone import StandalonePage
+from streamdetect.web.server import bind, serving
 from tests.cli.calls import COMMAND, call, payments, write_config, write_csv, write_lines
 from tests.servers import HOST, program
 
@@ -71,7 +71,7 @@ def reader(tmp_path, monkeypatch):
     write_lines(events, "payments.jsonl")
     monitor = Monitor.from_config(write_config())
     with bind(Address(HOST, 0)) as listener:
-        page = Alone(monitor, Address(*listener.getsockname()))
+        page = StandalonePage(monitor, Address(*listener.getsockname()))
         [change, *_] = page.note(monitor.process(events).changes)
         monkeypatch.setattr(client, "DEFAULT_URL", page.access.url)
         with serving(page.app, listener):

@@ -16,20 +16,18 @@ from streamdetect.config.quantities import format_duration, parse_budget, parse_
 from streamdetect.errors import ConfigError, InputError, StateError
 from streamdetect.events import Decoder, Expression, Schema
 from streamdetect.events.compiler import FUNCTIONS
-from streamdetect.state.format import Header, decode_checkpoint, decode_entries, encode_checkpoint, encode_entry
+from streamdetect.service.schema import CheckpointHeader, JournalEntry
+from streamdetect.state.checkpoints import decode_checkpoint, decode_entries, encode_checkpoint, encode_entry
 from streamdetect.stateful import pack, unpack
 from tests.events.reading import contents, known, read_stream
 from tests.events.test_zeek_rows import LOG
-from tests.state.saving import entry
+from tests.state.saving import entry, header
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
 CONFIG = (Path(__file__).parent.parent / "examples" / "card-payments.yaml").read_bytes()
 LEARNED = {"table": np.zeros(2, [("key", "u8"), ("means", "f4", 3)]), "rows": [np.arange(3), "text"]}
-HEADER = Header(
-    monitor="shop", saved_at=0.0, position={}, history_end=None, paged=[], mailbox=b"", alerts=b"", silence=(0.0, 0.0)
-)
-CHECKPOINT = b"".join(encode_checkpoint(HEADER, LEARNED))
+CHECKPOINT = b"".join(encode_checkpoint(header(0), LEARNED))
 VALUES = [None, "", 0, -1.5, "007", "text", True, 1e308, 10**30, "2024-03-31T02:30", [1], {"a": 1}, "10.0.0.1", "\0"]
 
 
@@ -113,22 +111,22 @@ def test_a_mangled_zeek_log_reads_the_same_however_it_is_cut(data, size):
 @seeded
 @given(spliced(CHECKPOINT))
 def test_any_change_to_a_checkpoint_is_noticed_and_a_fitting_checksum_causes_no_crash(data):
-    assert (decode_checkpoint(data) is None) == (data != CHECKPOINT)
+    assert (decode_checkpoint(data, CheckpointHeader) is None) == (data != CHECKPOINT)
     with suppress(StateError):
-        if found := decode_checkpoint(data[:-4] + struct.pack("<I", zlib.crc32(data[:-4]))):
+        if found := decode_checkpoint(data[:-4] + struct.pack("<I", zlib.crc32(data[:-4])), CheckpointHeader):
             assert isinstance(unpack(found[1]), dict)
 
 
 @seeded
 @given(spliced(b"".join(encode_entry(entry(number)) for number in range(3))))
 def test_a_mangled_journal_gives_only_entries_that_were_recorded(data):
-    found = decode_entries(data)
+    found = decode_entries(data, JournalEntry)
     assert found == [entry(number) for number in range(len(found))]
 
 
 def test_a_whole_journal_entry_of_another_shape_is_refused():
-    with pytest.raises(StateError, match="version that saved it"):
-        decode_entries(encode_entry(["another", "shape"]))
+    with pytest.raises(StateError, match="not valid at entry"):
+        decode_entries(encode_entry(["another", "shape"]), JournalEntry)
 
 
 def test_saved_state_that_is_cut_anywhere_is_refused():

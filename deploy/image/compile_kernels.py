@@ -50,7 +50,7 @@ def exercise(watch: dict[str, Any], events: list[dict[str, Any]]) -> None:
     labelled = watch.get("method") in catalogue.LEARN_FROM_LABELS
     config = {"time": "ts", "watches": {"w": watch}} | ({"id": "id", "labels": {"wait": "1h"}} if labelled else {})
     monitor = Monitor.from_config(config)
-    traces = Traces(monitor, b"")
+    traces = Traces(monitor)
     for start in range(0, len(events), 50):
         lines = msgspec.json.Encoder().encode_lines(events[start : start + 50])
         traces.note(monitor.process(monitor.decoder.lines(lines)).changes)

@@ -14,8 +14,8 @@ from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted
 from streamdetect.destinations.stdout import json_line
 from streamdetect.errors import ConfigError, StreamdetectError
 from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, current_verdict
-from streamdetect.service.desk.desk import Listed
 from streamdetect.text import printable
+from streamdetect.web.incidents import IncidentList
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 TOKEN_VARIABLE = "STREAMDETECT_TOKEN"
@@ -91,7 +91,7 @@ class Client:
 
 
 def show_incidents(client: Client, query: Mapping[str, object], *, as_json: bool) -> None:
-    listed = client.get(Listed, query)
+    listed = client.get(IncidentList, query)
     if as_json:
         click.echo("".join(map(json_line, listed.incidents)).encode(), nl=False)
     elif listed.incidents:

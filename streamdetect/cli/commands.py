@@ -221,7 +221,7 @@ def run(config: Path, verbose: bool) -> None:
     Runs until SIGTERM, Ctrl-C or the end of standard input. Logs go to standard error.
     """
     from streamdetect.config import load_config
-    from streamdetect.service import lifetime
+    from streamdetect.service.run import run as run_live
 
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormat())
@@ -229,7 +229,7 @@ def run(config: Path, verbose: bool) -> None:
     # Kafka's client logs every reconnection attempt. The monitor reports a lasting failure itself.
     logging.getLogger("kafka").propagate = verbose
     logging.getLogger("streamdetect").setLevel(logging.DEBUG if verbose else logging.INFO)
-    lifetime.run(load_config(config, live=True))
+    run_live(load_config(config, live=True))
 
 
 def _monitor_address(command: Command) -> Command:

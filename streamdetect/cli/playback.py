@@ -18,9 +18,9 @@ from streamdetect import demo
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, open_console, table
 from streamdetect.config import Address
 from streamdetect.monitor import Change, Incident, Monitor, WatchStatus
-from streamdetect.service.desk.alone import Alone
-from streamdetect.service.lifetime import stop_on_signals
-from streamdetect.service.web import bind, serving
+from streamdetect.service.run import stop_on_signals
+from streamdetect.service.standalone import StandalonePage
+from streamdetect.web.server import bind, serving
 
 SECONDS = 28
 FRAMES = 224
@@ -32,7 +32,7 @@ WIDEST = 100
 def play(seed: int, speed: float, stay: bool) -> None:
     console, monitor = open_console(), Monitor.from_config(demo.CONFIG)
     with bind(Address("127.0.0.1", 0)) as listener:
-        page = Alone(monitor, Address(*listener.getsockname()))
+        page = StandalonePage(monitor, Address(*listener.getsockname()))
         with serving(page.app, listener):
             stream(demo.simulate(seed), monitor, page, speed)
             # The demo ends by itself, unless someone has opened the page and may still be reading it.
@@ -44,7 +44,7 @@ def play(seed: int, speed: float, stay: bool) -> None:
                 console.print("`streamdetect demo --stay` keeps the incident page open afterwards.")
 
 
-def stream(simulation: demo.Simulation, monitor: Monitor, page: Alone, speed: float) -> None:
+def stream(simulation: demo.Simulation, monitor: Monitor, page: StandalonePage, speed: float) -> None:
     console = open_console()
     console.print(
         f"Two weeks of simulated card payments, with {len(simulation.planted)} incidents planted in them.\n"

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Receipt, Sender
+from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import outcome
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
@@ -36,7 +36,8 @@ def labels(incident: Incident) -> dict[str, str]:
 def next_receipt(notice: Notice, now: float) -> Receipt:
     """Times are the wall clock's: in event time, a lagging stream's alerts would arrive already resolved.
 
-    The first labels are kept, since with an edited severity a resolve would be about another alert.
+    The labels of the first send are kept: labels identify an alert, so after `severity` is edited, a resolve with
+    new labels would miss it.
     """
     known = notice.receipt or {"labels": labels(notice.incident), "starts": now, "ends": None}
     if notice.incident.status == "firing":

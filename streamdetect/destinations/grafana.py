@@ -8,16 +8,16 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from streamdetect.destinations.endpoint import Endpoint, check
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
+from streamdetect.destinations.webhook import Endpoint, check
 from streamdetect.destinations.wording import epoch, headline, links, one_line
 from streamdetect.monitor import Incident
 
 PATH = "/api/annotations"
 MOST_TEXT = 2000
-MOST_TAG = 100  # all of them together may have 500
+MOST_TAG = 100  # Grafana allows 500 characters for all tags together
 
-Answer = TypeVar("Answer")
+Body = TypeVar("Body")
 
 
 class Annotation(msgspec.Struct):
@@ -35,7 +35,7 @@ def tags(incident: Incident) -> list[str]:
     return ["streamdetect", *(one_line(f"{name}:{value}", MOST_TAG) for name, value in named.items())]
 
 
-def read(body: bytes, shape: type[Answer]) -> Answer:
+def read(body: bytes, shape: type[Body]) -> Body:
     try:
         return msgspec.json.decode(body, type=shape)
     except msgspec.DecodeError:
@@ -69,7 +69,10 @@ class Grafana(Sender):
         return [{"began": began}]
 
     def _find(self, tag: str) -> int | None:
-        """No id is kept: a POST's answer can be lost, and a deleted annotation's gets 403, like a wrong token."""
+        """Search by tag instead of keeping the id.
+
+        The response that gives the id can be lost, and a deleted annotation's id gets a 403, just like a wrong token.
+        """
         query = urlencode({"tags": tag, "type": "annotation", "limit": 1})
         found = read(check(self._endpoint.request("GET", path=f"?{query}")), list[Annotation])
         return found[0].id if found else None

@@ -14,7 +14,7 @@ PATIENCE_MS = 10_000
 SETTINGS = {
     "client_id": "streamdetect",
     "acks": "all",
-    # The mailbox retries, in order. A client that did so too could deliver a change after its successor.
+    # The outbox retries, in order. A client that did so too could deliver a change after its successor.
     "retries": 0,
     "enable_idempotence": False,
     "allow_auto_create_topics": False,

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Sender
+from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import headline, links, one_line
 from streamdetect.monitor import Incident
 
 MOST_SUMMARY = 1024
 MOST_NAME = 255
 MOST_DETAILS = 400_000  # of the 512 KB that a request may have
-MENDABLE = {rb"(?i)routing[ _]key": "its key is not valid; use the integration key of an Events API v2 integration"}
+SETUP_ERRORS = {rb"(?i)routing[ _]key": "its key is not valid; use the integration key of an Events API v2 integration"}
 
 
 def details(incident: Incident) -> object:
@@ -51,4 +51,4 @@ class PagerDuty(Sender):
         event = trigger(incident) if incident.status == "firing" or incident.verdicts else {}
         if incident.status == "resolved":  # after a verdict it has a payload, which says why
             event["event_action"] = "resolve"
-        self._endpoint.post({"routing_key": self._key, "dedup_key": incident.id, **event}, MENDABLE)
+        self._endpoint.post({"routing_key": self._key, "dedup_key": incident.id, **event}, SETUP_ERRORS)

@@ -10,7 +10,7 @@ Receipt = dict[str, Any]  # what a sender must remember of an incident. It is sa
 
 
 class Notice(NamedTuple):
-    """An incident to tell of, with the receipt from the last time that it was told."""
+    """An incident to send, with the receipt from the last time that it was sent."""
 
     incident: Incident
     receipt: Receipt | None = None
@@ -25,22 +25,23 @@ class SendError(Exception):
 
 
 class RefusedError(SendError):
-    """The destination will never take this message, whatever the user mends."""
+    """The destination will never take this message, whatever the user changes."""
 
 
 class Sender(ABC):
     batch_size = 1
     pause_seconds = 0.0  # between two sends: the service's rate limit
-    is_pager = True  # spared the members of a storm. The others are records, and get every change
-    drops_stray_resolves = False  # shows nobody the resolve of an incident that it has not heard of
-    repeat_seconds: float | None = None  # for a destination that forgets what it is not told again
+    is_pager = True  # a pager gets a storm as one incident, without its members. Others get every change
+    drops_stray_resolves = False  # whether the service ignores the resolve of an incident that it does not know
+    repeat_seconds: float | None = None  # for a service that forgets an incident unless it is sent again this often
 
     @abstractmethod
     def send(self, notices: Sequence[Notice]) -> list[Receipt] | None:
         """Deliver up to `batch_size` different incidents and return any receipts, or raise a SendError."""
 
     def needs_repeating(self, receipt: Receipt) -> bool:
+        """With `repeat_seconds`: whether the incident of this receipt must still be repeated."""
         return False
 
     def close(self) -> None:  # noqa: B027
-        """Called on the thread that sends, when it ends."""
+        """Called on the worker's thread when it ends."""

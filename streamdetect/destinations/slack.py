@@ -3,15 +3,15 @@
 import html
 from collections.abc import Sequence
 
-from streamdetect.destinations.endpoint import Endpoint
 from streamdetect.destinations.sender import Notice, Receipt, Sender
+from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import epoch, one_line, outcome, runbook_link
 from streamdetect.monitor import Incident
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.
 MOST_TEXT = 590
 MOST_NAME = 60
-MENDABLE = {rb"user_not_found": "its user is gone; make a new webhook"}
+SETUP_ERRORS = {rb"user_not_found": "its user is gone; make a new webhook"}
 ICONS = {"critical": "🔴", "error": "🟠", "warning": "🟡", "info": "🔵"}
 
 
@@ -20,7 +20,7 @@ def escape(text: str, most: int = MOST_TEXT) -> str:
 
 
 def plain(text: str) -> dict[str, object]:
-    """The only place for users' words: no mention, link, emoji or markup is read in it."""
+    """Users' text goes only in here, where Slack reads no mention, link, emoji or markup."""
     return {"type": "plain_text", "text": escape(text), "emoji": False}
 
 
@@ -78,5 +78,5 @@ class Slack(Sender):
         incident, receipt = notices[0]
         verdicts = len(incident.verdicts)
         is_update = receipt is not None and receipt.get("verdicts") == verdicts
-        self._endpoint.post(message(incident, is_update), MENDABLE)
+        self._endpoint.post(message(incident, is_update), SETUP_ERRORS)
         return [{"verdicts": verdicts}]

@@ -28,7 +28,7 @@ def headline(incident: Incident) -> str:
 
 
 def links(incident: Incident) -> dict[str, str]:
-    """By their text."""
+    """The URLs to link to, by the text of each link."""
     return {text: url for text, url in (("Incident", incident.url), ("Runbook", runbook_link(incident))) if url}
 
 

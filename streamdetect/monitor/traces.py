@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from datetime import datetime
 
 import msgspec
@@ -22,7 +23,7 @@ _BUCKETS = 80  # before the opening, and as many after it. Each keeps two points
 _MOST_EXPLAINED = 60
 
 
-class Trace(msgspec.Struct, array_like=True):
+class Trace(msgspec.Struct):
     """Its table has a row for each point: time, score, anomalous, then each field's value, low and high."""
 
     fields: list[str]
@@ -38,16 +39,16 @@ class Trace(msgspec.Struct, array_like=True):
         return self.table[:, start : start + 3].T
 
 
-class _Followed(msgspec.Struct, array_like=True):
+class OpenTrace(msgspec.Struct):
     trace: Trace
     key: int
     opened: float
     ended: float = math.inf
 
 
-class _Saved(msgspec.Struct):
-    followed: dict[str, _Followed] = {}
-    kept: dict[str, Trace] = {}
+class StoredTraces(msgspec.Struct):
+    open: dict[str, OpenTrace] = {}
+    finished: dict[str, Trace] = {}
 
 
 def moment(time: str | None, otherwise: float) -> float:
@@ -57,10 +58,10 @@ def moment(time: str | None, otherwise: float) -> float:
 class Traces:
     """Give `note` the changes of each call to the monitor. A monitor without this keeps no observations."""
 
-    def __init__(self, monitor: Monitor, saved: bytes = b"") -> None:
-        before = msgspec.msgpack.decode(saved, type=dict[str, _Saved]) if saved else {}
+    def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None) -> None:
+        before = saved or {}
         self._watches = {
-            name: _WatchTraces(watch, _Saved() if name in monitor.restarted else before.get(name, _Saved()))
+            name: _WatchTraces(watch, StoredTraces() if name in monitor.restarted else before.get(name, StoredTraces()))
             for name, watch in monitor.watches.items()
         }
 
@@ -74,28 +75,32 @@ class Traces:
     def of(self, incident: Incident) -> Trace | None:
         return self._watches[incident.watch].get(incident.id) if incident.watch in self._watches else None
 
-    def save(self) -> bytes:
+    def save(self) -> dict[str, StoredTraces]:
+        """A copy that later events do not alter."""
         for each in self._watches.values():
             each.extend()
-        return msgspec.msgpack.encode({name: each.saved for name, each in self._watches.items()})
+        return {
+            name: StoredTraces({key: copy(trace) for key, trace in each.saved.open.items()}, dict(each.saved.finished))
+            for name, each in self._watches.items()
+        }
 
 
 class _WatchTraces:
-    def __init__(self, watch: Watch, saved: _Saved) -> None:
+    def __init__(self, watch: Watch, saved: StoredTraces) -> None:
         self.saved, self._watch = saved, watch
         self._names = [measure.text for measure in watch.config.fields]
         self._lookback = watch.lookback = Lookback(len(self._names), self.extend)
         self._read = 0
 
     def get(self, incident: str) -> Trace | None:
-        if followed := self.saved.followed.get(incident):
+        if followed := self.saved.open.get(incident):
             self.extend()
             return followed.trace
-        return self.saved.kept.get(incident)
+        return self.saved.finished.get(incident)
 
     def note(self, incidents: Iterable[Incident]) -> None:
-        followed, kept = self.saved.followed, self.saved.kept
-        new: dict[str, _Followed] = {}
+        followed, kept = self.saved.open, self.saved.finished
+        new: dict[str, OpenTrace] = {}
         over = []
         for incident in incidents:
             if not (each := followed.get(incident.id)):
@@ -115,17 +120,17 @@ class _WatchTraces:
             del kept[next(iter(kept))]
 
     def extend(self) -> None:
-        self._add(list(self.saved.followed.values()), self._read)
+        self._add(list(self.saved.open.values()), self._read)
         self._read = self._lookback.count
 
-    def _begin(self, incident: Incident) -> _Followed | None:
+    def _begin(self, incident: Incident) -> OpenTrace | None:
         record = self._watch.reporter.tracker.find(incident.id)
         if not record or self._watch.intake.entities.row_of(record.key) is None:
             return None  # a storm or a drift, which is no one entity's
         fields = [each.field for each in incident.evidence.fields if each.field in self._names][:_MOST_FIELDS]
-        return _Followed(Trace(fields), record.key, moment(incident.opened, incident.position))
+        return OpenTrace(Trace(fields), record.key, moment(incident.opened, incident.position))
 
-    def _add(self, followed: list[_Followed], since: int) -> None:
+    def _add(self, followed: list[OpenTrace], since: int) -> None:
         lookback = self._lookback
         rows = [(row, each) for each in followed if (row := self._watch.intake.entities.row_of(each.key)) is not None]
         if not rows:
@@ -136,7 +141,7 @@ class _WatchTraces:
             if len(own := numbers[owners == row]):
                 self._add_points(each, own)
 
-    def _add_points(self, followed: _Followed, numbers: Array) -> None:
+    def _add_points(self, followed: OpenTrace, numbers: Array) -> None:
         lookback, trace = self._lookback, followed.trace
         old, slots = trace.table, numbers % lookback.size
         time = np.concatenate([old[:, TIME], lookback.time[slots]])
@@ -152,7 +157,7 @@ class _WatchTraces:
         followed.trace = Trace(trace.fields, table.astype("<f8").tobytes())
 
 
-def _chosen(time: Array, score: Array, followed: _Followed) -> Array:
+def _chosen(time: Array, score: Array, followed: OpenTrace) -> Array:
     """The points to keep, in rising order: a lead-in, the incident and a little after it, thinned if many."""
     before = np.flatnonzero(time < followed.opened)
     before = before[

@@ -1,1 +1,1 @@
-"""The live monitor: a source, the monitor and its destinations, with metrics and health checks."""
+"""The live monitor. `run` starts it, `loop` reads, and each `shard` scores, journals and sends."""

@@ -1,4 +1,4 @@
-"""The second stream. Each shard reads all of it, at its own position, so a label needs no key to find its event."""
+"""Reads `labels.source`. Each shard reads all of it, at its own position, so labels need not be partitioned."""
 
 import queue
 import threading
@@ -25,7 +25,7 @@ _REST_SECONDS = 0.05
 _UNREADABLE_TO_ALERT = 20  # in a row
 
 
-class _Labels(NamedTuple):
+class _LabelBatch(NamedTuple):
     ids: Array
     anomalous: Array
     at: Array
@@ -33,7 +33,7 @@ class _Labels(NamedTuple):
 
 
 class LabelFeed:
-    """Reads on a thread of its own, since a read waits for news, and events must not wait for labels."""
+    """Reads on a thread of its own, since a read blocks, and events must not wait for labels."""
 
     def __init__(self, config: Config, shard: str, position: Position | None, clock: Callable[[], float]) -> None:
         assert config.labels
@@ -46,7 +46,7 @@ class LabelFeed:
         self._id = config.labels.id or str(config.id)
         fields = [self._id, *(config.labels.field.fields if config.labels.field else [])]
         self._schema = Schema(fields, None, config.labels.time, config.labels.time_format, config.timezone, [self._id])
-        self._news: queue.SimpleQueue[_Labels | Gap] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[_LabelBatch | Gap] = queue.SimpleQueue()
         self._read_to, self._read, self._given = position, 0, 0
         self._started = self._answered = clock()
         self._failure = ""
@@ -56,18 +56,18 @@ class LabelFeed:
         threading.Thread(target=self._run, name=f"labels-{shard}").start()
 
     def is_ready(self) -> bool:
-        """Whether events may be read. Ahead of their labels, those of a backlog would all be taken for normal."""
+        """Whether events may be read. A backlog that was read ahead of its labels would all count as normal."""
         return not self._has_backlog or self._is_full() or self._clock() - self._started > HEAD_START_SECONDS
 
     def give(self, monitor: Monitor, alerts: Alerts) -> None:
-        for _ in range(self._news.qsize()):
+        for _ in range(self._queue.qsize()):
             if monitor.scheduled_labels >= self._settings.max_events:
                 break
-            if isinstance(news := self._news.get(), Gap):
-                alerts.open("retention_gap", f"{self._name} has missed labels: {news.text}")
+            if isinstance(item := self._queue.get(), Gap):
+                alerts.open("retention_gap", f"{self._name} has missed labels: {item.text}")
                 continue
-            monitor.take_labels(news.ids, news.anomalous, news.at)
-            self.position, self._given = news.position, self._given + len(news.ids)
+            monitor.take_labels(item.ids, item.anomalous, item.at)
+            self.position, self._given = item.position, self._given + len(item.ids)
         if trouble := self._trouble():
             effect = "until it does, events whose wait ends count as normal"
             alerts.open("unread_labels", f"{self._name} is not getting its labels ({trouble}); {effect}")
@@ -90,7 +90,7 @@ class LabelFeed:
         return not self._closing.is_set() and threading.main_thread().is_alive()
 
     def _run(self) -> None:
-        """A failure is an alert and not the monitor's end: the watches can still page."""
+        """A failure raises an alert instead of stopping the monitor, since the watches can still page."""
         while self._is_wanted():
             try:
                 with closing(open_source(self._config, Decoder(self._schema))) as reader:
@@ -110,7 +110,7 @@ class LabelFeed:
                 case Events(_, batch):
                     self._keep(batch, reader.position(ALL))
                 case Gap():
-                    self._news.put(read)
+                    self._queue.put(read)
                 case Idle.WAITING | Idle.ENDED:
                     self._closing.wait(_REST_SECONDS)
                 case Idle():
@@ -133,4 +133,4 @@ class LabelFeed:
         readable = np.flatnonzero((ids != 0) & np.isin(anomalous, (0, 1)))
         self._unreadable = len(batch) - 1 - int(readable[-1]) if len(readable) else self._unreadable + len(batch)
         self._read_to, self._read = position, self._read + len(batch)
-        self._news.put(_Labels(ids, anomalous, at, position))
+        self._queue.put(_LabelBatch(ids, anomalous, at, position))

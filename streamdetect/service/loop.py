@@ -1,66 +1,70 @@
 """The live loop: read, and hand each read to the shard that it is for."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from streamdetect.config.sources import KafkaSource
-from streamdetect.errors import FencedError, InputError
-from streamdetect.events import Batch
-from streamdetect.service.desk.inbox import Inbox
-from streamdetect.service.desk.questions import Answer, Question
-from streamdetect.service.opening import Opening
-from streamdetect.service.peaks import Peaks
-from streamdetect.service.shard import LiveShard, Surroundings
-from streamdetect.service.snapshot import Figures, Snapshot
-from streamdetect.service.split_keys import SplitKeys
+from streamdetect.errors import FencedError, InputError, VerdictError
+from streamdetect.service.loader import ShardLoader
+from streamdetect.service.shard import LiveShard, MemberContext, Tick
+from streamdetect.service.snapshot import Peaks, ShardStats, Snapshot
 from streamdetect.sources import Assigned, Events, Gap, Idle, Reader, Revoked
 from streamdetect.state import Store
+from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ShardRequest, TryAgainError, VerdictRequest
+
+if TYPE_CHECKING:
+    from streamdetect.service.split_keys import SplitKeys  # it imports redis-py, which is slow
 
 log = logging.getLogger(__name__)
 
 REVIEW_SECONDS = 0.25
-LOAD_PATIENCE_SECONDS = 1.0
+LOAD_WAIT_SECONDS = 1.0
 HAND_OVER_SECONDS = 1.0
 LAST_ANSWER_SECONDS = 0.1
 STUCK_SECONDS = 120
 
 
 class LiveLoop:
+    """Only the thread that calls `step` touches a monitor. Other threads use `ask` and `snapshot`."""
+
     def __init__(
-        self, connect: Callable[[], Reader], store: Store, around: Surroundings, split_keys: SplitKeys | None = None
+        self, connect: Callable[[], Reader], store: Store, member: MemberContext, split_keys: "SplitKeys | None" = None
     ) -> None:
-        self.config = around.config
+        self.config = member.config
         self.source_up = True
         self.snapshot = Snapshot()
         self.events = self.rejected = 0
         self.shards: dict[str, LiveShard] = {}
         self.inbox = Inbox()
-        self._connect, self._store, self._around, self._split_keys = connect, store, around, split_keys
-        self._clock = around.clock
-        self._opening: dict[str, Opening] = {}
-        self._loaded: dict[str, Figures] = {}
+        self._connect, self._store, self._member, self._split_keys = connect, store, member, split_keys
+        self._clock = member.clock
+        self._loaders: dict[str, ShardLoader] = {}
+        self._stats_at_load: dict[str, ShardStats] = {}
         self._fenced: set[str] = set()  # taken over by another member, though the source has not said so
         self._peaks = Peaks(self.config.watches)
         self._reader = connect()
         self._reviewed = self._clock()
 
-    def is_turning(self) -> bool:
+    def is_alive(self) -> bool:
         return self._clock() - self._reviewed < STUCK_SECONDS
 
     def step(self) -> bool:
         """Handle one read. False once the input has ended."""
-        self._take_up()
-        self.inbox.serve(self._answer)
+        self._start_loaded()
+        self._serve_requests()
         read = self._reader.read()
         self._note_source(up=read is not Idle.UNREACHABLE)
         match read:
             case Assigned(name):
-                self._opening[name] = Opening(read, self.config, self._store, self._around.worker, self._clock)
+                self._loaders[name] = ShardLoader(read, self.config, self._store, self._member.executor, self._clock)
             case Revoked(name, lost):
-                self._let_go(name, lost)
-            case Events(name, batch) if name in self.shards:
-                self._process(name, batch)
+                self._release(name, lost)
+            case Events(name) if name in self.shards:
+                self._process(read)
             case Gap(name, text) if name in self.shards:
                 self.shards[name].alerts.open("retention_gap", f"{self.config.name} has missed events: {text}")
             case Events(name) if name in self._fenced:
@@ -73,6 +77,19 @@ class LiveLoop:
             self._review(all_quiet=read is Idle.QUIET)
         return True
 
+    def ask(self, request: ShardRequest, timeout: float = ANSWER_SECONDS) -> list[Answer]:
+        """For other threads: the answers of this member's shards."""
+        return self.inbox.ask(request, timeout) if self.shards else []
+
+    def flush(self, give_up: Callable[[float], bool]) -> None:
+        """Wait until all changes are delivered, or until `give_up(seconds since the last delivery)`."""
+        for stalled in self._member.dispatcher.draining():
+            for shard in self.shards.values():
+                with suppress(FencedError):  # its outbox has closed, and the new owner delivers the rest
+                    shard.journal_outbox()
+            if give_up(stalled):
+                return
+
     def save_last(self, names: Iterable[str]) -> bool:
         """Save shards for their next owner. Returns whether all were written."""
         saved = True
@@ -82,58 +99,64 @@ class LiveLoop:
         return saved
 
     def close(self) -> None:
-        for name in [*self.shards, *self._opening]:
+        for name in [*self.shards, *self._loaders]:
             self._drop(name)
         self._reader.close()
 
-    def _process(self, name: str, batch: Batch) -> None:
+    def _process(self, events: Events) -> None:
+        name, batch = events.shard, events.batch
         self.events += len(batch)
         self.rejected += int((batch.rejected != 0).sum())
         if self._split_keys and self.config.shard_by:
             self._split_keys.note(name, batch.column(self.config.shard_by))
         try:
             with self._unless_fenced(name):
-                self.shards[name].process(batch)
+                self.shards[name].apply(events)
         except InputError:
             self._drop(name)  # its position is past this batch, so a last save would skip these events for good
             raise
 
-    def _take_up(self) -> None:
-        for name, opening in list(self._opening.items()):
+    def _start_loaded(self) -> None:
+        for name, loader in list(self._loaders.items()):
             with self._unless_fenced(name):
-                # With nothing else to read, the reader would only sleep.
-                if opened := opening.poll(0 if self.shards else LOAD_PATIENCE_SECONDS / len(self._opening)):
-                    del self._opening[name]
-                    shard = self.shards[name] = LiveShard(name, opened, self._reader, self._around)
-                    self._loaded[name] = Figures.of(shard)
-                    self._introduce()
-                    shard.start(opened)
-                    self._publish()
+                # With no shard to read for, wait here instead of in the reader.
+                if loaded := loader.poll(0 if self.shards else LOAD_WAIT_SECONDS / len(self._loaders)):
+                    del self._loaders[name]
+                    shard = self.shards[name] = LiveShard(name, loaded, self._reader, self._member)
+                    self._stats_at_load[name] = ShardStats.of(shard)
+                    shard.start(loaded)
+                    self._take_snapshot()
 
-    def _answer(self, question: Question) -> list[Answer]:
-        answers = []
-        for name, shard in list(self.shards.items()):
-            with self._unless_fenced(name):
-                answers += shard.answer(question)
-        return answers
+    def _serve_requests(self) -> None:
+        for request, reply in self.inbox.take():
+            answers: list[Answer] = []
+            try:
+                for name, shard in list(self.shards.items()):
+                    with self._unless_fenced(name):
+                        if not isinstance(request, VerdictRequest):
+                            answers.append(shard.search(request))
+                        elif request.shard == name:
+                            answers.append(_give(shard, request))
+            finally:
+                reply.set_result(answers)
 
-    def _let_go(self, name: str, lost: bool) -> None:
+    def _release(self, name: str, lost: bool) -> None:
         if name in self.shards:
             log.info("shard %s %s", name, "has moved to another member" if lost else "is being handed over")
             if lost:
-                # What has been delivered and not recorded would be sent again. If there is a new owner, this is fenced.
+                # Journal the last deliveries, or they would be sent again. A new owner's fence makes this harmless.
                 deadline = self._clock() + HAND_OVER_SECONDS
-                self._around.outbox.flush(lambda stuck: stuck > LAST_ANSWER_SECONDS or self._clock() >= deadline)
+                self.flush(lambda stalled: stalled > LAST_ANSWER_SECONDS or self._clock() >= deadline)
             else:
                 self._hand_over([name])
         self._drop(name)
         self._fenced.discard(name)
 
     def _hand_over(self, names: Iterable[str]) -> None:
-        """What was saved is the next owner's to send."""
-        patience = 0 if self.save_last(names) else HAND_OVER_SECONDS
-        deadline = self._clock() + patience
-        self._around.outbox.flush(lambda _stuck: self._clock() >= deadline)
+        """Wait for deliveries only if the save fails. Otherwise the next owner makes them."""
+        timeout = 0 if self.save_last(names) else HAND_OVER_SECONDS
+        deadline = self._clock() + timeout
+        self.flush(lambda _stalled: self._clock() >= deadline)
 
     def _rejoin(self) -> None:
         """The group gives this member a shard that another has claimed. Joining afresh settles whose it is."""
@@ -157,16 +180,10 @@ class LiveLoop:
             self._fenced.add(name)
 
     def _drop(self, name: str) -> None:
-        if opening := self._opening.pop(name, None):
-            opening.cancel()
+        if loader := self._loaders.pop(name, None):
+            loader.cancel()
         if shard := self.shards.pop(name, None):
             shard.close()
-            self._introduce()
-
-    def _introduce(self) -> None:
-        neighbours = [shard.alerts for shard in self.shards.values()]
-        for alerts in neighbours:
-            alerts.neighbours = neighbours
 
     def _note_source(self, up: bool) -> None:
         if up and not self.source_up:
@@ -186,11 +203,11 @@ class LiveLoop:
         for name, shard in sorted(self.shards.items(), key=lambda item: item[1].saver.due):
             with self._unless_fenced(name):
                 if name in quiet:
-                    shard.stay_quiet(elapsed)
+                    shard.apply(Tick(elapsed))
                 shard.review(may_save=not any(each.saver.is_writing for each in self.shards.values()))
-        self._publish()
+        self._take_snapshot()
 
-    def _report_split_keys(self, split_keys: SplitKeys) -> None:
+    def _report_split_keys(self, split_keys: "SplitKeys") -> None:
         for key, name, other in [split for split in split_keys.review() if split.shard in self.shards][:1]:
             self.shards[name].alerts.open(
                 "split_key",
@@ -198,11 +215,47 @@ class LiveLoop:
                 f"a part of it; key the topic by {self.config.shard_by} in every producer, or remove shard_by",
             )
 
-    def _publish(self) -> None:
+    def _take_snapshot(self) -> None:
         self.snapshot = Snapshot(
-            shards={name: (self._loaded[name], Figures.of(shard)) for name, shard in self.shards.items()},
-            waiting=len(self._opening),
+            shards={name: (self._stats_at_load[name], ShardStats.of(shard)) for name, shard in self.shards.items()},
+            waiting=len(self._loaders),
             peaks=self._peaks.update([shard.monitor for shard in self.shards.values()], self._clock()),
             lag=self._reader.lag(),
-            ready=not self._opening,
+            ready=not self._loaders,
         )
+
+
+def _give(shard: LiveShard, verdict: VerdictRequest) -> Answer:
+    count = shard.monitor.shard.count
+    try:
+        shard.apply(verdict)
+        return Answer(shard.name, count, [shard.monitor.incident(verdict.incident)])
+    except (VerdictError, TryAgainError) as error:
+        return Answer(shard.name, count, refusal=(type(error).__name__, str(error)))
+
+
+class Inbox:
+    """Brings requests from the web's threads to the loop's."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[ShardRequest, Future[list[Answer]]]] = deque()
+        self._is_closed = False
+
+    def ask(self, request: ShardRequest, timeout: float) -> list[Answer]:
+        """A request that the loop has not taken in time is cancelled, so it never takes effect later."""
+        reply: Future[list[Answer]] = Future()
+        self._waiting.append((request, reply))
+        wait([reply], 0 if self._is_closed else timeout)
+        return [] if reply.cancel() else reply.result()
+
+    def take(self) -> Iterator[tuple[ShardRequest, Future[list[Answer]]]]:
+        """Only the requests already waiting, so that a flood of them cannot stop the scoring. Each needs a result."""
+        for _ in range(len(self._waiting)):
+            request, reply = self._waiting.popleft()
+            if reply.set_running_or_notify_cancel():
+                yield request, reply
+
+    def close(self) -> None:
+        self._is_closed = True
+        for _, reply in self.take():
+            reply.set_result([])

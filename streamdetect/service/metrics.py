@@ -1,16 +1,18 @@
-"""Prometheus metrics, read at each scrape from counts that are kept anyway: they cost an event nothing."""
+"""/metrics, /healthz and /ready. Metrics are read at each scrape from counts that are kept anyway."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from flask import Flask, Response, request
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from streamdetect.destinations import Outbox
+from streamdetect.destinations import Dispatcher
 from streamdetect.service.loop import LiveLoop
-from streamdetect.service.snapshot import Figures
+from streamdetect.service.snapshot import ShardStats
 
 DESCRIPTIONS = {
     "source_up": "1 while the source is answering.",
@@ -50,62 +52,62 @@ DESCRIPTIONS = {
 }
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     name: str
     value: float | None
     labels: Mapping[str, str] = {}
 
 
-def by(name: str, label: str, values: Mapping[str, float], **labels: str) -> list[Sample]:
-    return [Sample(name, value, {**labels, label: key}) for key, value in values.items()]
+def by(name: str, label: str, values: Mapping[str, float], **labels: str) -> list[MetricSample]:
+    return [MetricSample(name, value, {**labels, label: key}) for key, value in values.items()]
 
 
-def shard_samples(shard: Figures) -> Iterator[Sample]:
-    yield Sample("events_total", shard.events)
+def shard_samples(shard: ShardStats) -> Iterator[MetricSample]:
+    yield MetricSample("events_total", shard.events)
     yield from by("events_rejected_total", "reason", shard.rejected)
-    yield Sample("state_events", shard.events)
-    yield Sample("event_timestamp_seconds", shard.event_time)
-    yield Sample("in_history", shard.in_history)
+    yield MetricSample("state_events", shard.events)
+    yield MetricSample("event_timestamp_seconds", shard.event_time)
+    yield MetricSample("in_history", shard.in_history)
     yield from by("own_alerts_firing", "problem", shard.alerts)
     for watch in shard.watches:
         yield from by("watch_events_total", "outcome", watch.outcomes, watch=watch.name)
         labels = {"watch": watch.name}
-        yield Sample("anomalies_total", watch.anomalous, labels)
-        yield Sample("incidents_opened_total", watch.opened, labels)
-        yield Sample("incidents_firing", watch.firing, labels)
+        yield MetricSample("anomalies_total", watch.anomalous, labels)
+        yield MetricSample("incidents_opened_total", watch.opened, labels)
+        yield MetricSample("incidents_firing", watch.firing, labels)
         yield from by("verdicts_total", "verdict", shard.verdicts[watch.name], **labels)
-        yield Sample("adoptions_total", watch.adopted, labels)
-        yield Sample("entities", watch.entities, labels)
-        yield Sample("entities_evicted_total", watch.evicted, labels)
-        yield Sample("warming_up", watch.warming_up, labels)
-        yield Sample("threshold", watch.threshold, labels)
-        yield Sample("budget_incidents_total", shard.allowed[watch.name], labels)
+        yield MetricSample("adoptions_total", watch.adopted, labels)
+        yield MetricSample("entities", watch.entities, labels)
+        yield MetricSample("entities_evicted_total", watch.evicted, labels)
+        yield MetricSample("warming_up", watch.warming_up, labels)
+        yield MetricSample("threshold", watch.threshold, labels)
+        yield MetricSample("budget_incidents_total", shard.allowed[watch.name], labels)
     if labelled := shard.labels:
         outcomes = {"joined": labelled.joined, "unmatched": labelled.unmatched, "unreadable": labelled.unreadable}
         yield from by("labels_total", "outcome", outcomes)
-        yield Sample("labels_joined_later_total", labelled.joined_later)
-        yield Sample("events_awaiting_labels", labelled.waiting)
+        yield MetricSample("labels_joined_later_total", labelled.joined_later)
+        yield MetricSample("events_awaiting_labels", labelled.waiting)
         yield from by(
             "label_waits_lost_total", "reason", {"max_events": labelled.cut_short, "no_id": labelled.without_id}
         )
     yield from by("checkpoints_total", "outcome", {"written": shard.saves.written, "failed": shard.saves.failed})
-    yield Sample("checkpoint_timestamp_seconds", shard.saves.saved_at)
-    yield Sample("checkpoint_size_bytes", shard.saves.size)
-    yield Sample("checkpoint_pause_seconds", shard.saves.pause)
-    yield Sample("checkpoint_duration_seconds", shard.saves.duration)
+    yield MetricSample("checkpoint_timestamp_seconds", shard.saves.saved_at)
+    yield MetricSample("checkpoint_size_bytes", shard.saves.size)
+    yield MetricSample("checkpoint_pause_seconds", shard.saves.pause)
+    yield MetricSample("checkpoint_duration_seconds", shard.saves.duration)
 
 
-def since(loaded: Figures, now: Figures) -> Iterator[Sample]:
-    """Counters start at zero. One that fell back to a checkpoint would look to Prometheus like a huge increase."""
+def since(loaded: ShardStats, now: ShardStats) -> Iterator[MetricSample]:
+    """Counters start at zero on loading. Prometheus would read a return to a saved count as a huge increase."""
     for before, sample in zip(shard_samples(loaded), shard_samples(now), strict=True):
         is_counter = sample.name.endswith("_total")
         yield sample._replace(value=(sample.value or 0) - (before.value or 0)) if is_counter else sample
 
 
 class MonitorCollector(Collector):
-    def __init__(self, loop: LiveLoop, outbox: Outbox) -> None:
+    def __init__(self, loop: LiveLoop, dispatcher: Dispatcher) -> None:
         self._loop = loop
-        self._outbox = outbox
+        self._dispatcher = dispatcher
 
     def collect(self) -> Iterator[Metric]:
         samples = defaultdict(list)
@@ -121,25 +123,44 @@ class MonitorCollector(Collector):
                     )
             yield family
 
-    def _samples(self) -> Iterator[Sample]:
+    def _samples(self) -> Iterator[MetricSample]:
         now = self._loop.snapshot
-        yield Sample("source_up", self._loop.source_up)
-        yield Sample("source_lag_events", now.lag)
+        yield MetricSample("source_up", self._loop.source_up)
+        yield MetricSample("source_lag_events", now.lag)
         yield from by("shards", "status", {"held": len(now.shards), "waiting": now.waiting})
         yield from by("peak_score", "watch", now.peaks)
-        for name, figures in now.shards.items():
+        for name, stats in now.shards.items():
             shard = {"shard": name} if self._loop.config.shard_by else {}
-            yield from (sample._replace(labels={**shard, **sample.labels}) for sample in since(*figures))
-        for each in self._outbox.deliveries:
-            labels = {"destination": each.name}
-            yield Sample("destination_up", each.trouble is None, labels)
-            yield from by("deliveries_total", "outcome", each.outcomes, **labels)
-            yield Sample("deliveries_pending", each.pending, labels)
-            yield Sample("delivery_failures_total", each.failures, labels)
+            yield from (sample._replace(labels={**shard, **sample.labels}) for sample in since(*stats))
+        for worker in self._dispatcher.workers:
+            labels = {"destination": worker.route.name}
+            yield MetricSample("destination_up", worker.route.error is None, labels)
+            yield from by("deliveries_total", "outcome", worker.route.outcomes, **labels)
+            yield MetricSample("deliveries_pending", worker.pending, labels)
+            yield MetricSample("delivery_failures_total", worker.route.failures, labels)
 
 
-def build_registry(loop: LiveLoop, outbox: Outbox) -> CollectorRegistry:
+def add_probes(app: Flask, loop: LiveLoop, dispatcher: Dispatcher) -> None:
     registry = CollectorRegistry()
-    registry.register(MonitorCollector(loop, outbox))
+    registry.register(MonitorCollector(loop, dispatcher))
     ProcessCollector(registry=registry)
-    return registry
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(encode(registry), content_type=content_type)
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        # An absent source is no reason to restart, which would not bring it back.
+        return _health(loop.is_alive(), "the loop is stuck")
+
+    @app.get("/ready")
+    def ready() -> Response:
+        if not loop.source_up:
+            return _health(False, "the source is not answering")
+        return _health(loop.snapshot.ready, "waiting for the state")
+
+
+def _health(fine: bool, trouble: str) -> Response:
+    return Response("ok\n" if fine else f"{trouble}\n", 200 if fine else 503, mimetype="text/plain")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamdetect.service.schema import CheckpointHeader, JournalEntry
 from streamdetect.sources import Position
-from streamdetect.state import Archive, UnavailableError
-from streamdetect.state.format import Entry, Header
+from streamdetect.state import Checkpoints, UnavailableError
 from streamdetect.stateful import State
 
 log = logging.getLogger(__name__)
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 SHORTEST_SECONDS, LONGEST_SECONDS, REST_PER_SECOND = 10.0, 300.0, 50
 
 
-class Saves(msgspec.Struct):
-    """The figures of the metrics. All but the counts are of the last checkpoint written."""
+class SaveStats(msgspec.Struct):
+    """For the metrics. All but the counts describe the last checkpoint written."""
 
     written: int = 0
     failed: int = 0
@@ -30,7 +30,7 @@ class Saves(msgspec.Struct):
 
 
 class _Written(NamedTuple):
-    header: Header
+    header: CheckpointHeader
     size: int
     pause: float
     duration: float
@@ -38,21 +38,27 @@ class _Written(NamedTuple):
 
 class Saver:
     def __init__(
-        self, archive: Archive, kept_at: float, every: float | None, worker: Executor, clock: Callable[[], float]
+        self,
+        checkpoints: Checkpoints,
+        kept_at: float,
+        every: float | None,
+        executor: Executor,
+        clock: Callable[[], float],
     ) -> None:
         self.kept_at = kept_at  # the wall clock at the latest checkpoint or entry that a later owner will find
-        self.saves = Saves()
+        self.saves = SaveStats()
         self.failures = 0  # in a row
-        self.trouble = ""
-        self._archive = archive
+        self.error = ""
+        self._checkpoints = checkpoints
         self._every = every
-        self._worker = worker
+        self._executor = executor
         self._clock = clock
         self.due = clock()
         self.retry_seconds = min(every or SHORTEST_SECONDS, SHORTEST_SECONDS)
         self._writing: Future[_Written] | None = None
-        # None while the journal works. After a failure it is left alone, so that pages do not wait for time-outs.
-        self._unrecorded: list[Entry] | None = None
+        # None while the journal works. After a failure, entries wait here until a checkpoint succeeds, so that pages
+        # do not wait for time-outs.
+        self._unrecorded: list[JournalEntry] | None = None
 
     @property
     def is_writing(self) -> bool:
@@ -61,43 +67,41 @@ class Saver:
     def hurry(self) -> None:
         self.due = self._clock()
 
-    def record(self, *entries: Entry) -> None:
+    def record(self, *entries: JournalEntry) -> None:
         if self._unrecorded is not None:
             self._unrecorded += entries
             return
         try:
-            self._keep(list(entries))
+            self._append(list(entries))
         except UnavailableError as error:
             self._report(error)
             self._unrecorded = list(entries)
             self.hurry()
 
-    def record_or_refuse(self, entry: Entry) -> None:
+    def record_or_refuse(self, entry: JournalEntry) -> None:
         """For what must not take effect unless it is durable. Raises UnavailableError."""
         if self._unrecorded is not None:
-            raise UnavailableError(self.trouble)
-        self._keep([entry])
-        self.hurry()  # a source that cannot be replayed would not lead to it again
+            raise UnavailableError(self.error)
+        self._append([entry])
+        self.hurry()  # a pipe cannot be replayed up to this entry, so only a checkpoint keeps its effect
 
-    def begin(self, copy: Callable[[], tuple[Header, State]]) -> None:
-        """A checkpoint, in order."""
-        # 1. On the loop's thread, between two reads, so that state, position and mailbox agree.
-        started = self._clock()
-        header, learned = copy()
+    def begin(self, header: CheckpointHeader, learned: State, started: float) -> None:
+        """Start writing a checkpoint."""
+        # 1. The shard has copied its state. Scoring has been paused for that since `started`.
         pause = self._clock() - started
 
         # 2. The copy holds all that was recorded so far. Later entries go to a new journal.
-        number = self._archive.begin()
+        number = self._checkpoints.begin()
         if self._unrecorded:
             self._unrecorded.clear()
 
-        # 3. Beside the loop: pack, write if this is still the owner, and only then remove older checkpoints.
+        # 3. On another thread: pack, write if this is still the owner, and only then remove older checkpoints.
         def write() -> _Written:
-            size = self._archive.write(number, header, learned)
+            size = self._checkpoints.write(number, header, learned)
             return _Written(header, size, pause, self._clock() - started)
 
         # 4. `collect` hands back the position, which the source may then be told.
-        self._writing = self._worker.submit(write)
+        self._writing = self._executor.submit(write)
 
     def collect(self, wait: bool = False) -> Position | None:
         """The position of a checkpoint that has just been written."""
@@ -112,10 +116,10 @@ class Saver:
             self.saves.failed += 1
             self.due = self._clock() + self.retry_seconds
             return None
-        if self.trouble:
-            log.info("saving to %s again", self._archive.place)
-        self.failures, self.trouble = 0, ""
-        self.saves = Saves(self.saves.written + 1, self.saves.failed, header.saved_at, size, pause, duration)
+        if self.error:
+            log.info("saving to %s again", self._checkpoints.place)
+        self.failures, self.error = 0, ""
+        self.saves = SaveStats(self.saves.written + 1, self.saves.failed, header.saved_at, size, pause, duration)
         self.kept_at = max(self.kept_at, header.saved_at)
         rest = min(max(REST_PER_SECOND * duration, SHORTEST_SECONDS), LONGEST_SECONDS)
         self.due = self._clock() + (self._every or rest)
@@ -124,11 +128,11 @@ class Saver:
             self.record(*unrecorded)
         return header.position
 
-    def _keep(self, entries: list[Entry]) -> None:
-        self._archive.record(entries)
+    def _append(self, entries: list[JournalEntry]) -> None:
+        self._checkpoints.record(entries)
         self.kept_at = max(self.kept_at, *(entry.saved_at for entry in entries))
 
     def _report(self, error: UnavailableError) -> None:
-        if not self.trouble:
+        if not self.error:
             log.warning("%s; scoring and paging go on, and saving will be tried again", error)
-        self.trouble = str(error)
+        self.error = str(error)

@@ -1,183 +1,156 @@
-"""One shard while this member holds it: a monitor, its place in the source and its mailbox, saved as one."""
+"""One shard while this member holds it: a monitor, its position in the source and its outbox, saved as one."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from streamdetect.config import Config
-from streamdetect.destinations import Outbox
+from streamdetect.destinations import Dispatcher
+from streamdetect.destinations.schema import OutboxDelta
+from streamdetect.errors import FencedError
 from streamdetect.events import Batch
-from streamdetect.monitor import Change, Monitor, current_verdict
+from streamdetect.monitor import Change, current_verdict
 from streamdetect.monitor.traces import Traces
-from streamdetect.service.alerts import Alerts
-from streamdetect.service.desk.clerk import Clerk
-from streamdetect.service.desk.questions import Answer, Question
-from streamdetect.service.input_alerts import InputAlerts
-from streamdetect.service.opening import Opened
+from streamdetect.service.alerts import Alerts, FiringAlerts, InputAlerts
+from streamdetect.service.loader import LoadedShard
 from streamdetect.service.saver import Saver
-from streamdetect.service.silence import Silence
-from streamdetect.sources import Position, Reader
-from streamdetect.state.format import Entry, Header, Place
-from streamdetect.stateful import State
+from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry, LoggedVerdict
+from streamdetect.service.verdicts import VerdictLog
+from streamdetect.sources import Events, Position, Reader
+from streamdetect.state import UnavailableError
+from streamdetect.web.incidents import Answer, Query, TryAgainError, VerdictRequest, search
 
 log = logging.getLogger(__name__)
 
 FAILURES_TO_ALERT = 4  # half a minute by default, which outlasts a restart of Redis
+# The loop ticks about once a second. During a longer tick the process was frozen, and could not see any events.
+LONGEST_TICK_SECONDS = 5.0
 
 
-class Surroundings(NamedTuple):
-    """What all the shards of a member share."""
+@dataclass(frozen=True)
+class Tick:
+    """The source has been quiet for so many seconds, or has ended."""
+
+    seconds: float = 0.0
+    is_final: bool = False
+
+
+@dataclass(frozen=True)
+class MemberContext:
+    """What all the shards of one process share."""
 
     config: Config
-    outbox: Outbox
-    worker: Executor
+    dispatcher: Dispatcher
+    executor: Executor  # for the store's slow work
     clock: Callable[[], float]
     wall_clock: Callable[[], float]
+    alerts: dict[str, FiringAlerts] = field(default_factory=dict)  # by shard
 
 
 class LiveShard:
     """Any method may raise FencedError, after which the shard must only be closed."""
 
-    def __init__(self, name: str, opened: Opened, reader: Reader, around: Surroundings) -> None:
-        self.name = name
-        self.monitor: Monitor = opened.monitor
-        self._reader, self._around, self._labels = reader, around, opened.labels
-        config, header, journal = around.config, opened.header, opened.journal
+    def __init__(self, name: str, loaded: LoadedShard, reader: Reader, member: MemberContext) -> None:
+        self.name, self.monitor = name, loaded.monitor
+        self._reader, self._member, self._labels = reader, member, loaded.labels
+        config, header, journal = member.config, loaded.header, loaded.journal
         self._title = f"{config.name}, partition {name}" if config.shard_by else config.name
 
         reader.resume(name, header.position if header else None, config.storage.history)
         self._history_end = header.history_end if header else reader.end(name)
-        self._paged = deque([*(header.paged if header else []), *(entry.place for entry in journal)])
-        self._reconciled = self._is_leaving = False
-        self._silence = Silence(*header.silence) if header else Silence()
+        # Where earlier owners wrote to the journal. Until reading has passed them all, this is a replay.
+        self._bookmarks = deque([*(header.bookmarks if header else []), *(entry.bookmark for entry in journal)])
+        self._is_reconciled = self._is_leaving = False
+        self._idle_clock = IdleClock(header.idle if header else None)
         latest = journal[-1] if journal else header
-        self.alerts = Alerts(config.name, name, latest.alerts if latest else None, around.wall_clock)
-        self._input_alerts = InputAlerts(self.monitor, self.alerts, around.clock)
+        self.alerts = Alerts(config.name, name, latest.alerts if latest else [], member.alerts, member.wall_clock)
+        self._input_alerts = InputAlerts(self.monitor, self.alerts, member.clock)
         kept_at = max([header.saved_at if header else 0.0, *(entry.saved_at for entry in journal)])
-        self.saver = Saver(opened.archive, kept_at, config.storage.checkpoint_every, around.worker, around.clock)
-        verdicts = [*(header.verdicts if header else []), *(entry.verdict for entry in journal)]
-        self._traces = Traces(self.monitor, header.traces if header else b"")
-        self.clerk = Clerk(name, self.monitor, self._traces, verdicts)
-        mail = [entry.mail for entry in journal if entry.mail]
-        self._mailbox = around.outbox.open(name, header.mailbox if header else None, mail, self._record)
+        self.saver = Saver(loaded.checkpoints, kept_at, config.storage.checkpoint_every, member.executor, member.clock)
+        verdicts = [*(header.verdicts if header else []), *(entry.verdict for entry in journal if entry.verdict)]
+        self.verdicts = VerdictLog(self.monitor, reader, name, verdicts)
+        self._traces = Traces(self.monitor, header.traces if header else None)
+        deltas = [entry.outbox for entry in journal if entry.outbox]
+        self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
 
     @property
     def in_history(self) -> bool:
         return self._history_end is not None
 
-    def start(self, opened: Opened) -> None:
-        """Say what was found, and send what follows from it."""
-        place = opened.archive.place
-        if opened.header:
-            log.info("%s: going on after %s events, from %s", self._title, f"{self.monitor.events:,}", place)
-        else:
-            log.info("%s: first start; state is kept in %s", self._title, place)
-        if opened.damaged:
-            self.alerts.open(
-                "damaged_checkpoint",
-                f"{self._title} found {', '.join(opened.damaged)} damaged in {place}, and went back to the checkpoint "
-                "before; it reads the events since then again, but check the storage",
-            )
-        if not opened.header and self._around.config.storage.keep and self._reader.has_commits(self.name):
-            self.alerts.open(
-                "missing_state",
-                f"{self._title} has run before, since its consumer group has commits, but {place} holds no state; "
-                "it is learning afresh and cannot resolve its earlier incidents, so check `state`",
-            )
-        if opened.header:
-            self._end_unrecorded_alert(opened.header)
-        for watch in self.monitor.restarted:
-            log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
-        self._take_labels()
-        self._advance(self.monitor.leftovers)
-        if not opened.header:
-            # Before any event is read: a crash must not move where the history begins or ends.
-            self.save()
+    def apply(self, step: Events | Tick | VerdictRequest) -> None:
+        """Move the monitor on by one input, and send the changes of incidents that follow from it.
 
-    def process(self, batch: Batch) -> None:
+        A verdict that is refused raises VerdictError or TryAgainError, and changes nothing.
+        """
+        match step:
+            case Events(batch=batch):
+                changes = self._score(batch)
+            case Tick(is_final=True):
+                changes = self.monitor.finish().changes
+            case Tick(seconds):
+                changes = self._move_to(self._idle_clock.extend(seconds))
+            case VerdictRequest():
+                changes = self._give(step)
+        self._publish(changes)
+
+    def search(self, query: Query) -> Answer:
+        return search(self.name, self.monitor, self._traces, query, self.alerts.firing())
+
+    def _score(self, batch: Batch) -> list[Change]:
         if self.monitor.now is None and (event_time := self.monitor.decoder.schema.event_time):
             event_time.check_first(batch, self._title)
         changes = []
-        for part in self.clerk.cut_at_verdicts(batch):
-            changes += self.monitor.process(part).changes + self.clerk.catch_up()
-        self._silence.broken_by(batch, self.monitor.now)
-        self._advance(changes)
+        for part in self.verdicts.split(batch):  # one part, except in a replay
+            changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
+        self._idle_clock.restart(batch, self.monitor.now)
+        return changes
 
-    def answer(self, question: Question) -> list[Answer]:
-        def record(verdict: bytes) -> None:
+    def _move_to(self, watermark: float | None) -> list[Change]:
+        return [] if watermark is None else self.monitor.tick(watermark).changes
+
+    def _give(self, request: VerdictRequest) -> list[Change]:
+        verdict = self.verdicts.prepare(request, self._bookmark())
+        try:
             self.saver.record_or_refuse(self._entry(verdict=verdict))
+        except UnavailableError as error:
+            raise TryAgainError(f"the verdict could not be saved, so it was not applied: {error}.") from None
+        return self.verdicts.commit(verdict)
 
-        answers = self.clerk.answer(question, self.alerts.firing(), self._place(), record)
-        self._advance(self.clerk.drain())
-        return answers
+    # From changes to the outbox.
 
-    def stay_quiet(self, seconds: float) -> None:
-        self._silence.extend(seconds)
-        self._advance(self._tick(self._silence.event_time))
-
-    def finish(self) -> None:
-        self._take_labels()
-        self._advance(self.monitor.finish().changes)
-        self._input_alerts.review(ended=True)
-        self._send_alerts()
-
-    def review(self, may_save: bool) -> None:
-        """Called a few times a second."""
-        self._take_labels()
-        self._advance([])
-        self._input_alerts.review()
-        self._collect()
-        self._mailbox.tend()
-        if may_save and self._around.clock() >= self.saver.due:
-            self.saver.begin(self._copy)
-
-    def save(self) -> bool:
-        """Take a checkpoint and wait for it. Returns whether it was written."""
-        self._collect(wait=True)
-        self.saver.begin(self._copy)
-        self._collect(wait=True)
-        return not self.saver.failures
-
-    def hand_over(self) -> bool:
-        """The last save. If it fails, no later owner will know of the alert on saves, so that ends here."""
-        self._is_leaving = True
-        saved = self.save()
-        self.alerts.resolve("failing_saves")
-        self._send_alerts()
-        return saved
-
-    def close(self) -> None:
-        self._mailbox.close()
-        if self._labels:
-            self._labels.close()
-
-    def _end_unrecorded_alert(self, header: Header) -> None:
-        """An owner that was killed while it could not save may have said so, and could not record that it had."""
-        had_time = self._around.wall_clock() - header.saved_at >= (FAILURES_TO_ALERT - 1) * self.saver.retry_seconds
-        if had_time and not header.is_last:
-            self._mailbox.retract(self.alerts.unrecorded("failing_saves", since=self.saver.kept_at))
-
-    def _take_labels(self) -> None:
-        if self._labels:
-            self._labels.give(self.monitor, self.alerts)
-        else:
-            self.alerts.resolve("unread_labels")  # from before `labels.source` was removed
-
-    def _advance(self, changes: list[Change]) -> None:
-        """Send the changes that reading has led to, and see whether it has come to the end of something."""
-        changes = changes + self.clerk.catch_up(lambda place: self._reader.has_passed(self.name, place.position))
+    def _publish(self, changes: list[Change]) -> None:
+        """Send the changes, and notice whether reading has come to the end of the history or of a replay."""
+        changes = changes + self.verdicts.replay()
         if self._history_end is None:
-            self._mailbox.put(changes)
+            self._send(changes)
         else:
             self._follow_history(changes, self._history_end)
-        if not (self.in_history or self._reconciled):
+        if not (self.in_history or self._is_reconciled):
             self._follow_replay()
         self._traces.note(changes)  # last, so that no page waits for its chart
 
+    def _send(self, changes: list[Change]) -> None:
+        if changes:
+            self._outbox.put(changes)
+            self.journal_outbox()
+
+    def journal_outbox(self) -> None:
+        """Record what was queued or delivered, and only then let the workers go on."""
+        if delta := self._outbox.take_delta():
+            try:
+                self.saver.record(self._entry(outbox=delta))
+            except FencedError:
+                self._outbox.close()  # the new owner sends the rest
+                raise
+            self._outbox.confirm()
+
     def _follow_history(self, changes: list[Change], end: Position) -> None:
-        """Its incidents are only listed, except those still firing at its end."""
+        """Incidents in the history are only logged. Those still firing at its end are sent."""
         for change in changes:
             if change.kind == "opened" or current_verdict(change.incident) == "adopted":
                 incident = change.incident
@@ -189,61 +162,175 @@ class LiveShard:
         if events := self.monitor.events:
             log.info("%s: the history ends after %s events, with %d firing", self._title, f"{events:,}", len(firing))
             self.saver.hurry()
-        self._mailbox.put([Change("opened", incident) for incident in firing])
+        self._send([Change("opened", incident) for incident in firing])
 
     def _follow_replay(self) -> None:
-        """Once reading is past every place at which an earlier owner paged, settle what that one had announced."""
-        while self._paged and self._reader.has_passed(self.name, self._paged[0].position):
-            # Otherwise a window that quiet had closed would be resolved as not firing, and then page again.
-            ticked = self._tick(self._paged.popleft().ticked)
-            self._traces.note(ticked)
-            self._mailbox.put(ticked)
-        if not self._paged:
-            self._send_alerts()
-            self._mailbox.reconcile([*self.monitor.firing(), *self.alerts.firing()])
-            self._reconciled = True
+        """Once the replay has passed every bookmark, make what earlier owners sent agree with what is firing."""
+        while self._bookmarks and self._reader.has_passed(self.name, self._bookmarks[0].position):
+            # Repeat the idle ticks. Otherwise the incident of a window that they closed would be resolved here, as
+            # not firing, and page again when the window closes.
+            changes = self._move_to(self._bookmarks.popleft().watermark)
+            self._traces.note(changes)
+            self._send(changes)
+        if not self._bookmarks:
+            self._send(self.alerts.drain())
+            self._outbox.reconcile([*self.monitor.firing(), *self.alerts.firing()])
+            self.journal_outbox()
+            self._is_reconciled = True
 
-    def _tick(self, event_time: float | None) -> list[Change]:
-        return [] if event_time is None else self.monitor.tick(event_time).changes
+    # The life cycle.
 
-    def _collect(self, wait: bool = False) -> None:
+    def start(self, loaded: LoadedShard) -> None:
+        """Log and alert on what loading found, and send what follows from it."""
+        place = loaded.checkpoints.place
+        if loaded.header:
+            log.info("%s: going on after %s events, from %s", self._title, f"{self.monitor.events:,}", place)
+        else:
+            log.info("%s: first start; state is kept in %s", self._title, place)
+        if loaded.damaged:
+            self.alerts.open(
+                "damaged_checkpoint",
+                f"{self._title} found {', '.join(loaded.damaged)} damaged in {place}, and went back to the checkpoint "
+                "before; it reads the events since then again, but check the storage",
+            )
+        if not loaded.header and self._member.config.storage.keep and self._reader.has_commits(self.name):
+            self.alerts.open(
+                "missing_state",
+                f"{self._title} has run before, since its consumer group has commits, but {place} holds no state; "
+                "it is learning afresh and cannot resolve its earlier incidents, so check `state`",
+            )
+        if loaded.header:
+            self._end_unrecorded_alert(loaded.header)
+        for watch in self.monitor.restarted:
+            log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
+        self._take_labels()
+        self._publish(self.monitor.leftovers)
+        if not loaded.header:
+            # Before any event is read: a crash must not move where the history begins or ends.
+            self.save()
+
+    def review(self, may_save: bool) -> None:
+        """The periodic work, a few times a second: labels, the monitor's own alerts, the journal and checkpoints."""
+        self._take_labels()
+        self._publish([])
+        self._input_alerts.review()
+        self._collect_checkpoint()
+        self.journal_outbox()
+        if may_save and self._member.clock() >= self.saver.due:
+            self._begin_checkpoint()
+
+    def finish(self) -> None:
+        """The input has ended."""
+        self._take_labels()
+        self.apply(Tick(is_final=True))
+        self._input_alerts.review(ended=True)
+        self._send(self.alerts.drain())
+
+    def save(self) -> bool:
+        """Take a checkpoint and wait for it. Returns whether it was written."""
+        self._collect_checkpoint(wait=True)
+        self._begin_checkpoint()
+        self._collect_checkpoint(wait=True)
+        return not self.saver.failures
+
+    def hand_over(self) -> bool:
+        """The last save. It resolves `failing_saves` even if it fails, since no later owner would know of it."""
+        self._is_leaving = True
+        saved = self.save()
+        self.alerts.resolve("failing_saves")
+        self._send(self.alerts.drain())
+        return saved
+
+    def close(self) -> None:
+        self._outbox.close()
+        self.alerts.close()
+        if self._labels:
+            self._labels.close()
+
+    def _end_unrecorded_alert(self, header: CheckpointHeader) -> None:
+        """An owner that was killed while it could not save may have sent `failing_saves`, and left no record of it."""
+        had_time = self._member.wall_clock() - header.saved_at >= (FAILURES_TO_ALERT - 1) * self.saver.retry_seconds
+        if had_time and not header.is_last:
+            self._outbox.retract(self.alerts.unrecorded("failing_saves", since=self.saver.kept_at))
+            self.journal_outbox()
+
+    def _take_labels(self) -> None:
+        if self._labels:
+            self._labels.give(self.monitor, self.alerts)
+        else:
+            self.alerts.resolve("unread_labels")  # from before `labels.source` was removed
+
+    # What is stored.
+
+    def _begin_checkpoint(self) -> None:
+        """The copy is taken between two reads, so that the monitor, the position and the outbox agree."""
+        started = self._member.clock()
+        header = CheckpointHeader(
+            monitor=self._member.config.name,
+            saved_at=self._member.wall_clock(),
+            is_last=self._is_leaving,
+            position=self._reader.position(self.name),
+            history_end=self._history_end,
+            labels_position=self._labels.position if self._labels else None,
+            idle=self._idle_clock.save(),
+            bookmarks=list(self._bookmarks),
+            verdicts=self.verdicts.save(),
+            outbox=self._outbox.save(),
+            alerts=self.alerts.save(),
+            traces=self._traces.save(),
+        )
+        self.saver.begin(header, self.monitor.state(), started)
+
+    def _collect_checkpoint(self, wait: bool = False) -> None:
         if (position := self.saver.collect(wait)) is not None:
             self.alerts.resolve("failing_saves")
             self._reader.commit(self.name, position)
         elif self.saver.failures >= FAILURES_TO_ALERT:
             self.alerts.open(
                 "failing_saves",
-                f"{self._around.config.name} cannot save its state ({self.saver.trouble}); it goes on scoring, "
+                f"{self._member.config.name} cannot save its state ({self.saver.error}); it goes on scoring, "
                 "but a restart now would go back to the last checkpoint and could repeat pages",
                 since=self.saver.kept_at,
             )
-        self._send_alerts()
+        self._send(self.alerts.drain())
 
-    def _send_alerts(self) -> None:
-        self._mailbox.put(self.alerts.drain())
+    def _bookmark(self) -> Bookmark:
+        return Bookmark(self._reader.position(self.name), self._idle_clock.watermark)
 
-    def _place(self) -> Place:
-        return Place(self._reader.position(self.name), self._silence.event_time)
+    def _entry(self, outbox: OutboxDelta | None = None, verdict: LoggedVerdict | None = None) -> JournalEntry:
+        now, bookmark = self._member.wall_clock(), self._bookmark()
+        return JournalEntry(saved_at=now, bookmark=bookmark, alerts=self.alerts.save(), outbox=outbox, verdict=verdict)
 
-    def _record(self, mail: bytes) -> None:
-        self.saver.record(self._entry(mail))
 
-    def _entry(self, mail: bytes = b"", verdict: bytes = b"") -> Entry:
-        return Entry(mail, self._place(), self.alerts.save(), verdict, self._around.wall_clock())
+class IdleClock:
+    """Moves the watermark while no events arrive, by the time for which the source is known to have been quiet.
 
-    def _copy(self) -> tuple[Header, State]:
-        header = Header(
-            monitor=self._around.config.name,
-            saved_at=self._around.wall_clock(),
-            position=self._reader.position(self.name),
-            history_end=self._history_end,
-            paged=list(self._paged),
-            mailbox=self._mailbox.save(),
-            alerts=self.alerts.save(),
-            silence=self._silence.save(),
-            labels=self._labels.position if self._labels else None,
-            verdicts=self.clerk.save(),
-            traces=self._traces.save(),
-            is_last=self._is_leaving,
-        )
-        return header, self.monitor.state()
+    An outage or a backlog adds nothing, so the monitor's own trouble never looks like every entity falling silent.
+    """
+
+    def __init__(self, saved: IdleTime | None) -> None:
+        self._reached, self._quiet_seconds = (saved.reached, saved.quiet_seconds) if saved else (-math.inf, 0.0)
+
+    @property
+    def watermark(self) -> float | None:
+        """None unless the source is quiet, and some event has had a time."""
+        return self._reached + self._quiet_seconds if self._quiet_seconds and math.isfinite(self._reached) else None
+
+    def extend(self, seconds: float) -> float | None:
+        self._quiet_seconds += min(seconds, LONGEST_TICK_SECONDS)
+        return self.watermark
+
+    def restart(self, batch: Batch, monitor_time: float | None) -> None:
+        """Count from the latest of these events, but not from beyond `monitor_time`, which ignores wrong timestamps.
+
+        Counting from the monitor's time itself would add up the quiet periods, and run ahead of a delayed stream.
+        """
+        if batch.time is None or monitor_time is None:
+            return
+        latest = float(np.fmax.reduce(batch.time))
+        if not math.isnan(latest):
+            self._reached = min(max(self._reached, latest), monitor_time)
+            self._quiet_seconds = 0.0
+
+    def save(self) -> IdleTime:
+        return IdleTime(self._reached, self._quiet_seconds)

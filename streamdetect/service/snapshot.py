@@ -1,13 +1,18 @@
-"""What other threads may know: a monitor itself is only ever touched by the loop."""
+"""The stats that the loop copies out for the metrics' thread, since only the loop may touch a monitor."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from streamdetect.monitor import LabelStatus, WatchStatus
-from streamdetect.service.saver import Saves
+from streamdetect.monitor import LabelStatus, Monitor, WatchStatus
+from streamdetect.service.saver import SaveStats
 from streamdetect.service.shard import LiveShard
 
+PEAK_SECONDS = 60
 
-class Figures(msgspec.Struct, frozen=True):
+
+class ShardStats(msgspec.Struct, frozen=True):
     """One shard at one moment. Its counts go back to the first start."""
 
     events: int
@@ -16,13 +21,13 @@ class Figures(msgspec.Struct, frozen=True):
     event_time: float | None
     in_history: bool
     alerts: dict[str, int]
-    saves: Saves
+    saves: SaveStats
     labels: LabelStatus | None
     verdicts: dict[str, dict[str, int]]  # by watch and kind, since the shard was loaded
     allowed: dict[str, float]  # false incidents, by watch, since the shard was loaded
 
     @classmethod
-    def of(cls, shard: LiveShard) -> "Figures":
+    def of(cls, shard: LiveShard) -> "ShardStats":
         monitor = shard.monitor
         return cls(
             events=monitor.events,
@@ -33,14 +38,32 @@ class Figures(msgspec.Struct, frozen=True):
             labels=monitor.label_status(),
             alerts=shard.alerts.counts(),
             saves=msgspec.structs.replace(shard.saver.saves),
-            verdicts={watch: dict(counts) for watch, counts in shard.clerk.counts.items()},
+            verdicts={watch: dict(counts) for watch, counts in shard.verdicts.counts.items()},
             allowed={name: watch.allowed_false_incidents for name, watch in monitor.watches.items()},
         )
 
 
 class Snapshot(msgspec.Struct, frozen=True):
-    shards: dict[str, tuple[Figures, Figures]] = {}  # as each was loaded, and as it is now
+    shards: dict[str, tuple[ShardStats, ShardStats]] = {}  # as each was loaded, and as it is now
     waiting: int = 0  # shards assigned and not yet loaded
     peaks: dict[str, float] = {}  # by watch
     lag: int | None = None
     ready: bool = False
+
+
+class Peaks:
+    """Each watch's highest recent score. With only the latest, an anomaly could fall between two scrapes."""
+
+    def __init__(self, watches: Iterable[str]) -> None:
+        self._recent: dict[str, deque[tuple[float, float]]] = {name: deque() for name in watches}
+
+    def update(self, monitors: Sequence[Monitor], now: float) -> dict[str, float]:
+        """Take in what the monitors have scored since the last call."""
+        for name, recent in self._recent.items():
+            peak = max((monitor.watches[name].take_peak() for monitor in monitors), default=0.0)
+            while recent and recent[-1][1] <= peak:
+                recent.pop()
+            recent.append((now, peak))
+            while recent[0][0] < now - PEAK_SECONDS:
+                recent.popleft()
+        return {name: recent[0][1] for name, recent in self._recent.items()}

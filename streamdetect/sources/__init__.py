@@ -1,18 +1,34 @@
-"""Where live events come from: standard input, a growing file, a Redis stream or Kafka."""
+"""Where live events come from: standard input, a growing file, a Redis stream, Kafka or a plug-in."""
 
 import sys
 from io import FileIO
 from pathlib import Path
 
+from streamdetect import plugins
 from streamdetect.arrays import keep_freed_memory
-from streamdetect.config import Config
+from streamdetect.config import Config, Plugin
 from streamdetect.config.sources import FileSource, KafkaSource, RedisSource
 from streamdetect.events import Decoder
 from streamdetect.sources.file import follow
 from streamdetect.sources.pipe import PipeReader
-from streamdetect.sources.reader import ALL, Assigned, Events, Gap, Idle, Position, Read, Reader, Revoked
+from streamdetect.sources.plugin import MessageLog, MissedEventsError, PluginReader
+from streamdetect.sources.positions import Position
+from streamdetect.sources.reader import ALL, Assigned, Events, Gap, Idle, Read, Reader, Revoked
 
-__all__ = ["ALL", "Assigned", "Events", "Gap", "Idle", "Position", "Read", "Reader", "Revoked", "open_source"]
+__all__ = [
+    "ALL",
+    "Assigned",
+    "Events",
+    "Gap",
+    "Idle",
+    "MessageLog",
+    "MissedEventsError",
+    "Position",
+    "Read",
+    "Reader",
+    "Revoked",
+    "open_source",
+]
 
 
 def open_source(config: Config, decoder: Decoder) -> Reader:
@@ -28,6 +44,8 @@ def open_source(config: Config, decoder: Decoder) -> Reader:
         from streamdetect.sources.redis import RedisReader
 
         return RedisReader(source, decoder)
+    if isinstance(source, Plugin):
+        return PluginReader(source.kind, plugins.load("sources", source.kind)(source.settings), decoder)
     if isinstance(source, FileSource):
         return follow(Path(source.path), decoder)
     return PipeReader(FileIO(sys.stdin.fileno(), closefd=False), "standard input", decoder)

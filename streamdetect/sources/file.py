@@ -1,22 +1,26 @@
 """CSV or JSON Lines from a file as it grows, and as it is rotated."""
 
+import gzip
 import os
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import FileIO
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase, FileIO
 from pathlib import Path
 
-from streamdetect.errors import InputError
-from streamdetect.events import Batch, Decoder
-from streamdetect.sources.file_cursor import Cursor, Mark, end_of_lines
-from streamdetect.sources.file_rotation import UNREADABLE, find, rotated_after
-from streamdetect.sources.pipe import PipeReader
-from streamdetect.sources.reader import NAP_SECONDS, READ_SECONDS, Idle, Position, Reader
-from streamdetect.sources.single import OTHER_SOURCE, SingleReader
+from msgspec.structs import replace
 
-# After a rename, a program's workers move to the new file one by one.
-LINGER_SECONDS = 1.0
+from streamdetect.errors import InputError
+from streamdetect.events import Batch, Decoder, Rejection, StreamReader
+from streamdetect.sources.pipe import PipeReader
+from streamdetect.sources.positions import FileMark, FilePosition, Position
+from streamdetect.sources.reader import CHUNK_BYTES, NAP_SECONDS, OTHER_SOURCE, READ_SECONDS, Idle, Reader, SingleReader
+
+LINGER_SECONDS = 1.0  # the old file is read this long after a rename, since a program's workers switch one by one
+RECENT_BYTES = 256
+UNREADABLE = (OSError, EOFError, zlib.error)
 
 
 def follow(path: Path, decoder: Decoder) -> Reader:
@@ -42,9 +46,9 @@ class FileReader(SingleReader):
         super().__init__()
         self._path = path
         self._decoder = decoder
-        self._cursor: Cursor | None = None  # None while waiting for a file to appear
-        self._rotations = 0  # orders positions that lie in different files
-        self._end = self._position(0, Mark())
+        self._cursor: FileCursor | None = None  # None while waiting for a file to appear
+        self._rotations = 0
+        self._end = FilePosition(0, FileMark())
         self._history_end: int | None = None
         self._replaced_at: float | None = None
         self._is_at_end = False
@@ -53,28 +57,29 @@ class FileReader(SingleReader):
         self.close()
         self._is_at_end = False
         with _explained(self._path):
-            if position is not None and "mark" in position:
-                self._rotations = position["rotations"]
-                self._return_to(Mark(**position["mark"]))
+            if isinstance(position, FilePosition):
+                self._rotations = position.rotations
+                self._return_to(position.mark)
             else:
-                self._cursor = Cursor(self._path, self._decoder)
+                self._cursor = FileCursor(self._path, self._decoder)
                 if position is not None:
                     self._report_gap(OTHER_SOURCE)
             end = end_of_lines(self._path) if self._path.exists() else 0
             ahead = 1 + len(rotated_after(self._path, self._mark())) if self._is_replaced() else 0
-            self._end = self._position(self._rotations + ahead, Mark(offset=end))
-            self._history_end = end if position is None else position.get("history_end")
+            self._end = FilePosition(self._rotations + ahead, FileMark(offset=end))
+            saved_end = position.history_end if isinstance(position, FilePosition) else None
+            self._history_end = end if position is None else saved_end
             if self._cursor and position is None and history == 0:
                 self._cursor.skip(end, end)
 
-    def _return_to(self, mark: Mark) -> None:
+    def _return_to(self, mark: FileMark) -> None:
         self.close()
         if found := find(self._path, mark):
-            self._cursor = Cursor(found, self._decoder)
+            self._cursor = FileCursor(found, self._decoder)
             self._cursor.skip(mark.boundary, mark.offset)
             if mark.finished or self._cursor.mark.offset < mark.offset:
                 self._cursor.finish()
-                self._cursor.mark = mark._replace(finished=True)
+                self._cursor.mark = replace(mark, finished=True)
             return
         self._rotations += 1
         if mark.offset:
@@ -86,9 +91,9 @@ class FileReader(SingleReader):
     def _next(self) -> Batch | Idle:
         deadline = time.monotonic() + READ_SECONDS
         with _explained(self._path):
-            while not self._news:
+            while not self._reports:
                 batch = self._step()
-                self._is_at_end = batch is None and self._replaced_at is None and not self._news
+                self._is_at_end = batch is None and self._replaced_at is None and not self._reports
                 if batch:
                     return batch
                 if time.monotonic() >= deadline:
@@ -105,7 +110,7 @@ class FileReader(SingleReader):
             return nothing([]) if self._open(self._path) else None
         if self._history_end is not None and cursor.mark.offset >= self._history_end:
             self._history_end = None
-        # Asked first: a line written to the old file just before it is left must still be read.
+        # Decided before reading, so that a line written to the old file at the last moment is still read.
         is_left = self._replaced_at is not None and time.monotonic() - self._replaced_at >= LINGER_SECONDS
         if (batch := cursor.advance(self._history_end)) is not None:
             return batch
@@ -126,7 +131,7 @@ class FileReader(SingleReader):
 
     def _open(self, path: Path) -> bool:
         try:
-            cursor = Cursor(path, self._decoder)
+            cursor = FileCursor(path, self._decoder)
         except FileNotFoundError:  # in the middle of a rotation
             return False
         self.close()
@@ -134,7 +139,7 @@ class FileReader(SingleReader):
         return True
 
     def _is_replaced(self) -> bool:
-        """Whether the writer has moved on to another file. Until that holds something, it may not have."""
+        """Whether the writer has moved on to another file. While the new file is empty, it may still use the old."""
         if self._cursor is None:
             return False
         try:
@@ -146,28 +151,23 @@ class FileReader(SingleReader):
         return newest.st_size > 0 or self._has_newer_rotation()
 
     def _has_newer_rotation(self) -> bool:
-        """Looked for only at the start of a wait, since it reads the whole directory."""
+        """Checked only when the end of the file is first reached, since it lists the whole directory."""
         return not self._is_at_end and bool(rotated_after(self._path, self._mark()))
 
-    def _mark(self) -> Mark:
-        return self._cursor.mark if self._cursor else Mark(modified=time.time_ns())
-
-    @staticmethod
-    def _position(rotations: int, mark: Mark) -> Position:
-        return {"rotations": rotations, "mark": mark._asdict()}
+    def _mark(self) -> FileMark:
+        return self._cursor.mark if self._cursor else FileMark(modified=time.time_ns())
 
     def position(self, shard: str) -> Position:
-        position = self._position(self._rotations, self._mark())
-        return position if self._history_end is None else position | {"history_end": self._history_end}
+        return FilePosition(self._rotations, self._mark(), self._history_end)
 
     def end(self, shard: str) -> Position:
         return self._end
 
     def has_passed(self, shard: str, position: Position) -> bool:
-        if self._is_at_end or "mark" not in position:
+        if self._is_at_end or not isinstance(position, FilePosition):
             return True
-        here, there = self._mark(), Mark(**position["mark"])
-        return (self._rotations, here.offset, here.finished) >= (position["rotations"], there.offset, there.finished)
+        here, there = self._mark(), position.mark
+        return (self._rotations, here.offset, here.finished) >= (position.rotations, there.offset, there.finished)
 
     def lag(self) -> None:
         return None
@@ -176,3 +176,172 @@ class FileReader(SingleReader):
         if self._cursor:
             self._cursor.close()
         self._cursor = self._replaced_at = None
+
+
+class FileCursor:
+    """Reads one file, and keeps a mark by which the place is found again after a rename, copy or compression."""
+
+    def __init__(self, path: Path, decoder: Decoder) -> None:
+        self._file = open_log(path)
+        self._stream = StreamReader(decoder, str(path))
+        self._recent = b""  # the bytes just before the mark's offset
+        self._unfed = b""  # the bytes read from beyond the offset, and not yet parsed
+        self.mark = FileMark(modified=self.status().st_mtime_ns)
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    def advance(self, stop: int | None = None) -> Batch | None:
+        """The events of the next whole lines before `stop`, or None if there is no such line."""
+        if self.mark.finished:
+            return None
+        if len(self._unfed) < CHUNK_BYTES:
+            chunk = self._file.read(CHUNK_BYTES - len(self._unfed))
+            if self.is_overwritten():  # checked after reading, so that no byte of the new contents gets through
+                return None
+            self._unfed += chunk
+        data = self._unfed if stop is None else self._unfed[: stop - self.mark.offset]
+        # A CSV row can span lines. Until the end of a row is known, feed single lines to find one.
+        is_between_events = 0 < self.mark.boundary == self.mark.offset
+        length = (data.rfind(b"\n") if is_between_events else data.find(b"\n")) + 1
+        length = length or data.rfind(b"\r") + 1 or (CHUNK_BYTES if len(data) == CHUNK_BYTES else 0)
+        if not length:
+            return None
+        lines = data[:length]
+        batch = self._feed(lines)
+        is_one_each = lines.endswith(b"\n") and len(batch) == lines.count(b"\n")
+        if is_one_each and (is_between_events or batch.rejected[0] != Rejection.BROKEN_CSV):
+            self.mark = replace(self.mark, boundary=self.mark.offset)
+        return batch
+
+    def _feed(self, data: bytes) -> Batch:
+        batch = self._stream.feed(data)
+        self._unfed = self._unfed[len(data) :]
+        self._recent = (self._recent + data[-RECENT_BYTES:])[-RECENT_BYTES:]
+        mark = self.mark
+        if not mark.boundary and mark.head < CHUNK_BYTES:
+            mark = replace(mark, head=mark.head + len(data), head_sum=zlib.crc32(data, mark.head_sum))
+        self.mark = replace(
+            mark,
+            offset=mark.offset + len(data),
+            recent_sum=zlib.crc32(self._recent),
+            modified=self.status().st_mtime_ns,
+        )
+        return batch
+
+    def finish(self) -> Batch:
+        """The events that are left in a file that will grow no more."""
+        self.mark = replace(self.mark, finished=True)
+        return Batch.concat([self._stream.feed(self._unfed), self._stream.finish()])
+
+    def is_overwritten(self) -> bool:
+        """Whether the file has been truncated, even if it has since grown past this place again."""
+        if isinstance(self._file, gzip.GzipFile):
+            return False
+        known = self._recent + self._unfed[:RECENT_BYTES]
+        return os.pread(self._file.fileno(), len(known), self.mark.offset - len(self._recent)) != known
+
+    def skip(self, boundary: int, offset: int) -> None:
+        """Pass over the events before `offset`, parsing only the file's start, for its header, and from `boundary`."""
+        while self.mark.offset < boundary:
+            if self.mark.offset >= CHUNK_BYTES and self.mark.offset == self.mark.boundary:
+                self._file.seek(boundary - RECENT_BYTES)
+                self._recent, self._unfed = self._file.read(RECENT_BYTES), b""
+                self.mark = replace(self.mark, offset=boundary, boundary=boundary, recent_sum=zlib.crc32(self._recent))
+            elif self.advance(boundary) is None:
+                break
+        while self.mark.offset < offset and self.advance(offset) is not None:
+            pass
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def end_of_lines(path: Path) -> int:
+    """Where the file's last whole line ends."""
+    with path.open("rb") as file:
+        start = file.seek(max(0, file.seek(0, os.SEEK_END) - CHUNK_BYTES))
+        return start + file.read(CHUNK_BYTES).rfind(b"\n") + 1
+
+
+def _starts_like(file: BufferedIOBase, mark: FileMark) -> bool:
+    return _sum_of(file, 0, mark.head) == mark.head_sum
+
+
+def _holds(file: BufferedIOBase, mark: FileMark) -> bool:
+    """Whether the mark was made in this file, or in the file that this is a copy of."""
+    recent_sum = _sum_of(file, max(0, mark.offset - RECENT_BYTES), mark.offset) if _starts_like(file, mark) else None
+    return recent_sum == mark.recent_sum
+
+
+def _sum_of(file: BufferedIOBase, start: int, stop: int) -> int | None:
+    file.seek(start)
+    data = file.read(stop - start)
+    return zlib.crc32(data) if len(data) == stop - start else None
+
+
+def open_log(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
+# Finding the files that rotation has made of the followed file, in its own directory.
+
+
+def find(path: Path, mark: FileMark) -> Path | None:
+    """The file that `mark` was made in: `path` itself, or what it has been rotated to."""
+    if not mark.boundary:
+        # Before the first event the checksums cannot tell files apart, so go by their times.
+        numbered = re.compile(rf"{re.escape(path.name)}[._-]#|{re.escape(path.stem)}[._-]#{re.escape(path.suffix)}")
+        since = [
+            relative
+            for relative, modified in _relatives(path).items()
+            if modified > mark.modified and numbered.fullmatch(_scheme(path, relative))
+        ]
+        return next((each for each in [*since, path] if _passes(each, _holds, mark)), None)
+    if _passes(path, _holds, mark):
+        return path
+    newest_first = list(reversed(_relatives(path)))
+    # A copy made just before the last lines were read starts like the file, but stops short of the mark.
+    tests = (_holds, _starts_like)
+    return next((each for test in tests for each in newest_first if _passes(each, test, mark)), None)
+
+
+def rotated_after(path: Path, mark: FileMark) -> list[Path]:
+    """The files that came between the one of `mark` and the one now at `path`, oldest first."""
+    found, relatives = find(path, mark), list(_relatives(path))
+    if found not in relatives:
+        return []
+    later = relatives[relatives.index(found) + 1 :]
+    return [each for each in later if _scheme(path, each) == _scheme(path, found)]
+
+
+def _passes(path: Path, test: Callable[[BufferedIOBase, FileMark], bool], mark: FileMark) -> bool:
+    try:
+        with open_log(path) as file:
+            return test(file, mark)
+    except UNREADABLE:
+        return False
+
+
+def _relatives(path: Path) -> dict[Path, int]:
+    """The other files whose names begin like this one's, with their times, oldest first."""
+    found = {}
+    for other in path.parent.iterdir():
+        # While a file is being compressed there are two of it.
+        is_twin = other.suffix == ".gz" and other.with_suffix("").exists()
+        if other != path and other.name.startswith(path.stem) and other.is_file() and not is_twin:
+            with suppress(FileNotFoundError):
+                found[other] = other.stat().st_mtime_ns
+    return dict(sorted(found.items(), key=lambda item: (item[1], -_age(item[0]), item[0])))
+
+
+def _age(relative: Path) -> int:
+    """The 2 of events.log.2, which orders files written within one tick of the file system's clock."""
+    number = re.search(r"\.([0-9]{1,3})(\.gz)?$", relative.name)
+    return int(number[1]) if number else 0
+
+
+def _scheme(path: Path, relative: Path) -> str:
+    """A relative's name, with # for its number or date."""
+    ending = relative.name.removeprefix(path.stem).removesuffix(".gz")
+    return path.stem + re.sub("[0-9]([0-9T:._-]*[0-9])?", "#", ending)

@@ -13,10 +13,20 @@ from streamdetect.config.sources import KafkaSource
 from streamdetect.errors import InputError
 from streamdetect.events import Decoder
 from streamdetect.sources.kafka_client import PROBE_MS, connect, explain, name_of
-from streamdetect.sources.kafka_group import Group, Lease
-from streamdetect.sources.kafka_shard import Log, Shard, offsets_in
-from streamdetect.sources.reader import NAP_SECONDS, READ_SECONDS, Assigned, Events, Gap, Idle, Position, Read, Revoked
-from streamdetect.sources.single import OTHER_SOURCE
+from streamdetect.sources.kafka_group import ConsumerGroup, Lease
+from streamdetect.sources.kafka_shard import KafkaShard, PartitionLog, offsets_in
+from streamdetect.sources.positions import KafkaPosition, Position
+from streamdetect.sources.reader import (
+    NAP_SECONDS,
+    OTHER_SOURCE,
+    READ_SECONDS,
+    Assigned,
+    Events,
+    Gap,
+    Idle,
+    Read,
+    Revoked,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +48,8 @@ class KafkaReader:
     def __init__(self, source: KafkaSource, group: str, sharded: bool, decoder: Decoder) -> None:
         self._source = source
         self._decoder = decoder
-        self._shards: dict[str, Shard] = {}  # the one that has waited longest for its turn comes first
-        self._revoked: dict[str, Shard] = {}  # kept until the next read, for the last save
+        self._shards: dict[str, KafkaShard] = {}  # the one that has waited longest for its turn comes first
+        self._revoked: dict[str, KafkaShard] = {}  # kept until the next read, for the last save
         self._gaps: deque[Gap] = deque()
         self._quiet: list[str] = []
         self._next_probe = self._next_retry = 0.0
@@ -48,7 +58,7 @@ class KafkaReader:
             self._consumer = connect(source.connection, **FETCHING)
             opened.callback(self._consumer.close, timeout_ms=PROBE_MS)
             self._first_partitions = set(self._find_partitions())
-            self._group = Group(source, group, sharded)
+            self._group = ConsumerGroup(source, group, sharded)
             opened.callback(self._group.close)
             self._opened = opened.pop_all()
 
@@ -100,12 +110,12 @@ class KafkaReader:
 
     def _take(self, name: str, lease: Lease) -> None:
         partitions = lease.partitions
-        self._shards[name] = Shard(lease, self._look_up(partitions), self._group.has_commits(partitions))
+        self._shards[name] = KafkaShard(lease, self._look_up(partitions), self._group.has_commits(partitions))
         self._is_standing_by = False
         self._assign()
         log.info("reading %d Kafka partition(s) as shard %s", len(partitions), name)
 
-    def _extend(self, shard: Shard, partitions: list[TopicPartition]) -> None:
+    def _extend(self, shard: KafkaShard, partitions: list[TopicPartition]) -> None:
         added = self._look_up(partitions)
         if any(each.limit is not None for each in shard.logs.values()):
             for each in added.values():
@@ -115,14 +125,14 @@ class KafkaReader:
         self._seek(added)
         log.info("reading %d new Kafka partition(s)", len(partitions))
 
-    def _look_up(self, partitions: list[TopicPartition]) -> dict[TopicPartition, Log]:
+    def _look_up(self, partitions: list[TopicPartition]) -> dict[TopicPartition, PartitionLog]:
         starts = self._consumer.beginning_offsets(partitions, PROBE_MS)
         ends = self._consumer.end_offsets(partitions, PROBE_MS)
-        # A partition that was added while this monitor ran has no history: all of its events are news.
+        # A partition that was added while this monitor ran has no history: all of its events are new.
         first_ends = {each: (ends if each in self._first_partitions else starts)[each] for each in partitions}
-        return {each: Log(starts[each], first_ends[each], ends[each], starts[each]) for each in partitions}
+        return {each: PartitionLog(starts[each], first_ends[each], ends[each], starts[each]) for each in partitions}
 
-    def _logs(self) -> dict[TopicPartition, Log]:
+    def _logs(self) -> dict[TopicPartition, PartitionLog]:
         return {partition: each for shard in self._shards.values() for partition, each in shard.logs.items()}
 
     def _assign(self) -> None:
@@ -130,7 +140,7 @@ class KafkaReader:
         self._consumer.assign(list(logs))
         self._seek({partition: each for partition, each in logs.items() if partition not in before})
 
-    def _seek(self, logs: dict[TopicPartition, Log]) -> None:
+    def _seek(self, logs: dict[TopicPartition, PartitionLog]) -> None:
         for partition, each in logs.items():
             self._consumer.seek(partition, each.fetched)
 
@@ -181,7 +191,7 @@ class KafkaReader:
         self._consumer.pause(*(unwanted - paused))
         self._consumer.resume(*(paused - unwanted))
 
-    def _update(self, partition: TopicPartition, each: Log) -> None:
+    def _update(self, partition: TopicPartition, each: PartitionLog) -> None:
         highwater = self._consumer.highwater(partition)
         if highwater is not None and highwater != each.highwater:
             each.end = each.highwater = highwater
@@ -196,7 +206,7 @@ class KafkaReader:
                 if text := self._cross_gap(partition, shard.logs[partition]):
                     self._gaps.append(Gap(name, f"Partition {partition.partition} of {partition.topic!r} {text}"))
 
-    def _cross_gap(self, partition: TopicPartition, each: Log) -> str | None:
+    def _cross_gap(self, partition: TopicPartition, each: PartitionLog) -> str | None:
         now, before = self._look_up([partition])[partition], each.fetched
         if before < now.start:
             each.fetched = now.start
@@ -213,7 +223,7 @@ class KafkaReader:
 
     def _probe_if_due(self, in_backlog: bool) -> None:
         now = time.monotonic()
-        # In a backlog, what is known of a partition's end can be minutes old. Trusted, it would let others run ahead.
+        # In a backlog a partition's known end can be minutes old, and the merge would let the others overtake it.
         could_overtake = in_backlog and any(
             len(shard.logs) > 1 and any(each.limit is None and not each.is_behind for each in shard.logs.values())
             for shard in self._shards.values()
@@ -227,7 +237,7 @@ class KafkaReader:
                 self._next_retry = time.monotonic() + RETRY_SECONDS
 
     def _probe(self) -> None:
-        """Unlike a high-water mark, the answer stops short of an open transaction, which nobody can read yet."""
+        """Ask for the end offsets. Unlike a high-water mark, they stop short of an open transaction."""
         self._quiet, logs = [], self._logs()
         for partition, end in self._consumer.end_offsets(list(logs), PROBE_MS).items():
             logs[partition].end = end
@@ -235,7 +245,7 @@ class KafkaReader:
         self._next_probe = time.monotonic() + READ_SECONDS
 
     def _why_idle(self) -> Read:
-        """An empty poll looks the same when the brokers are down."""
+        """Ask the brokers, since a poll is just as empty when they are down as when the topic is quiet."""
         if self._shards:
             self._probe()
             return self._release() or (Idle.QUIET if len(self._quiet) == len(self._shards) else Idle.WAITING)
@@ -245,13 +255,13 @@ class KafkaReader:
             log.warning("standing by: other monitors with the same name or group are reading every partition")
         return Idle.WAITING
 
-    def _shard(self, name: str) -> Shard:
+    def _shard(self, name: str) -> KafkaShard:
         return self._shards.get(name) or self._revoked[name]
 
     def resume(self, shard: str, position: Position | None, history: float | None) -> None:
         dropped = self._shards[shard].resume(position, history)
         self._seek(self._shards[shard].logs)
-        if position is not None and "offsets" not in position:
+        if position is not None and not isinstance(position, KafkaPosition):
             self._gaps.append(Gap(shard, OTHER_SOURCE))
         elif dropped:
             text = (

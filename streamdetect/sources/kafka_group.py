@@ -5,26 +5,32 @@ two polls, so a member that scored events between its polls could rejoin for eve
 hold up the shards that stay.
 """
 
+import fcntl
+import hashlib
+import itertools
 import logging
+import os
 import struct
+import tempfile
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
-from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, OffsetAndMetadata, TopicPartition
+from kafka.admin import MemberToRemove
 from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor, RebalanceProtocol
 from kafka.errors import KafkaError, RetriableError
 from kafka.protocol.consumer.metadata import ConsumerProtocolAssignment, ConsumerProtocolSubscription
 from kafka.structs import MemberState
 
-from streamdetect.config.sources import KafkaSource
+from streamdetect.config.sources import KafkaConnection, KafkaSource
 from streamdetect.sources.kafka_client import PROBE_MS, connect
-from streamdetect.sources.kafka_seat import Seat
-from streamdetect.sources.kafka_spread import spread
 from streamdetect.sources.reader import ALL, NAP_SECONDS
 
 log = logging.getLogger(__name__)
@@ -38,7 +44,7 @@ POLL_MS, JOIN_MS = 200, 2_000
 
 @dataclass(eq=False)
 class Lease:
-    """One unbroken spell of holding a shard."""
+    """One unbroken period of owning a shard."""
 
     partitions: list[TopicPartition]
     is_lost: bool = False
@@ -62,7 +68,7 @@ def _shard_of(number: int, sharded: bool) -> str:
     return str(number) if sharded else ALL
 
 
-class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: ignore[misc]
+class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: ignore[misc]
     """The assignor's and the listener's methods run on the consumer's I/O thread."""
 
     name = "streamdetect"
@@ -75,10 +81,10 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
         self._commits: dict[TopicPartition, int] = {}
         self._failure: Exception | None = None
         self._closing = threading.Event()
-        self._seat = Seat(source.connection, group)
+        self._member_lock = MemberLock(source.connection, group)
         self._consumer = connect(
             source.connection,
-            client_id=self._seat.client_id,
+            client_id=self._member_lock.client_id,
             group_id=group,
             partition_assignment_strategy=[self],
             session_timeout_ms=SESSION_SECONDS * 1000,
@@ -94,7 +100,7 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
             raise self._failure
         self._asked = time.monotonic()
         while self._holding.count and self._was_frozen() and self._thread.is_alive():
-            time.sleep(NAP_SECONDS)  # for the next turn, which gives everything up
+            time.sleep(NAP_SECONDS)  # until the group's thread has noticed the freeze and given up the shards
         return self._holding
 
     def has_commits(self, partitions: Iterable[TopicPartition]) -> bool:
@@ -118,7 +124,7 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
         finally:
             with suppress(KafkaError):
                 self._consumer.close(autocommit=False, timeout_ms=PROBE_MS)
-            self._seat.leave()
+            self._member_lock.release()
 
     def _turn(self) -> None:
         is_stuck = time.monotonic() - self._asked > STUCK_SECONDS
@@ -146,7 +152,7 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
         return self._consumer.group_metadata().state == MemberState.STABLE
 
     def _was_frozen(self) -> bool:
-        """After a freeze, the group has given the shards away well before a heartbeat can bring the news."""
+        """After a freeze, the group has given the shards away well before a heartbeat would tell this member."""
         return time.monotonic() - self._polled > SESSION_SECONDS
 
     def _send_commits(self) -> None:
@@ -164,7 +170,7 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
             self._holding = Holding()
 
     def _lose_if_dropped(self) -> None:
-        """A dropped member comes back under a new id. One that keeps its id keeps its claim, which nobody can take.
+        """Give up the shards only if the member id has changed, which shows that the group dropped this member.
 
         The client also reports a loss when a commit crosses a rebalance and is refused for its generation.
         """
@@ -186,7 +192,9 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
         # While `shard_by` is being turned on or off, the newcomers stand by until the last of the others has gone.
         sharded = max(claims.values(), key=lambda claim: (len(claim.shards), claim.sharded)).sharded
         shards = list(dict.fromkeys(_shard_of(number, sharded) for number in sorted(set().union(*numbers.values()))))
-        given = spread(shards, {member: claim.shards for member, claim in claims.items() if claim.sharded == sharded})
+        given = assign_shards(
+            shards, {member: claim.shards for member, claim in claims.items() if claim.sharded == sharded}
+        )
 
         def partitions_of(member: str) -> list[tuple[str, list[int]]]:
             own = given.get(member, ())
@@ -225,3 +233,84 @@ class Group(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: igno
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         """`on_assignment` has seen to it."""
+
+
+def assign_shards(shards: Sequence[str], held: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
+    """Share the shards evenly among the members, moving as few as can be from those that hold them.
+
+    A shard that must move goes to nobody this round. Its holder saves it and asks for another round, so that the next
+    holder starts from that save.
+    """
+    members = sorted(held, key=lambda member: (-len(held[member]), member))
+    each, spare = divmod(len(shards), len(members))
+    quotas = {member: each + (rank < spare) for rank, member in enumerate(members)}
+    free = list(shards)
+    given = {}
+    for member in members:
+        given[member] = [shard for shard in free if shard in held[member]][: quotas[member]]
+        free = [shard for shard in free if shard not in held[member]]
+    for member in members:
+        room = quotas[member] - len(given[member])
+        given[member], free = given[member] + free[:room], free[room:]
+    return given
+
+
+class MemberLock:
+    """Lets a restarted monitor remove its crashed predecessor from the group, instead of waiting out that session.
+
+    The client id is kept in a file that is locked while the process lives, so an unlocked file names a dead member.
+    """
+
+    def __init__(self, connection: KafkaConnection, group: str) -> None:
+        self._connection, self._group = connection, group
+        self._handle: int | None = None
+        self._path: Path | None = None
+        self.client_id = f"streamdetect-{uuid.uuid4().hex}"
+        try:
+            previous = self._take()
+        except OSError as error:
+            log.debug("no member lock, so a restart after a crash will wait for the session to end: %s", error)
+            return
+        if previous:
+            self.client_id = previous
+            self._remove_previous()
+
+    def release(self) -> None:
+        """Call this after leaving the group: the next process then has no member to remove."""
+        if self._path:
+            with suppress(OSError):
+                self._path.unlink()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        if self._handle is not None:
+            os.close(self._handle)
+            self._handle = self._path = None
+
+    def _take(self) -> str:
+        name = hashlib.sha256(repr((os.getuid(), self._connection.brokers, self._group)).encode()).hexdigest()[:16]
+        for number in itertools.count():
+            path = Path(tempfile.gettempdir(), f"streamdetect-{name}-{number}.seat")
+            self._handle = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            if os.fstat(self._handle).st_uid != os.getuid():
+                raise PermissionError(f"{path} is another user's")
+            try:
+                fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._path = path
+                break
+            except BlockingIOError:
+                self._unlock()
+        assert self._handle is not None
+        previous = os.read(self._handle, 100).decode(errors="replace")
+        if not previous:
+            os.write(self._handle, self.client_id.encode())
+        return previous
+
+    def _remove_previous(self) -> None:
+        try:
+            with closing(KafkaAdminClient(**self._connection.arguments(), bootstrap_timeout_ms=PROBE_MS)) as admin:
+                for member in admin.describe_groups([self._group])[self._group]["members"]:
+                    if member["client_id"] == self.client_id:
+                        admin.remove_group_members(self._group, [MemberToRemove(member["member_id"])])
+        except KafkaError as error:
+            log.debug("the previous member was not removed, so its session must end first: %s", error)

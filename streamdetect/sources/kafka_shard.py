@@ -11,7 +11,7 @@ from kafka import TopicPartition
 from streamdetect.events import Batch, Decoder
 from streamdetect.sources.kafka_group import Lease
 from streamdetect.sources.merge import TimeMerge
-from streamdetect.sources.reader import Position
+from streamdetect.sources.positions import KafkaPosition, Position
 
 
 def key_of(partition: TopicPartition) -> str:
@@ -19,22 +19,23 @@ def key_of(partition: TopicPartition) -> str:
 
 
 def offsets_in(position: Position) -> dict[TopicPartition, int]:
-    named = ((key.split("/"), offset) for key, offset in position.get("offsets", {}).items())
+    offsets = position.offsets if isinstance(position, KafkaPosition) else {}
+    named = ((key.split("/"), offset) for key, offset in offsets.items())
     return {TopicPartition(topic, int(number)): offset for (topic, number), offset in named}
 
 
 @dataclass
-class Log:
+class PartitionLog:
     """One partition."""
 
     start: int  # the first offset that the broker held at assignment
-    first_end: int  # and where it ended then
-    end: int  # where it was last known to end
+    first_end: int  # the end offset at assignment
+    end: int  # the latest end offset known
     fetched: int  # the offset after the last event fetched
     stamp: int = 0  # that event's Kafka timestamp
     highwater: int | None = None
     limit: int | None = None  # where the history ends, until all of the shard's history has been returned
-    is_untouched: bool = False  # on a first start, what expires before the first fetch was never due
+    is_untouched: bool = False  # on a first start, events that expire before the first fetch are not a gap
 
     @property
     def is_at_limit(self) -> bool:
@@ -46,8 +47,8 @@ class Log:
         return self.fetched < (self.end if self.limit is None else self.limit)
 
 
-class Shard:
-    def __init__(self, lease: Lease, logs: dict[TopicPartition, Log], has_commits: bool) -> None:
+class KafkaShard:
+    def __init__(self, lease: Lease, logs: dict[TopicPartition, PartitionLog], has_commits: bool) -> None:
         self.lease = lease
         self.logs = logs
         self.has_commits = has_commits
@@ -62,15 +63,16 @@ class Shard:
         is_first = position is None
         if position is None:
             ends = {key_of(partition): log.first_end for partition, log in self.logs.items()}
-            position = {"offsets": ends} if history == 0 else {"offsets": {}, "history_ends": ends}
-            if history:
-                position["since"] = int(max(0, time.time() - history) * 1000)
-        self.since = position.get("since")
+            since = int(max(0, time.time() - history) * 1000) if history else None
+            position = KafkaPosition(ends) if history == 0 else KafkaPosition(history_ends=ends, since=since)
+        elif not isinstance(position, KafkaPosition):
+            position = KafkaPosition()
+        self.since = position.since
         for partition, log in self.logs.items():
             key = key_of(partition)
-            log.fetched = position.get("offsets", {}).get(key, log.start)
-            log.stamp = position.get("stamps", {}).get(key, 0)
-            log.limit = min(position["history_ends"].get(key, 0), log.end) if "history_ends" in position else None
+            log.fetched = position.offsets.get(key, log.start)
+            log.stamp = position.stamps.get(key, 0)
+            log.limit = None if position.history_ends is None else min(position.history_ends.get(key, 0), log.end)
             log.is_untouched = (is_first and history != 0) or self.since is not None
         return sorted({each.topic for each in offsets_in(position)} - {each.topic for each in self.logs})
 
@@ -119,19 +121,17 @@ class Shard:
         return self.logs[partition].fetched if held is None else held
 
     def position(self) -> Position:
-        position: Position = {
-            "offsets": {key_of(partition): self._returned(partition) for partition in self.logs},
-            "stamps": {key_of(partition): log.stamp for partition, log in self.logs.items()},
-        }
-        # The history is merged by itself, so its end decides the order, and must outlive a restart.
-        if ends := {key_of(partition): log.limit for partition, log in self.logs.items() if log.limit is not None}:
-            position["history_ends"] = ends
-        if self.since is not None:
-            position["since"] = self.since
-        return position
+        # The history is merged on its own, so its end decides the order of events, and must outlive a restart.
+        ends = {key_of(partition): log.limit for partition, log in self.logs.items() if log.limit is not None}
+        return KafkaPosition(
+            offsets={key_of(partition): self._returned(partition) for partition in self.logs},
+            stamps={key_of(partition): log.stamp for partition, log in self.logs.items()},
+            history_ends=ends or None,
+            since=self.since,
+        )
 
     def end(self) -> Position:
-        return {"offsets": {key_of(partition): log.first_end for partition, log in self.logs.items()}}
+        return KafkaPosition({key_of(partition): log.first_end for partition, log in self.logs.items()})
 
     def has_passed(self, position: Position) -> bool:
         return all(

@@ -19,10 +19,10 @@ FULL_EVENTS = 10_000
 Partition = tuple[str, int]
 
 
-def turns(times: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The time at which each event of one partition gets its turn.
+def merge_times(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The time by which each event of one partition is ordered in the merge.
 
-    That is its own time, unless most of the events just behind it are earlier: taken at its word, a timestamp from
+    That is its own time, unless most of the next few events are earlier: otherwise one timestamp from
     next year would hold its partition back until all the others were read. Rejected events never wait.
     """
     padded = np.concatenate([times, np.full(LOOKAHEAD, np.nan)])
@@ -32,18 +32,18 @@ def turns(times: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.maximum.accumulate(np.fmax(believed, -np.inf))
 
 
-class Held(NamedTuple):
+class Buffered(NamedTuple):
     """The events fetched from one partition and not yet released."""
 
     batch: Batch
     times: NDArray[np.float64]
-    turns: NDArray[np.float64]
+    merge_times: NDArray[np.float64]
     offsets: NDArray[np.int64]
 
 
 class TimeMerge:
     def __init__(self) -> None:
-        self._held: dict[Partition, Held] = {}
+        self._held: dict[Partition, Buffered] = {}
 
     def __len__(self) -> int:
         return sum(len(held.batch) for held in self._held.values())
@@ -53,7 +53,7 @@ class TimeMerge:
         if earlier := self._held.get(partition):
             batch, times = Batch.concat([earlier.batch, batch]), np.concatenate([earlier.times, times])
             offsets = np.concatenate([earlier.offsets, offsets])
-        self._held[partition] = Held(batch, times, turns(times), offsets)
+        self._held[partition] = Buffered(batch, times, merge_times(times), offsets)
 
     def next_offset(self, partition: Partition) -> int | None:
         """The offset of the partition's first event that is still held."""
@@ -64,12 +64,12 @@ class TimeMerge:
         return {partition for partition, held in self._held.items() if len(held.batch) >= FULL_EVENTS}
 
     def release(self, behind: Collection[Partition]) -> Batch | None:
-        """Give up every event that no unread event of the partitions still `behind` could precede."""
+        """Return every event that no unread event of the partitions still `behind` could precede."""
         if any(partition not in self._held or len(self._held[partition].batch) <= LOOKAHEAD for partition in behind):
             return None
-        # The turns of a partition's last few events can still change with the events that follow them.
+        # The merge times of a partition's last few events can still change with the events that follow them.
         settled = {
-            partition: self._held[partition].turns[: -LOOKAHEAD if partition in behind else None]
+            partition: self._held[partition].merge_times[: -LOOKAHEAD if partition in behind else None]
             for partition in sorted(self._held)
         }
         if behind:
@@ -85,5 +85,5 @@ class TimeMerge:
         batch, times, due, offsets = self._held.pop(partition)
         if count == len(batch):
             return batch
-        self._held[partition] = Held(batch.slice(count, len(batch)), times[count:], due[count:], offsets[count:])
+        self._held[partition] = Buffered(batch.slice(count, len(batch)), times[count:], due[count:], offsets[count:])
         return batch.slice(0, count)

@@ -6,8 +6,8 @@ from io import FileIO
 
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, StreamReader
-from streamdetect.sources.reader import CHUNK_BYTES, NAP_SECONDS, READ_SECONDS, Idle, Position
-from streamdetect.sources.single import SingleReader
+from streamdetect.sources.positions import PipePosition, Position
+from streamdetect.sources.reader import CHUNK_BYTES, NAP_SECONDS, READ_SECONDS, Idle, SingleReader
 
 
 class PipeReader(SingleReader):
@@ -43,10 +43,10 @@ class PipeReader(SingleReader):
             raise InputError(f"cannot read {self._name}: {error.strerror}") from None
 
     def position(self, shard: str) -> Position:
-        return {}
+        return PipePosition()
 
     def end(self, shard: str) -> Position:
-        return {}
+        return PipePosition()
 
     def has_passed(self, shard: str, position: Position) -> bool:
         return True

@@ -4,18 +4,19 @@ A shard is the unit of state. There is one, ALL, unless `shard_by` makes one of 
 """
 
 import enum
+from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from streamdetect.events import Batch
+from streamdetect.sources.positions import Position
 
 READ_SECONDS = 1.0
 NAP_SECONDS = 0.01  # between looks at a source that cannot be waited on
 CHUNK_BYTES = 1 << 20
 ALL = "all"
-
-# Plain MessagePack data that says exactly which events `read` has returned. It is never changed once given out.
-Position = dict[str, Any]
+OTHER_SOURCE = "The saved position is from another source, so whatever was unread there is left out."
 
 
 class Idle(enum.Enum):
@@ -51,7 +52,7 @@ class Revoked:
 
 @dataclass(frozen=True)
 class Gap:
-    """Events went from the source before they were read. Reading goes on; `text` is a sentence for the operator."""
+    """Events were removed from the source before they were read. `text` says so to the operator."""
 
     shard: str
     text: str
@@ -64,7 +65,7 @@ class Reader(Protocol):
     """No method raises because the source is away: `read` says so."""
 
     def read(self) -> Read:
-        """Return news as soon as there is any, or the reason for none after about READ_SECONDS."""
+        """Return as soon as there is something to report, or an `Idle` after about READ_SECONDS."""
 
     def resume(self, shard: str, position: Position | None, history: float | None) -> None:
         """Read an assigned shard from a saved position.
@@ -83,7 +84,7 @@ class Reader(Protocol):
         """Whether all events up to that position have been returned, or are gone."""
 
     def commit(self, shard: str, position: Position) -> None:
-        """Tell the source of a saved position, for tools that show lag. It is never read from."""
+        """Tell the source of a saved position, for tools that show lag. Reading never resumes from a commit."""
 
     def has_commits(self, shard: str) -> bool:
         """Whether the source remembers a commit, from this monitor or an earlier one."""
@@ -95,3 +96,46 @@ class Reader(Protocol):
         """Count the events that the source holds and `read` has not returned, if it can tell."""
 
     def close(self) -> None: ...
+
+
+class SingleReader(ABC):
+    """The base of the readers that have one shard and no consumer group."""
+
+    def __init__(self) -> None:
+        self._reports: deque[Read] = deque([Assigned(ALL)])
+        self._is_resumed = False
+        self._is_quiet = False
+
+    @abstractmethod
+    def _start(self, position: Position | None, history: float | None) -> None: ...
+
+    @abstractmethod
+    def _next(self) -> Batch | Idle:
+        """The next events. The batch may be empty, as when there is only a gap to report."""
+
+    def _report_gap(self, text: str) -> None:
+        self._reports.append(Gap(ALL, text))
+
+    def read(self) -> Read:
+        found: Batch | Idle = Idle.WAITING
+        if self._is_resumed and not self._reports:
+            found = self._next()
+        self._is_quiet = found is Idle.QUIET
+        if not isinstance(found, Idle) and len(found):
+            return Events(ALL, found)
+        if self._reports:
+            return self._reports.popleft()
+        return found if isinstance(found, Idle) else Idle.WAITING
+
+    def resume(self, shard: str, position: Position | None, history: float | None) -> None:
+        self._start(position, history)
+        self._is_resumed = True
+
+    def commit(self, shard: str, position: Position) -> None:
+        return
+
+    def has_commits(self, shard: str) -> bool:
+        return False
+
+    def quiet_shards(self) -> list[str]:
+        return [ALL] if self._is_quiet else []

@@ -6,8 +6,10 @@ passed, and the difference shows a gap.
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -15,9 +17,8 @@ from redis.retry import Retry
 from streamdetect.config.sources import RedisServer, RedisSource
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder
-from streamdetect.sources.reader import READ_SECONDS, Idle, Position
-from streamdetect.sources.redis_entries import messages_of
-from streamdetect.sources.single import OTHER_SOURCE, SingleReader
+from streamdetect.sources.positions import Position, RedisPosition
+from streamdetect.sources.reader import OTHER_SOURCE, READ_SECONDS, Idle, SingleReader
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +28,10 @@ RETRY_SECONDS = 0.25
 
 Id = tuple[int, ...]  # milliseconds, and a number within them
 NO_ID = (0, 0)
+_OPEN = ord("{")
 
 
-class Extent(NamedTuple):
+class StreamExtent(NamedTuple):
     """What the stream holds. All zeros if there is no such stream."""
 
     first: Id = NO_ID
@@ -38,7 +40,7 @@ class Extent(NamedTuple):
     removed: int = 0
 
 
-class Place(NamedTuple):
+class StreamCursor(NamedTuple):
     after: Id = NO_ID
     passed: int = 0  # the entries added up to there
     is_exact: bool = True  # otherwise `passed` may be too low, until the end is reached
@@ -60,10 +62,10 @@ class RedisReader(SingleReader):
         self._where = str(source.server)
         self._decoder = decoder
         self._connection = _connection(source.server)
-        self._place = Place()
+        self._cursor = StreamCursor()
         self._history_end: Id | None = None
-        self._is_untouched = False  # on a first start, what is trimmed before the first read was never due
-        self._entries: list[Any] = []  # fetched, and waiting behind a gap
+        self._is_untouched = False  # on a first start, entries trimmed before the first read are not a gap
+        self._entries: list[Any] = []  # fetched, and held back until a gap before them has been reported
         try:
             self._extent = self._first_extent = self._fetch(count=1)[0]
         except redis.RedisError as error:
@@ -78,29 +80,31 @@ class RedisReader(SingleReader):
         extent = self._first_extent = self._extent
         self._entries = []
         self._history_end = extent.last if position is None else None
-        self._is_untouched = not self._is_mine(position)
-        self._place = Place(NO_ID, extent.removed)
+        saved = self._own(position)
+        self._is_untouched = saved is None
+        self._cursor = StreamCursor(NO_ID, extent.removed)
         if position is None:
             since = NO_ID if history is None else (int(max(0, time.time() - history) * 1000), 0)
             if history == 0 or since >= extent.last:
-                self._place, self._is_untouched = Place(extent.last, extent.added), False
+                self._cursor, self._is_untouched = StreamCursor(extent.last, extent.added), False
             elif since > extent.first:
-                self._place = Place(since, extent.removed, is_exact=False)
-        elif self._is_mine(position):
-            self._place = Place(_parse(position["after"]), position["passed"], position["is_exact"])
-            self._history_end = _parse(position["history_end"]) if "history_end" in position else None
+                self._cursor = StreamCursor(since, extent.removed, is_exact=False)
+        elif saved:
+            self._cursor = StreamCursor(_parse(saved.after), saved.passed, saved.is_exact)
+            self._history_end = _parse(saved.history_end) if saved.history_end else None
         else:
             self._report_gap(OTHER_SOURCE)
 
-    def _is_mine(self, position: Position | None) -> bool:
-        return position is not None and position.get("stream") == self._stream
+    def _own(self, position: Position | None) -> RedisPosition | None:
+        """The position, if it is one in this stream."""
+        return position if isinstance(position, RedisPosition) and position.stream == self._stream else None
 
     def _next(self) -> Batch | Idle:
         try:
             if not self._entries:
                 self._refill()
-            if not self._entries and not self._news:
-                block = ("BLOCK", int(READ_SECONDS * 1000), "STREAMS", self._stream, _format(self._place.after))
+            if not self._entries and not self._reports:
+                block = ("BLOCK", int(READ_SECONDS * 1000), "STREAMS", self._stream, _format(self._cursor.after))
                 if not self._call(("XREAD", "COUNT", 1, *block)):
                     return Idle.QUIET
                 self._refill()
@@ -111,7 +115,7 @@ class RedisReader(SingleReader):
                 raise InputError(f"{self._where} refuses this user ({error}). Check `source`.") from None
             time.sleep(RETRY_SECONDS)
             return Idle.UNREACHABLE
-        return Idle.WAITING if self._news or not self._entries else self._take()
+        return Idle.WAITING if self._reports or not self._entries else self._take()
 
     def _take(self) -> Batch:
         entries, self._entries = self._entries, []
@@ -119,13 +123,15 @@ class RedisReader(SingleReader):
         if end is not None and _parse(entries[-1][0]) > end:
             entries, self._history_end = [entry for entry in entries if _parse(entry[0]) <= end], None
         if entries:
-            self._place = self._place._replace(after=_parse(entries[-1][0]), passed=self._place.passed + len(entries))
+            self._cursor = self._cursor._replace(
+                after=_parse(entries[-1][0]), passed=self._cursor.passed + len(entries)
+            )
         return self._decoder.messages(messages_of(entries, self._json_field))
 
     def _refill(self) -> None:
         """Fetch the next entries, and account for those that should have been among them."""
         self._extent, self._entries = extent, entries = self._fetch(READ_ENTRIES)
-        after, passed, is_exact = self._place
+        after, passed, is_exact = self._cursor
         is_all = len(entries) < READ_ENTRIES
         if is_all:
             missing = extent.added - passed - len(entries)
@@ -142,48 +148,43 @@ class RedisReader(SingleReader):
                 f"{'' if is_exact else 'Up to '}{missing:,} entries of the Redis stream {self._stream!r} were trimmed "
                 f"or deleted before they were read, after entry {_format(after)}. Let the stream keep more."
             )
-        self._place = Place(after, passed + missing, is_exact or is_all)
+        self._cursor = StreamCursor(after, passed + missing, is_exact or is_all)
         self._is_untouched = False
 
-    def _fetch(self, count: int) -> tuple[Extent, list[Any]]:
+    def _fetch(self, count: int) -> tuple[StreamExtent, list[Any]]:
         """The stream's extent and its next entries, at one and the same moment."""
-        entries = ("XRANGE", self._stream, f"({_format(self._place.after)}", "+", "COUNT", count)
+        entries = ("XRANGE", self._stream, f"({_format(self._cursor.after)}", "+", "COUNT", count)
         facts, found = self._call(("MULTI",), ("XINFO", "STREAM", self._stream), entries, ("EXEC",))
         if isinstance(found, redis.RedisError):
             raise InputError(f"cannot read {self._stream!r} as a stream from {self._where} ({found}). Check `source`.")
         if isinstance(facts, redis.RedisError):  # there is no such key
-            return Extent(), []
+            return StreamExtent(), []
         facts = dict(zip(facts[::2], facts[1::2], strict=True))
         if b"entries-added" not in facts:
             raise InputError(f"{self._where} is too old to tell when entries are lost. Use Redis 7.0 or newer.")
         last, added = _parse(facts[b"last-generated-id"]), facts[b"entries-added"]
         first = _parse(facts[b"first-entry"][0]) if facts[b"first-entry"] else (*last, 1)
-        return Extent(first, last, added, added - facts[b"length"]), found
+        return StreamExtent(first, last, added, added - facts[b"length"]), found
 
     def _call(self, *commands: tuple[Any, ...]) -> Any:
         """The last command's reply, as it came: the client's own parsing would cost more than scoring does."""
         self._connection.send_packed_command(self._connection.pack_commands(commands))
         return [self._connection.read_response() for _ in commands][-1]
 
-    def _position(self, place: Place) -> Position:
-        return place._asdict() | {"stream": self._stream, "after": _format(place.after)}
-
     def position(self, shard: str) -> Position:
-        position = self._position(self._place)
-        if self._history_end is not None and self._place.after < self._history_end:
-            position["history_end"] = _format(self._history_end)
-        return position
+        (after, passed, is_exact), end = self._cursor, self._history_end
+        history_end = _format(end) if end is not None and after < end else None
+        return RedisPosition(self._stream, _format(after), passed, is_exact, history_end)
 
     def end(self, shard: str) -> Position:
-        return self._position(Place(self._first_extent.last, self._first_extent.added))
+        return RedisPosition(self._stream, _format(self._first_extent.last), self._first_extent.added, is_exact=True)
 
     def has_passed(self, shard: str, position: Position) -> bool:
-        if not self._is_mine(position) or self.lag() == 0:
-            return True
-        return self._place.after >= _parse(position["after"])
+        own = self._own(position)
+        return own is None or self.lag() == 0 or self._cursor.after >= _parse(own.after)
 
     def lag(self) -> int | None:
-        return max(0, self._extent.added - self._place.passed) if self._place.is_exact else None
+        return max(0, self._extent.added - self._cursor.passed) if self._cursor.is_exact else None
 
     def close(self) -> None:
         self._connection.disconnect()
@@ -194,3 +195,23 @@ def _connection(server: RedisServer) -> Any:
     # The shape of replies depends on the protocol.
     pool = redis.Redis(**server.arguments(), **timeouts, protocol=2, retry=Retry(NoBackoff(), 0)).connection_pool
     return pool.make_connection()
+
+
+def messages_of(entries: Sequence[Any], json_field: bytes | None) -> list[bytes | None]:
+    """Each entry, which is an id and a list of alternating names and values, as one JSON message."""
+    if json_field is not None:
+        return [dict(zip(fields[::2], fields[1::2], strict=True)).get(json_field) for _, fields in entries]
+    return [
+        fields[1] if len(fields) == 2 and fields[1] and fields[1][0] == _OPEN else _message_of(fields)
+        for _, fields in entries
+    ]
+
+
+def _message_of(fields: list[bytes]) -> bytes:
+    if len(fields) == 2 and fields[1].lstrip().startswith(b"{"):
+        return fields[1]
+    texts = map(bytes.decode, fields)
+    try:
+        return msgspec.json.encode(dict(zip(texts, texts, strict=True)))
+    except UnicodeDecodeError:
+        return b" ".join(fields)  # the decoder rejects this as not UTF-8, and keeps a sample

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from streamdetect.config import Config
-from streamdetect.state.archive import Archive, Found
+from streamdetect.state.checkpoints import Checkpoints, OwnedHeader, StoredStruct
 from streamdetect.state.directory import Directory, default_directory
-from streamdetect.state.store import Nowhere, SharedStore, Store, UnavailableError
+from streamdetect.state.store import NullStore, Store, UnavailableError
 
-__all__ = ["Archive", "Found", "SharedStore", "Store", "UnavailableError", "open_store"]
+__all__ = ["Checkpoints", "OwnedHeader", "Store", "StoredStruct", "UnavailableError", "open_store"]
 
 
 def open_store(config: Config) -> Store:
     storage = config.storage
     if not storage.keep:
-        return Nowhere()
+        return NullStore()
     if storage.redis:
         from streamdetect.state.redis import RedisStore  # redis-py is slow to import
 

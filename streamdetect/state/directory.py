@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from streamdetect.errors import StateError
-from streamdetect.state.store import Files, UnavailableError
+from streamdetect.state.store import ShardFiles, UnavailableError
 from streamdetect.stateful import Part
 
 _UNFINISHED = "checkpoint-unfinished"
@@ -20,12 +20,12 @@ def default_directory(name: str) -> Path:
 
 
 def _private(path: str, flags: int) -> int:
-    """State holds entities' names and example events."""
+    """Only the owner may read the files, since state holds entities' names and example events."""
     return os.open(path, flags, 0o600)
 
 
 class Directory:
-    """Holds one shard, since several need Redis."""
+    """It holds one shard: `shard_by` needs Redis."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -47,7 +47,7 @@ class Directory:
                 "and `state`. Several members of one monitor need `state: redis://...`."
             ) from None
 
-    def claim(self, shard: str) -> Files:
+    def claim(self, shard: str) -> ShardFiles:
         return self
 
     def names(self) -> list[str]:

@@ -15,14 +15,14 @@ from redis.retry import Retry
 
 from streamdetect.config.sources import RedisServer
 from streamdetect.errors import FencedError, StateError
-from streamdetect.state.store import Files, UnavailableError
+from streamdetect.state.store import ShardFiles, UnavailableError
 from streamdetect.stateful import Part
 
 CHUNK_BYTES = 1 << 20
 TIMEOUT_SECONDS = 2.0  # also the longest that a page waits for its journal entry
-MARKS_SECONDS = 86_400
+KEY_TABLE_SECONDS = 86_400
 
-# Tokens rise with Redis's clock, so they keep their order even if Redis loses its data or goes back to a snapshot.
+# Fencing tokens rise with Redis's clock, so they keep their order even if Redis loses data or restores a snapshot.
 # The DEL comes first: a script that has begun to write may finish in a Redis that is full.
 _CLAIM = """
 redis.call('DEL', KEYS[2])
@@ -63,7 +63,7 @@ class RedisStore:
             retry=Retry(NoBackoff(), 0),
             protocol=2,
         )
-        # A Redis that is away is waited for, but no waiting corrects a password, and a standby would never try it.
+        # An unreachable Redis is waited for. A wrong login fails now, or a standby would find out only on taking over.
         try:
             self.client.exists(self.prefix)
         except RedisError as error:
@@ -72,15 +72,16 @@ class RedisStore:
                     f"{self._describe(error)}. Check the user, password and database in `state`."
                 ) from None
 
-    def claim(self, shard: str) -> Files:
-        return _ShardFiles(self, shard, f"{self.prefix}:{shard}")
+    def claim(self, shard: str) -> ShardFiles:
+        return RedisFiles(self, shard, f"{self.prefix}:{shard}")
 
-    def exchange(self, slots: list[int], marks: list[int]) -> list[int]:
+    def exchange(self, slots: list[int], values: list[int]) -> list[int]:
+        """Put 64-bit values in a table that all members share, in order, and return those that they replaced."""
         key = f"{self.prefix}:keys"
-        changes = [word for slot, mark in zip(slots, marks, strict=True) for word in ("SET", "i64", 64 * slot, mark)]
+        changes = [word for slot, value in zip(slots, values, strict=True) for word in ("SET", "i64", 64 * slot, value)]
         with self.reaching():
             before = self.client.execute_command("BITFIELD", key, *changes)
-            self.client.expire(key, MARKS_SECONDS)
+            self.client.expire(key, KEY_TABLE_SECONDS)
         return before
 
     def close(self) -> None:
@@ -99,7 +100,7 @@ class RedisStore:
         return f"cannot use {self.place}: {reason.replace(self._password, '***') if self._password else reason}"
 
 
-class _ShardFiles:
+class RedisFiles:
     def __init__(self, store: RedisStore, shard: str, prefix: str) -> None:
         self._store, self._shard, self._prefix = store, shard, prefix
         self._keys = owner, self._names, unfinished = [f"{prefix}:{key}" for key in ("owner", "names", "unfinished")]

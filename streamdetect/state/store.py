@@ -1,7 +1,7 @@
-"""What a place for state must do: keep named files for each shard, for one owner at a time."""
+"""What a store must do: keep named files for each shard, for one owner at a time."""
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from streamdetect.errors import StateError
 from streamdetect.stateful import Part
@@ -11,7 +11,7 @@ class UnavailableError(StateError):
     """The store is away or full. Trying again later may work."""
 
 
-class Files(Protocol):
+class ShardFiles(Protocol):
     """One shard's files. A change is durable once it returns, and raises FencedError after a later claim."""
 
     def names(self) -> list[str]: ...
@@ -29,26 +29,18 @@ class Files(Protocol):
 class Store(Protocol):
     place: str  # for messages, so never with a password
 
-    def claim(self, shard: str) -> Files:
+    def claim(self, shard: str) -> ShardFiles:
         """Become the shard's only owner."""
 
     def close(self) -> None: ...
 
 
-@runtime_checkable
-class SharedStore(Store, Protocol):
-    """One that several members can use."""
-
-    def exchange(self, slots: list[int], marks: list[int]) -> list[int]:
-        """Put 64-bit marks in the monitor's table of them, in order, and return those that they replaced."""
-
-
-class Nowhere:
-    """`state: none`"""
+class NullStore:
+    """Keeps nothing, for `state: none`."""
 
     place = "memory only"
 
-    def claim(self, shard: str) -> Files:
+    def claim(self, shard: str) -> ShardFiles:
         return self
 
     def names(self) -> list[str]:

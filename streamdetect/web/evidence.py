@@ -12,11 +12,11 @@ from streamdetect.web.chart import Chart, Points, draw
 from streamdetect.web.wording import is_count
 
 _NEIGHBOURS = 8
-_WORTH_A_CHART = 0.15  # of the surprise
+_WORTH_A_CHART = 0.15  # a field's share of the score
 
 
 def charts(incident: Incident, trace: Trace | None, zone: tzinfo) -> list[Chart]:
-    """One for each number that drove it, or else one of its score. Without a trace, its examples are drawn."""
+    """A chart for each number that drove the incident, or else of its score. With no trace, draw its examples."""
     evidence, opened = incident.evidence, moment(incident.opened, incident.position)
     driving = [each for each in evidence.fields if each.share >= _WORTH_A_CHART] or evidence.fields[:1]
     numbers = [each for each in driving if isinstance(each.observed, float)]
@@ -51,7 +51,7 @@ def _examples(incident: Incident, field: FieldEvidence) -> Points:
 
 
 def _with_peak(points: Points, field: FieldEvidence, opened: float) -> Points:
-    """The observation that the summary tells of is always drawn, with its range, though its window be still open."""
+    """Add the observation that the summary is about, with its range, even if its window is still open."""
     table = np.array(points).T
     peak = np.array([opened, field.observed, field.low, field.high, 1], np.float64)
     same = np.flatnonzero(np.isclose(points.value, peak[1], rtol=1e-11, atol=0) & (points.anomalous > 0))
@@ -62,9 +62,10 @@ def _with_peak(points: Points, field: FieldEvidence, opened: float) -> Points:
 
 
 def narrowed(points: Points) -> Points:
-    """A method with several views tells the range of whichever a point strayed from most, so the band would zigzag.
+    """Leave out the ranges that are much wider than their neighbours', so that the band does not zigzag.
 
-    An ordinary point is within all of them, so the ranges much wider than their neighbours' are left out.
+    A method with several forecasts reports the range of the one that a point deviates from most. An ordinary point
+    lies within all of them, so the narrow ranges are true of it too.
     """
     low, high = points.low, points.high
     known = np.flatnonzero(np.isfinite(low) & np.isfinite(high))
@@ -76,6 +77,6 @@ def narrowed(points: Points) -> Points:
 
 
 def is_unbroken(time: Array) -> bool:
-    """A line suits a metric. Between a card's payments it would suggest values that never were."""
+    """Whether points are regular enough for a line. Between a card's payments, one would invent values."""
     gaps = np.diff(np.sort(time))
     return len(gaps) > 8 and bool(gaps.max() <= max(2 * np.median(gaps), gaps.sum() / 30))

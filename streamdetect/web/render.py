@@ -30,17 +30,17 @@ def security_policy() -> str:
 
 
 def _visible(value: Any) -> Any:
-    """Escaping leaves alone the characters that reverse or hide the text around them."""
+    """HTML escaping lets through the characters that reverse or hide the text around them, so replace those."""
     return printable(value) if type(value) is str else value
 
 
 class Renderer:
-    """Times are shown in `timezone`. `package` has a folder of further templates."""
+    """Times are shown in `timezone`. Each of `packages` has a folder of further templates."""
 
-    def __init__(self, timezone: str, package: str) -> None:
+    def __init__(self, timezone: str, *packages: str) -> None:
         zone = ZoneInfo(timezone)
         self._templates = jinja2.Environment(
-            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, "streamdetect.web")]),
+            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "streamdetect.web")]),
             autoescape=True,
             finalize=_visible,
             undefined=jinja2.StrictUndefined,
@@ -51,7 +51,7 @@ class Renderer:
         self._templates.filters |= {
             "number": wording.number,
             "usual": wording.usual,
-            "standing": current_verdict,
+            "current_verdict": current_verdict,
             "local": partial(wording.local_time, zone=zone, pattern="%a %d %b %Y, %H:%M:%S %Z"),
             "clock": partial(wording.local_time, zone=zone, pattern="%d %b %H:%M:%S"),
         }

@@ -1,29 +1,26 @@
-"""A mailbox whose sending is done by the test, a step at a time."""
+"""An outbox whose sending is done by the test, a step at a time."""
 
 import threading
-from collections import Counter
 from types import SimpleNamespace
 
-from streamdetect.destinations import Mailbox
-from streamdetect.destinations.route import Identity, Route
+from streamdetect.destinations import Outbox
+from streamdetect.destinations.route import Route
+from streamdetect.destinations.schema import DestinationId
 
 
-class Place:
+class Place(Route):
     """A destination and all that it has heard. `edited` gives the same one under other settings."""
 
+    is_slow = True
+
     def __init__(self, address, match=None, is_pager=True, heard=None):
-        self.heard, self.outcomes = [] if heard is None else heard, Counter()
+        self.heard = [] if heard is None else heard
         sender = SimpleNamespace(batch_size=1, is_pager=is_pager, repeat_seconds=None)
-        self.route = Route(Identity("pager" if is_pager else "record", address, repr(match)), match or {}, sender)
+        identity = DestinationId("pager" if is_pager else "record", address, repr(match))
+        super().__init__(address, identity, match or {}, sender)
 
     def edited(self, address, match=None):
-        return Place(address, match, self.route.sender.is_pager, self.heard)
-
-    def is_behind(self):
-        return True
-
-    def count(self, outcome, changes):
-        self.outcomes[outcome] += changes
+        return Place(address, match, self.sender.is_pager, self.heard)
 
     def story(self):
         return " ".join(("+" if each.status == "firing" else "-") + each.id for each in self.heard)
@@ -32,13 +29,31 @@ class Place:
 class ByHand:
     def __init__(self, *places, saved=None, journal=(), record=None):
         self.places, self.journal, self.now = places, list(journal), 0.0
-        record = record or self.journal.append
-        self.mailbox = Mailbox("all", saved, journal, record, places, threading.Condition(), lambda: self.now)
-        self.put = self.mailbox.put
+        self._record = record or self.journal.append
+        self.outbox = Outbox("all", saved, journal, places, threading.Condition(), lambda: self.now)
+
+    def write_journal(self):
+        if delta := self.outbox.take_delta():
+            self._record(delta)
+            self.outbox.confirm()
+
+    def put(self, changes):
+        self.outbox.put(changes)
+        if changes:
+            self.write_journal()
+
+    def reconcile(self, firing):
+        self.outbox.reconcile(firing)
+        self.write_journal()
+
+    def remembered(self):
+        """The ids of the incidents that a checkpoint would hold."""
+        saved = self.outbox.save()
+        return {*saved.progress, *(key for queue in saved.queues for key in queue.states)}
 
     def attempt(self, index=0, arrives=True, answered=True):
-        queue = self.mailbox.queues[index]
-        notices = queue.may_send(self.now) and (queue.take(aside=True) or queue.take(aside=False))
+        queue = self.outbox.queues[index]
+        notices = queue.may_send(self.now) and (queue.take(retries=True) or queue.take(retries=False))
         for notice in notices or ():
             if arrives:
                 self.places[index].heard.append(notice.incident)
@@ -50,7 +65,7 @@ class ByHand:
 
     def deliver(self, changes=()):
         self.put(changes)
-        self.mailbox.tend()
+        self.write_journal()
         while sum(self.attempt(index) for index in range(len(self.places))):
-            self.mailbox.tend()
+            self.write_journal()
         return self

@@ -1,6 +1,6 @@
 import pytest
 
-from streamdetect.destinations import delivery
+from streamdetect.destinations import dispatcher
 from tests.destinations import stand_ins
 
 
@@ -27,5 +27,5 @@ def grafana():
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(delivery, "MAX_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(dispatcher, "FIRST_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(dispatcher, "MAX_RETRY_SECONDS", 0.05)

@@ -1,7 +1,10 @@
 """A process that sends, as the live loop would drive it."""
 
+import msgspec
+
 from streamdetect.config import load_config
-from streamdetect.destinations import Outbox
+from streamdetect.destinations import Dispatcher
+from streamdetect.destinations.schema import OutboxDelta
 from tests.servers import wait_for
 
 WATCHES = {"amount": {"fields": ["amount"]}, "items": {"fields": ["items"]}}
@@ -17,26 +20,40 @@ class Process:
 
     def __init__(self, *destinations, after=None, **options):
         self.saved, self.journal = (after.saved, list(after.journal)) if after else (None, [])
-        self.outbox = Outbox(configured(*destinations), **options)
-        self.mailbox = self.outbox.open("all", self.saved, list(self.journal), self.journal.append)
-        self.put = self.mailbox.put
-        self.delivery = self.outbox.deliveries[0]
+        self.dispatcher = Dispatcher(configured(*destinations), **options)
+        self.outbox = self.dispatcher.open("all", self.saved, list(self.journal))
+        self.worker = self.dispatcher.workers[0]
+        self.route = self.worker.route
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.mailbox.close()
         self.outbox.close()
+        self.dispatcher.close()
 
     def checkpoint(self):
-        self.saved = self.mailbox.save()
+        self.saved = stored(self.outbox.save())
         self.journal.clear()
+
+    def write_journal(self):
+        if delta := self.outbox.take_delta():
+            self.journal.append(stored(delta))
+            self.outbox.confirm()
+
+    def put(self, changes):
+        self.outbox.put(changes)
+        self.write_journal()
 
     def deliver(self, changes=()):
         self.put(changes)
-        self.outbox.flush(lambda stuck: stuck > 60)
-        assert not any(delivery.pending for delivery in self.outbox.deliveries)
+        for stalled in self.dispatcher.draining():
+            self.write_journal()
+            assert stalled < 60
 
     def wait_for(self, condition):
-        return wait_for(lambda: self.mailbox.tend() or condition())
+        return wait_for(lambda: self.write_journal() or condition())
+
+
+def stored(delta):
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(delta), type=OutboxDelta)

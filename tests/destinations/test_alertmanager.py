@@ -63,7 +63,7 @@ def test_firing_alerts_are_repeated_across_restarts_of_either_side(alertmanager,
     [before] = alertmanager.active()
     alertmanager.stop()
     with Process({"alertmanager": alertmanager.url}, after=first) as second:
-        second.wait_for(lambda: second.delivery.trouble)
+        second.wait_for(lambda: second.route.error)
         alertmanager.start()
         [after] = second.wait_for(alertmanager.active)
     assert (after["labels"], after["startsAt"]) == (before["labels"], before["startsAt"])
@@ -87,9 +87,9 @@ def test_an_alert_that_has_ended_is_forgotten(receiver, monkeypatch):
     monkeypatch.setattr(Alertmanager, "repeat_seconds", 0.1)
     with Process({"alertmanager": receiver.url}) as process:
         process.deliver(opened("finished") + resolved("finished"))
-        assert b"finished" in process.mailbox.save()
+        assert "finished" in process.outbox.save().queues[0].states
         monkeypatch.setattr("streamdetect.destinations.alertmanager.REPEAT_RESOLVED_SECONDS", -HOLD_SECONDS)
-        process.wait_for(lambda: b"finished" not in process.mailbox.save())
+        process.wait_for(lambda: "finished" not in process.outbox.save().queues[0].states)
 
 
 def test_a_refused_batch_costs_only_the_alert_at_fault(receiver):
@@ -97,4 +97,4 @@ def test_a_refused_batch_costs_only_the_alert_at_fault(receiver):
     with Process({"alertmanager": receiver.url}) as process:
         process.deliver(opened(*"abc"))
     assert [alert["labels"]["incident"] for [alert] in receiver.bodies] == ["a", "c"]
-    assert process.delivery.lost == 1
+    assert process.route.lost == 1

@@ -1,15 +1,14 @@
 """Every kind of destination links to the incident's page, and says when behaviour was adopted."""
 
 import json
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from streamdetect import Monitor
-from streamdetect.config import load_config
-from streamdetect.destinations import Outbox
 from streamdetect.monitor import current_verdict
+from tests.destinations.sending import Process
 from tests.destinations.stand_ins import Grafana, PagerDuty, Slack
 from tests.servers import Receiver
 from tests.streams import one_watch, part, series
@@ -37,10 +36,7 @@ def test_every_resolve_tells_of_an_adoption(hosts):
         )
         destinations = [pager.destination, slack.destination, grafana.destination]
         destinations += [{"webhook": hook.url}, {"alertmanager": alerts.url}]
-        config = load_config(one_watch() | {"destinations": destinations})
-        outbox = stack.enter_context(closing(Outbox(config.destinations, page=PAGE)))
-        outbox.open("all", None, [], lambda _entry: None).put(changes)
-        outbox.flush(lambda stuck: stuck > 60)
+        stack.enter_context(Process(*destinations, page=PAGE)).deliver(changes)
         assert pager.faults == slack.faults == grafana.faults == []
         assert pager.paged() == [(incident.id, "resolved")]
         lasts = (pager.events[-1], slack.shown[-1], grafana.annotations, hook.bodies[-1], alerts.bodies[-1])

@@ -1,4 +1,4 @@
-"""The mailbox's guarantees under crashes, lost answers, fallbacks and edits, all at random points."""
+"""The outbox's guarantees under crashes, lost answers, fallbacks and edits, all at random points."""
 
 import itertools
 import random
@@ -52,7 +52,7 @@ class Run:
     def edit_config(self):
         self.chance.shuffle(self.places)
         if self.chance.random() < 0.3:
-            self.places = [place.edited(str(self.chance.random()), place.route.match or None) for place in self.places]
+            self.places = [place.edited(str(self.chance.random()), place.match or None) for place in self.places]
 
     def live(self):
         chance = self.chance
@@ -66,7 +66,7 @@ class Run:
         while replay_ends is not None or self.position < len(self.changes):
             if replay_ends is not None and self.position >= replay_ends:
                 latest = {change.incident.id: change.incident for change in self.changes[: self.position]}
-                process.mailbox.reconcile([each for each in latest.values() if each.status == "firing"])
+                process.reconcile([each for each in latest.values() if each.status == "firing"])
                 replay_ends = None
             batch = self.changes[self.position : self.position + chance.randint(0, 3)]
             self.position += len(batch)
@@ -74,9 +74,9 @@ class Run:
             for _ in range(chance.randint(0, 8)):
                 process.attempt(chance.randrange(3), arrives=chance.random() < 0.7, answered=chance.random() < 0.7)
                 if chance.random() < 0.3:
-                    process.mailbox.tend()
+                    process.write_journal()
             if chance.random() < 0.15:
-                self.checkpoints.append((self.position, process.mailbox.save(), len(self.journal)))
+                self.checkpoints.append((self.position, process.outbox.save(), len(self.journal)))
             self.maybe_crash()
         return process.deliver()
 
@@ -115,4 +115,4 @@ def test_every_incident_is_paged_once_and_resolved_in_order(first_seed):
             assert not any(each.storm and each.status == "firing" for each in pager), seed
         assert all(change.incident in log for change in changes), seed
         assert all(story[-1] == "resolved" for story in stories(log).values()), seed
-        assert len(process.mailbox.save()) < 300, seed
+        assert not process.remembered(), seed

@@ -49,7 +49,7 @@ def test_a_message_that_is_too_large_costs_no_other(new_topic):
     with Process({"kafka": {"brokers": topic.broker, "topic": topic.name}}) as process:
         process.deliver(opened("a") + opened("huge", summary="x" * 2_000_000) + opened("b"))
     assert set(statuses(topic)) == {("a", 0), ("b", 0)}
-    assert process.delivery.outcomes["refused"] == 1
+    assert process.route.outcomes["refused"] == 1
 
 
 @pytest.mark.usefixtures("impatient")
@@ -59,14 +59,14 @@ def test_changes_wait_for_a_broker_that_is_away_at_first_or_later(tmp_path):
         topic = Topic(broker.address, "incidents", 1)
         broker.stop()
         process.put(opened("a"))
-        assert "check its brokers" in process.wait_for(lambda: process.delivery.trouble)
+        assert "check its brokers" in process.wait_for(lambda: process.route.error)
         broker.start()
         process.deliver()
         broker.stop()
         process.put(resolved("a") + opened("b"))
-        failures = process.delivery.failures
-        process.wait_for(lambda: process.delivery.failures > failures + 1)
-        assert "unexpected" not in process.delivery.trouble
+        failures = process.route.failures
+        process.wait_for(lambda: process.route.failures > failures + 1)
+        assert "unexpected" not in process.route.error
         broker.start()
         process.deliver()
         assert statuses(topic) == {("a", 0): ["firing", "resolved"], ("b", 0): ["firing"]}

@@ -1,181 +1,144 @@
-import json
-import logging
-import socket
-import time
-from email.utils import formatdate
-
-import msgspec
 import pytest
-import urllib3
 
-from streamdetect.destinations.endpoint import check
-from streamdetect.destinations.sender import Notice, SendError
-from streamdetect.destinations.stdout import StandardOutput
-from streamdetect.destinations.webhook import Webhook
+from streamdetect.destinations.outbox import LEASE_SECONDS
+from tests.destinations.by_hand import ByHand, Place
 from tests.destinations.incidents import incident, opened, resolved, updated
-from tests.destinations.sending import Process
-from tests.servers import HOST, wait_for
+
+CRITICAL = {"severity": ["critical"]}
 
 
-def ids(receiver):
-    return [body["id"] for body in receiver.bodies]
+@pytest.fixture
+def pager():
+    return Place("pager")
 
 
-def test_a_webhook_gets_the_incident_with_its_headers_and_login(receiver):
-    with Process({"webhook": receiver.url.replace("//", "//me:p%40ss@"), "headers": {"X-Key": "k"}}) as process:
-        process.deliver(opened("a1"))
-    assert receiver.bodies == [msgspec.to_builtins(incident())]
-    assert receiver.headers[0]["X-Key"] == "k"
-    assert receiver.headers[0]["Authorization"] == "Basic bWU6cEBzcw=="
-    assert receiver.headers[0]["Content-Type"] == "application/json"
+def test_a_replay_pages_nobody_again_even_from_a_checkpoint_taken_within_it(pager):
+    changes = opened("a", "b") + updated("a") + resolved("a", "b")
+    first = ByHand(pager).deliver(changes)
+    second = ByHand(pager, journal=first.journal).deliver(changes[:1])
+    third = ByHand(pager, saved=second.outbox.save()).deliver(changes[1:] + opened("c"))
+    third.reconcile([incident(id="c")])
+    third.deliver()
+    assert pager.story() == "+a +b -a -b +c"
 
 
-def test_failures_are_retried_and_only_a_refusal_is_given_up(receiver):
-    receiver.answers = [500, 302, 200, 400, 503]
-    with Process({"webhook": receiver.url}) as process:
-        process.deliver(opened(*"abcd"))
-    assert ids(receiver) == ["a", "c", "d"]
-    assert process.delivery.outcomes == {"delivered": 3, "refused": 1, "dropped": 0, "folded": 0, "withheld": 0}
+def test_a_resolve_waits_until_its_trigger_can_no_longer_be_repeated(pager):
+    first = ByHand(pager)
+    first.put(opened("a") + resolved("a"))
+    assert [first.attempt(), first.attempt()] == [True, False]
+    ByHand(pager, journal=first.journal).deliver()
+    assert pager.story() == "+a +a -a"
 
 
-@pytest.mark.parametrize("status", [401, 403, 404, 410, 503])
-def test_an_outage_folds_updates_and_loses_no_page(receiver, status):
-    receiver.status = status
-    with Process({"webhook": receiver.url}) as process:
-        process.put(opened(*"abc"))
-        process.wait_for(lambda: process.delivery.failures > 12)
-        for anomalies in range(2, 50):
-            process.put(updated(*"abc", anomalies=anomalies))
-        process.put(resolved(*"abc", anomalies=50))
-        assert process.delivery.pending == 6
-        receiver.status = 200
-        process.deliver()
-    for name in "abc":
-        assert [body["status"] for body in receiver.bodies if body["id"] == name] == ["firing", "resolved"]
-    assert process.delivery.trouble is None
+def test_reconcile_resolves_what_the_replay_lacks_and_announces_what_it_adds(pager):
+    first = ByHand(pager).deliver(opened("lost", "kept"))
+    second = ByHand(pager, journal=first.journal)
+    for _ in range(2):
+        second.reconcile([incident(id="kept"), incident(id="new")])
+        second.deliver()
+    assert pager.story() == "+lost +kept -lost +new"
 
 
-def test_an_incident_that_always_fails_blocks_no_other_and_is_not_given_up(receiver, monkeypatch):
-    send, poisoned = Webhook.send, {"a"}
-
-    def choke(sender, notices):
-        if notices[0].incident.id in poisoned:
-            raise KeyError("a fault that nobody foresaw")
-        send(sender, notices)
-
-    monkeypatch.setattr(Webhook, "send", choke)
-    with Process({"webhook": receiver.url}) as process:
-        process.put(opened("a", "b") + resolved("a", "b"))
-        process.wait_for(lambda: ids(receiver) == ["b", "b"])
-        poisoned.clear()
-        process.deliver()
-    assert [(body["id"], body["status"]) for body in receiver.bodies[2:]] == [("a", "firing"), ("a", "resolved")]
+def test_what_ticks_had_resolved_is_not_paged_again_when_they_come_round_again(pager):
+    first = ByHand(pager).deliver(opened("a", "b") + resolved("a", "b", anomalies=1))
+    second = ByHand(pager, journal=first.journal).deliver(opened("a"))
+    second.reconcile([incident(id="a")])
+    second.deliver(opened("b") + resolved("a", "b", anomalies=1))
+    assert pager.story() == "+a +b -a -b"
+    assert "a" not in second.remembered()
 
 
-def test_nothing_is_sent_until_retry_after_has_passed(receiver):
-    now, receiver.answers = [0.0], [429]
-    with Process({"webhook": receiver.url}, {"webhook": receiver.url + "2"}, clock=lambda: now[0]) as process:
-        process.put(opened("a"))
-        process.wait_for(lambda: receiver.bodies and any(each.failures for each in process.outbox.deliveries))
-        now[0] = 6.9
-        process.put(opened("b"))
-        process.wait_for(lambda: len(receiver.bodies) >= 2)
-        assert (ids(receiver), receiver.attempts) == (["a", "b"], 3)
-        now[0] = 7.1
-        process.deliver()
-    assert ids(receiver) == ["a", "b", "a", "b"]
+@pytest.mark.parametrize("seen_at", ["reconcile", "resolve"])
+def test_but_new_anomalies_in_such_an_incident_are_paged(pager, seen_at):
+    first = ByHand(pager).deliver(opened("a") + resolved("a", anomalies=1))
+    second = ByHand(pager, journal=first.journal).deliver(opened("a"))
+    second.reconcile([incident(id="a", anomalies=5 if seen_at == "reconcile" else 1)])
+    second.deliver(resolved("a", anomalies=5))
+    assert pager.story() == "+a -a +a -a"
 
 
-@pytest.mark.parametrize(("header", "wait"), [("7", 7), ("soon", 0), ("-1", 0), (None, 3600)])
-def test_retry_after_is_seconds_or_a_date(header, wait):
-    headers = {"Retry-After": header or formatdate(time.time() + wait, usegmt=True)}
-    with pytest.raises(SendError) as raised:
-        check(urllib3.HTTPResponse(status=429, headers=headers))
-    assert raised.value.retry_after == pytest.approx(wait, rel=0.1)
+def test_entries_older_than_the_checkpoint_change_nothing(pager):
+    first = ByHand(pager).deliver(opened("a") + resolved("a"))
+    ByHand(pager, saved=first.outbox.save(), journal=first.journal[:1]).deliver()
+    assert pager.story() == "+a -a"
 
 
-def test_plain_http_to_a_tls_port_is_a_wrong_url_and_not_a_refusal():
-    with pytest.raises(SendError, match="https://") as raised:
-        check(urllib3.HTTPResponse(b"Client sent an HTTP request to an HTTPS server.", status=400))
-    assert raised.type is SendError
+def test_a_resolve_goes_where_the_page_went_whatever_match_and_severity_now_say():
+    urgent, rest = Place("urgent", CRITICAL), Place("rest", {"severity": ["warning"]})
+    first = ByHand(urgent, rest).deliver(opened("a", severity="critical"))
+    edited = [rest, urgent.edited("urgent", {"watch": ["items"]})]
+    ByHand(*edited, journal=first.journal).deliver(resolved("a", severity="warning"))
+    assert (urgent.story(), rest.story()) == ("+a -a", "")
 
 
-def test_a_dead_or_silent_destination_holds_up_no_other(receiver, dead_address):
-    with socket.create_server((HOST, 0)) as silent:
-        urls = [f"http://{dead_address}/", f"http://{HOST}:{silent.getsockname()[1]}/", receiver.url]
-        with Process({"webhook": urls}) as process:
-            process.put(opened(*"abc"))
-            wait_for(lambda: [each.pending for each in process.outbox.deliveries] == [3, 3, 0])
-            assert process.outbox.deliveries[1].failures == 0
-    assert ids(receiver) == ["a", "b", "c"]
+def test_secrets_rotated_and_destinations_reordered_and_added_all_at_once():
+    urgent, every, added = Place("urgent", CRITICAL), Place("every"), Place("added", {"watch": ["amount"]})
+    first = ByHand(urgent, every).deliver(opened("a", severity="critical") + opened("b"))
+    second = ByHand(added, every.edited("new 1"), urgent.edited("new 2", CRITICAL), journal=first.journal)
+    second.reconcile([incident(id="b")])
+    second.deliver(resolved("b"))
+    assert (urgent.story(), every.story(), added.story()) == ("+a -a", "+a +b -a -b", "+b -b")
 
 
-def test_match_needs_every_key_to_hold(receiver):
-    match = {"severity": ["critical", "error"], "watch": "amount"}
-    with Process({"webhook": receiver.url, "match": match}) as process:
-        process.deliver(opened("a") + opened("b", severity="error") + opened("c", severity="critical", watch="items"))
-    assert ids(receiver) == ["b"]
+def test_when_it_is_unclear_which_destination_was_edited_each_gets_the_resolve(pager):
+    first, added = ByHand(pager).deliver(opened("a")), Place("added", CRITICAL)
+    ByHand(added, pager.edited("rotated", CRITICAL), journal=first.journal).deliver(resolved("a"))
+    assert (pager.story(), added.story()) == ("+a -a", "-a")
 
 
-def test_shards_share_a_destination_and_a_closed_one_stops(receiver):
-    receiver.status = 503
-    with Process({"webhook": receiver.url}) as process:
-        other = process.outbox.open("1", None, [], [].append)
-        other.put(opened("gone"))
-        process.put(opened("kept"))
-        other.close()
-        failures = process.delivery.failures
-        process.wait_for(lambda: process.delivery.failures > failures + 1)
-        receiver.status = 200
-        process.deliver()
-    assert ids(receiver) == ["kept"]
+def test_removing_a_destination_that_is_owed_a_resolve_is_reported(pager, caplog):
+    other = Place("other", CRITICAL)
+    first = ByHand(pager, other).deliver(opened("a"))
+    ByHand(other, journal=first.journal).deliver(resolved("a"))
+    assert other.story() == ""
+    assert "was removed, and will hear no more of 1 incident" in caplog.text
 
 
-@pytest.mark.parametrize("trouble", ["down", "answers 500", "not TLS", "works"])
-def test_secrets_stay_out_of_logs_and_state(trouble, pagerduty, slack, grafana, receiver, dead_address, caplog):
-    caplog.set_level(logging.DEBUG)
-    if trouble == "answers 500":
-        receiver.status = pagerduty.outage = slack.outage = grafana.outage = 500
-    url = {"down": f"http://{dead_address}", "not TLS": receiver.url.replace("http:", "https:")}.get(trouble)
-    url = (url or receiver.url).replace("//", "//me:hunter2@") + "/hunter2"
-    destinations = [{kind: url, "headers": {"X-Key": "hunter2"}} for kind in ("webhook", "alertmanager")]
-    with Process(*destinations, pagerduty.destination, slack.destination, grafana.destination) as process:
-        process.put(opened("a"))
-        process.wait_for(lambda: all(each.failures or not each.pending for each in process.outbox.deliveries))
-        process.mailbox.tend()
-        shown = [
-            caplog.text,
-            process.journal,
-            process.mailbox.save(),
-            [vars(each) for each in process.outbox.deliveries],
-        ]
-    assert "hunter2" not in repr(shown)
-    assert HOST not in repr(shown)
+def test_a_storm_is_one_page_and_a_record_still_gets_every_change(pager):
+    record, members = Place("record", is_pager=False), [f"m{number}" for number in range(10_000)]
+    early, late = members[:19], members[19:]
+    changes = opened("storm") + updated(*early, storm="storm") + opened(*late, storm="storm")
+    first = ByHand(pager, record)
+    first.put(opened(*early))
+    first.attempt(answered=False)
+    first.deliver(changes)
+    second = ByHand(pager, record, journal=first.journal).deliver(opened(*early) + changes)
+    second.reconcile([change.incident for change in changes])
+    second.deliver(resolved(*members, storm="storm") + resolved("storm"))
+    assert pager.story() == "+m0 +m0 +storm -m0 -storm"
+    assert len(record.heard) == 2 * len(members) + len(early) + 2
+    assert pager.outcomes["withheld"] == len(record.heard) - 4
+    assert not second.remembered()
 
 
-def test_standard_output_is_the_default_and_keeps_any_text_on_one_harmless_line(capfd):
-    entity = {"card": "a\nb\x1b[2J\x9b\u2028é\U000e0001"}
-    with Process() as process:
-        process.deliver(opened("a", entity=entity) + resolved("a", entity=entity) + opened("b", entity=entity))
-    lines = capfd.readouterr().out.splitlines()
-    assert [(each["id"], each["entity"]) for each in map(json.loads, lines)] == [(name, entity) for name in "aab"]
-    assert all(line.isprintable() for line in lines)
+def test_at_the_cap_what_is_over_goes_first_and_an_owed_resolve_never(pager, monkeypatch):
+    monkeypatch.setattr("streamdetect.destinations.queue.MOST_WAITING", 3)
+    process = ByHand(pager).deliver(opened("told"))
+    process.deliver(opened("a", "over") + resolved("over") + opened("b", "c", "d") + resolved("told", "d"))
+    assert pager.story() == "+told +a +b +c -told"
+    assert pager.outcomes["dropped"] == 3
 
 
-def test_a_full_disk_tears_no_line_of_standard_output(monkeypatch):
-    written, room = bytearray(), [50]
+def test_nothing_is_sent_until_its_delta_is_confirmed(pager):
+    process = ByHand(pager)
+    process.outbox.put(opened("a"))
+    assert not process.attempt()
+    assert process.outbox.take_delta()
+    assert not process.attempt()
+    process.outbox.confirm()
+    assert process.attempt()
 
-    def write(_, text):
-        if len(written) == room[0]:
-            raise OSError(28, "No space left on device")
-        written.extend(part := text[: room[0] - len(written)])
-        return len(part)
 
-    monkeypatch.setattr("streamdetect.destinations.stdout.os", type("Disk", (), {"write": write}))
-    output = StandardOutput(1)
-    with pytest.raises(SendError) as raised:
-        output.send([Notice(incident())])
-    assert raised.type is SendError
-    room[0] = 10_000
-    output.send([Notice(incident())])
-    assert [json.loads(line)["id"] for line in written.splitlines()] == ["a1", "a1"]
+def test_a_thawed_member_sends_nothing_until_it_has_tested_the_fence(pager):
+    process = ByHand(pager)
+    process.put(opened("a"))
+    process.now += LEASE_SECONDS
+    assert not process.attempt()
+    process.write_journal()
+    assert (len(process.journal), process.attempt()) == (2, True)
+
+
+def test_an_idle_outbox_records_nothing(pager):
+    process = ByHand(pager).deliver(opened("a"))
+    entries, process.now = len(process.journal), 3600
+    assert len(process.deliver().journal) == entries

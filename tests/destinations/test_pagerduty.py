@@ -45,7 +45,7 @@ def test_an_incident_of_any_size_is_taken(pagerduty):
 def test_a_wrong_key_is_a_400_that_loses_no_page(pagerduty, caplog):
     with Process({"pagerduty": {"key": "f" * 32, "url": pagerduty.url}}) as first:
         first.put(opened("a") + resolved("a") + opened("b"))
-        first.wait_for(lambda: first.delivery.failures > 8)
+        first.wait_for(lambda: first.route.failures > 8)
     assert "its key is not valid" in caplog.text
     with Process(pagerduty.destination, after=first) as second:
         second.deliver()

@@ -45,5 +45,5 @@ def test_a_webhook_whose_user_is_gone_is_a_400_that_loses_no_page(slack):
     slack.user_is_gone = True
     with Process(slack.destination) as process:
         process.put(opened("a1"))
-        assert "make a new webhook" in process.wait_for(lambda: process.delivery.trouble)
-        assert (process.delivery.pending, process.delivery.lost) == (1, 0)
+        assert "make a new webhook" in process.wait_for(lambda: process.route.error)
+        assert (process.worker.pending, process.route.lost) == (1, 0)

@@ -6,13 +6,14 @@ import msgspec
 
 from streamdetect import Incident
 from streamdetect.config import load_config
-from streamdetect.destinations import Outbox
+from streamdetect.destinations import Dispatcher
 from streamdetect.events import Decoder
 from streamdetect.service.loop import LiveLoop
-from streamdetect.service.shard import Surroundings
+from streamdetect.service.shard import MemberContext
 from streamdetect.sources import Assigned, Events, Idle
 from streamdetect.state import UnavailableError, open_store
 from tests.servers import Receiver, wait_for
+from tests.state.saving import position
 
 
 class Rig:
@@ -45,9 +46,9 @@ class Rig:
         self._read, self._seconds = read, seconds
         self.loop.step()
         if tend:
-            self._outbox.flush(lambda _: False)
+            self.loop.flush(lambda _: False)
         else:
-            wait_for(lambda: not any(delivery.pending for delivery in self._outbox.deliveries))
+            wait_for(lambda: not any(worker.pending for worker in self._dispatcher.workers))
         sent, self._receiver.bodies = self._receiver.bodies, []
         return msgspec.convert(sent, list[Incident])
 
@@ -60,20 +61,20 @@ class Rig:
         self._start()
 
     def _start(self):
-        self._store, self._outbox = open_store(self.config), Outbox(self.config.destinations)
-        around = Surroundings(self.config, self._outbox, self, lambda: self.now, lambda: 1.8e9 + self.now)
-        self.loop = LiveLoop(lambda: self, self._store, around)
+        self._store, self._dispatcher = open_store(self.config), Dispatcher(self.config.destinations)
+        member = MemberContext(self.config, self._dispatcher, self, lambda: self.now, lambda: 1.8e9 + self.now)
+        self.loop = LiveLoop(lambda: self, self._store, member)
         for self._read in (Assigned("all"), Idle.WAITING):
             self._seconds = 0
             self.loop.step()
 
     def _stop(self):
         self.loop.close()
-        self._outbox.close()
+        self._dispatcher.close()
         self._store.close()
 
     def submit(self, job):
-        """As the worker."""
+        """As the executor."""
         future = Future()
         self.now += self.write_seconds
         try:
@@ -90,16 +91,16 @@ class Rig:
         return self._read
 
     def resume(self, shard, position, history):
-        self._next = position["batches"] if position else 0
+        self._next = position.after if position else 0
 
     def position(self, shard):
-        return {"batches": self._next}
+        return position(self._next)
 
     def end(self, shard):
-        return {"batches": len(self.batches)}
+        return position(len(self.batches))
 
     def has_passed(self, shard, position):
-        return self._next >= position["batches"]
+        return self._next >= position.after
 
     def has_commits(self, shard):
         return False

@@ -9,9 +9,10 @@ import numpy as np
 
 from streamdetect import Monitor
 from streamdetect.config import load_config
-from streamdetect.state import Archive, open_store
+from streamdetect.state import Checkpoints, open_store
 from tests.service.payments import PAYMENTS, Payments, assert_paged_properly, outline, unbroken
 from tests.service.running import Running
+from tests.state.saving import load
 
 
 class Outcome(NamedTuple):
@@ -23,7 +24,7 @@ class Outcome(NamedTuple):
 def saved_monitor(settings, shard="all", **options):
     config = load_config(settings)
     with closing(open_store(config)) as store:
-        return Monitor.from_config(config, Archive(store, config.name, shard).load().learned, **options)
+        return Monitor.from_config(config, load(Checkpoints(store, config.name, shard)).learned, **options)
 
 
 def assert_same_learning(one, other, probes):

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from streamdetect.destinations import pagerduty
-from streamdetect.errors import InputError, StateError
+from streamdetect.errors import FencedError, InputError, StateError
 from streamdetect.sources import Assigned, Gap, Idle, Revoked
-from streamdetect.state import Archive, UnavailableError
+from streamdetect.state import Checkpoints, UnavailableError
 from streamdetect.state.directory import Directory
 from tests.destinations.stand_ins import PagerDuty
 from tests.service.rig import Rig
@@ -92,9 +92,9 @@ def test_a_short_input_is_judged_at_its_end(rig):
 
 def test_a_loop_that_stops_turning_is_noticed(rig):
     rig.feed(Idle.UNREACHABLE, 3600)
-    assert rig.loop.is_turning()
+    assert rig.loop.is_alive()
     rig.now += 3600
-    assert not rig.loop.is_turning()
+    assert not rig.loop.is_alive()
 
 
 def test_neither_being_frozen_nor_being_down_is_silence(rig):
@@ -178,8 +178,8 @@ def test_a_monitor_refuses_the_state_of_another(tmp_path):
 
 def test_state_of_another_shape_is_refused(tmp_path):
     with closing(Directory(tmp_path)) as store:
-        save(Archive(store, "shop", "all"), 0, {"format": 1})
-    with pytest.raises(StateError, match="Run the version that saved it"):
+        save(Checkpoints(store, "shop", "all"), 0, {"format": 1})
+    with pytest.raises(StateError, match=f"cannot use the checkpoint in {tmp_path}: the saved state is not valid"):
         Rig(tmp_path)
 
 
@@ -191,7 +191,7 @@ def test_times_that_need_a_format_stop_the_monitor_before_it_has_passed_them(rig
         rig.feed([b"{", f'{{"ts": {written}, "n": 1}}'.encode()])
     rig.loop.save_last(rig.loop.shards)
     rig.crash()
-    assert rig.position("all") == {"batches": 0}
+    assert rig.position("all").after == 0
 
 
 def test_a_clock_that_starts_at_zero_may_pass_through_day_numbers(rig):
@@ -202,6 +202,17 @@ def test_a_clock_that_starts_at_zero_may_pass_through_day_numbers(rig):
 
 def full(*_):
     raise UnavailableError("the disk is full")
+
+
+def test_a_fenced_shard_sends_nothing(rig, monkeypatch):
+    def fenced(*_):
+        raise FencedError("taken over")
+
+    rig.feed(events(range(3000)))
+    monkeypatch.setattr(Directory, "append", fenced)
+    with pytest.raises(FencedError):
+        rig.feed([f'{{"ts": {START + 3000}, "n": 9000}}'.encode()])
+    assert rig.feed(Idle.WAITING) == []
 
 
 def test_saves_that_still_fail_after_a_restart_are_a_new_alert(rig, monkeypatch):

@@ -4,7 +4,7 @@ import msgspec
 
 from streamdetect.config import load_config
 from streamdetect.events import Decoder
-from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Revoked, open_source
+from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Revoked, open_source
 from tests.servers import wait_for
 
 START = 1_700_000_000
@@ -39,7 +39,7 @@ class Reading:
         self.reader.close()
 
     def position(self, shard=ALL):
-        return msgspec.msgpack.decode(msgspec.msgpack.encode(self.reader.position(shard)))
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(self.reader.position(shard)), type=Position)
 
     def step(self):
         match read := self.reader.read():

@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from streamdetect.errors import InputError
-from streamdetect.sources import ALL, Idle, file_cursor
+from streamdetect.sources import ALL, Idle
+from streamdetect.sources import file as source
+from streamdetect.sources.positions import KafkaPosition
 from tests.sources.reading import START, Reading, event
 
 
@@ -69,7 +71,7 @@ def test_half_a_line_waits_for_the_rest_even_across_a_restart(tmp_path):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_every_position_is_exact_when_rows_span_lines(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(file_cursor, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 300)
     notes = ["plain", '"two\n1700000000,-1,lines"', "plain\n", '"a\n\nb"'] + ["plain"] * 15
     rows = [f"{START},{n},{notes[n % len(notes)]}\n" for n in range(150)]
     (path := tmp_path / "events.csv").write_text("".join(["Exported today\n", "ts,n,note\n", *rows]), newline=ending)
@@ -179,7 +181,7 @@ def test_a_file_that_is_overwritten_with_no_copy_is_a_gap(log):
 
 
 def test_history_ends_at_an_exact_event_and_can_be_left_out(log, monkeypatch):
-    monkeypatch.setattr(file_cursor, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 300)
     log.write(range(99))
     with Reading(log.path) as everything, Reading(log.path, history=0) as only_new:
         end = everything.start().reader.end(ALL)
@@ -193,7 +195,7 @@ def test_history_ends_at_an_exact_event_and_can_be_left_out(log, monkeypatch):
 
 def test_a_position_from_another_source_is_a_gap(log):
     log.write([0])
-    numbers, _, gaps = read_all(log, {"offsets": {"payments/0": 5}})
+    numbers, _, gaps = read_all(log, KafkaPosition({"payments/0": 5}))
     assert (numbers, len(gaps)) == ([0], 1)
 
 

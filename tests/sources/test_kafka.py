@@ -6,6 +6,7 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 
 from streamdetect.sources import ALL, Idle, kafka, kafka_client, merge
+from streamdetect.sources.positions import KafkaPosition, PipePosition
 from tests.servers import Broker, Topic, wait_for
 from tests.sources.reading import START, Reading, event
 
@@ -38,7 +39,7 @@ def test_a_backlog_of_uneven_partitions_is_read_in_time_order(new_topic):
 def test_a_partition_that_grows_during_a_backlog_is_not_left_behind(new_topic):
     topic = new_topic(2)
     topic.produce([(1, event(0)), *[(0, event(n)) for n in range(1, 2000) if n != 1500]])
-    with reading_of(topic, {"offsets": {}}) as reading:
+    with reading_of(topic, KafkaPosition()) as reading:
         assert len(reading.take(1)) < 1500
         topic.produce([(1, event(1500))])
         reading.until()
@@ -146,7 +147,7 @@ def test_a_topic_that_was_recreated_is_a_gap_and_its_new_events_are_read(new_top
         assert resumed.reader.has_passed(ALL, position)
 
 
-@pytest.mark.parametrize("position", [{"offsets": {"other/0": 9}}, {"stream": "other"}])
+@pytest.mark.parametrize("position", [KafkaPosition({"other/0": 9}), PipePosition()])
 def test_a_position_from_another_source_is_a_gap(new_topic, position):
     topic = new_topic(1)
     topic.produce([(0, event(0))])

@@ -66,13 +66,13 @@ def test_a_commit_that_crosses_a_rebalance_loses_no_shard(new_topic, monkeypatch
 
 
 def test_a_member_that_is_sent_an_empty_assignment_joins_again(new_topic, monkeypatch):
-    assign, rounds = kafka_group.Group.assign, []
+    assign, rounds = kafka_group.ConsumerGroup.assign, []
 
     def forget_the_first_time(self, cluster, members):
         rounds.append(members)
         return assign(self, cluster, members) if len(rounds) > 1 else {}
 
-    monkeypatch.setattr(kafka_group.Group, "assign", forget_the_first_time)
+    monkeypatch.setattr(kafka_group.ConsumerGroup, "assign", forget_the_first_time)
     with member(new_topic(1), {}).start() as forgotten:
         assert (forgotten.moves, len(rounds)) == ([Assigned(ALL)], 2)
 
@@ -96,7 +96,7 @@ def test_shards_are_handed_over_between_slow_members_and_each_event_is_read_once
         assert first.until(lambda: len(first.held) == 4) + first.until() == []
 
 
-def test_a_member_that_leaves_takes_its_seat_file_along(new_topic, tmp_path, monkeypatch):
+def test_a_member_that_leaves_takes_its_lock_file_along(new_topic, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with member(new_topic(1), {}).start():
         assert len(list(tmp_path.glob("*.seat"))) == 1

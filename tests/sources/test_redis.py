@@ -7,6 +7,7 @@ from streamdetect.errors import InputError
 from streamdetect.events import Rejection
 from streamdetect.sources import ALL, Idle
 from streamdetect.sources import redis as source
+from streamdetect.sources.positions import RedisPosition
 from tests.servers import Redis, free_port
 from tests.sources.certificates import certificates
 from tests.sources.reading import START, Reading, event
@@ -112,7 +113,7 @@ def test_a_stream_that_is_deleted_is_a_gap_and_its_successor_is_read(redis):
 
 def test_a_position_from_another_stream_is_a_gap(redis):
     add(redis, [0])
-    with reading_of(redis, {"stream": "other", "after": f"{2**60}-0", "passed": 9, "is_exact": True}) as reading:
+    with reading_of(redis, RedisPosition("other", f"{2**60}-0", 9, is_exact=True)) as reading:
         assert (reading.until(), len(reading.gaps)) == ([0], 1)
 
 

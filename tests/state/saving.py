@@ -1,16 +1,43 @@
-from streamdetect.state.format import Entry, Header, Place
+from streamdetect.destinations.schema import OutboxDelta
+from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry
+from streamdetect.sources.positions import PluginPosition
 
 WATCHES = {"watches": {"n": {"fields": ["n"]}}}
 
 
-def save(archive, at, learned=None):
-    empty = {"history_end": None, "paged": [], "mailbox": b"", "alerts": b"", "silence": (0.0, 0.0)}
-    archive.write(archive.begin(), Header(monitor="shop", saved_at=0.0, position={"at": at}, **empty), learned or {})
+def position(at):
+    return PluginPosition("test", "events", at)
+
+
+def header(at):
+    return CheckpointHeader(
+        monitor="shop",
+        saved_at=0.0,
+        is_last=False,
+        position=position(at),
+        history_end=None,
+        labels_position=None,
+        idle=IdleTime(0.0, 0.0),
+        bookmarks=[],
+        verdicts=[],
+        outbox=OutboxDelta(0, {}, []),
+        alerts=[],
+        traces={},
+    )
+
+
+def save(checkpoints, at, learned=None):
+    checkpoints.write(checkpoints.begin(), header(at), learned or {})
+
+
+def load(checkpoints):
+    return checkpoints.load(CheckpointHeader, JournalEntry)
 
 
 def entry(number):
-    return Entry(bytes([number]), Place({"at": number}, None), b"")
+    bookmark = Bookmark(position(number), None)
+    return JournalEntry(saved_at=0.0, bookmark=bookmark, alerts=[], outbox=OutboxDelta(number, {}, []))
 
 
-def mail(found):
-    return [each.mail[0] for each in found.journal]
+def numbers(found):
+    return [each.outbox.number for each in found.journal]

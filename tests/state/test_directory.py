@@ -3,21 +3,21 @@ from contextlib import closing
 import pytest
 
 from streamdetect.errors import StateError
-from streamdetect.state import Archive
+from streamdetect.state import Checkpoints
 from streamdetect.state.directory import Directory, default_directory
 from tests.state.saving import entry, save
 
 
 def test_state_is_private_and_other_files_are_left_alone(tmp_path):
     with closing(Directory(tmp_path / "state")) as store:
-        archive = Archive(store, "shop", "all")
-        save(archive, 1)
-        archive.record([entry(1)])
+        checkpoints = Checkpoints(store, "shop", "all")
+        save(checkpoints, 1)
+        checkpoints.record([entry(1)])
         assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o700, 0o600}
         notes = tmp_path / "state" / "checkpoint-notes"
         notes.touch()
-        save(archive, 2)
-        save(archive, 3)
+        save(checkpoints, 2)
+        save(checkpoints, 3)
     assert notes.exists()
 
 

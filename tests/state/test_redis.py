@@ -7,9 +7,9 @@ from streamdetect.config import load_config
 from streamdetect.errors import FencedError, StateError
 from streamdetect.events import Column
 from streamdetect.service.split_keys import SplitKeys
-from streamdetect.state import Archive, UnavailableError, open_store
+from streamdetect.state import Checkpoints, UnavailableError, open_store
 from tests.servers import Redis, wait_for
-from tests.state.saving import WATCHES, entry, mail, save
+from tests.state.saving import WATCHES, entry, load, numbers, position, save
 
 
 def connect(url, name="shop"):
@@ -17,22 +17,22 @@ def connect(url, name="shop"):
 
 
 def claim(url, name="shop", shard="all"):
-    return Archive(connect(url, name), name, shard)
+    return Checkpoints(connect(url, name), name, shard)
 
 
 def test_an_earlier_owner_can_change_nothing(redis):
     earlier = claim(redis.url)
     save(earlier, 1)
     others = [claim(redis.url, "shop:all"), claim(redis.url, shard="1")]
-    assert [other.load().header for other in others] == [None, None]
+    assert [load(other).header for other in others] == [None, None]
     earlier.record([entry(1)])
     later = claim(redis.url)
     with pytest.raises(FencedError):
         save(earlier, 2)
     with pytest.raises(FencedError):
         earlier.record([entry(2)])
-    found = later.load()
-    assert (found.header.position, mail(found)) == ({"at": 1}, [1])
+    found = load(later)
+    assert (found.header.position, numbers(found)) == (position(1), [1])
 
 
 def test_the_owner_saves_again_into_a_redis_that_lost_everything_and_still_fences_others(redis):
@@ -42,18 +42,18 @@ def test_the_owner_saves_again_into_a_redis_that_lost_everything_and_still_fence
     save(later, 2)
     with pytest.raises(FencedError):
         save(earlier, 3)
-    assert claim(redis.url).load().header.position == {"at": 2}
+    assert load(claim(redis.url)).header.position == position(2)
 
 
 def test_a_full_redis_keeps_the_last_checkpoint_and_can_still_be_claimed(redis):
-    archive = claim(redis.url)
-    save(archive, 1)
+    checkpoints = claim(redis.url)
+    save(checkpoints, 1)
     redis.client.config_set("maxmemory", redis.client.info()["used_memory"] + 4_000_000)
     with pytest.raises(UnavailableError, match="maxmemory"):
-        save(archive, 2, {"array": np.zeros(2_000_000)})
+        save(checkpoints, 2, {"array": np.zeros(2_000_000)})
     wait_for(lambda: not redis.client.exists("streamdetect:shop:all:unfinished"))
     redis.client.config_set("maxmemory", 1)
-    assert claim(redis.url).load().header.position == {"at": 1}
+    assert load(claim(redis.url)).header.position == position(1)
 
 
 def test_a_wrong_password_or_database_is_an_error_at_once_that_shows_no_password(tmp_path):
@@ -73,7 +73,7 @@ def test_members_find_the_one_key_among_many_that_is_on_two_partitions(redis):
         return member.review()
 
     with ThreadPoolExecutor(1) as worker:
-        one, other = (SplitKeys(connect(redis.url).exchange, worker, lambda: 0) for _ in range(2))
+        one, other = (SplitKeys(connect(redis.url), worker, lambda: 0) for _ in range(2))
         for _ in range(21):
             assert splits(one, "0", [f"a{n}" for n in range(20_000)] + [None]) == []
             assert splits(other, "7", [f"b{n}" for n in range(20_000)] + [None]) == []

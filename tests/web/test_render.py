@@ -57,7 +57,7 @@ def test_each_kind_of_watch_has_its_charts(config, titles):
     traces = Traces(monitor)
     traces.note(monitor.process(events | {"time": ["day", "night"] * 4499 + ["day", "dusk"]}).changes)
     incident = monitor.incidents()[-1]
-    renderer = Renderer("UTC", "streamdetect.web")
+    renderer = Renderer("UTC")
     html = renderer.macros("incident.html").figures(incident, traces.of(incident))
     assert sorted(re.findall(r'aria-label="(\S+) over time', html)) == titles
     assert html.count("<circle") > 100

@@ -8,7 +8,7 @@ from streamdetect.backtest.report.recorder import Recorder
 from streamdetect.backtest.result import ScanResult, unscored, warnings
 from streamdetect.config import Config, format_duration
 from streamdetect.web import Renderer
-from streamdetect.web.axes import local
+from streamdetect.web.chart import local
 
 MOST_LISTED = 200
 

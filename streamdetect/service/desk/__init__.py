@@ -1,1 +1,0 @@
-"""Where people see incidents and give verdicts: the API, the page, and the way from them to the owning shard."""

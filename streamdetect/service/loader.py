@@ -1,0 +1,87 @@
+"""Claims and loads a shard's state on another thread, and keeps trying while the store is away."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, wait
+from typing import NamedTuple
+
+from streamdetect.config import Config
+from streamdetect.errors import StateError
+from streamdetect.monitor import Monitor, Shard
+from streamdetect.service.labels import LabelFeed
+from streamdetect.service.schema import CheckpointHeader, JournalEntry
+from streamdetect.sources import Assigned
+from streamdetect.state import Checkpoints, Store, UnavailableError
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+REMIND_SECONDS = 60.0
+LABELS_NAP_SECONDS = 0.02
+
+
+class LoadedShard(NamedTuple):
+    checkpoints: Checkpoints
+    monitor: Monitor
+    header: CheckpointHeader | None
+    journal: list[JournalEntry]
+    damaged: list[str]
+    labels: LabelFeed | None = None
+
+
+class ShardLoader:
+    def __init__(
+        self, assigned: Assigned, config: Config, store: Store, executor: Executor, clock: Callable[[], float]
+    ) -> None:
+        self._assigned, self._config, self._store = assigned, config, store
+        self._executor, self._clock = executor, clock
+        self._retry_at = self._remind_at = clock()
+        self._loading: Future[LoadedShard] | None = None
+        self._labels: LabelFeed | None = None
+
+    def poll(self, timeout: float) -> LoadedShard | None:
+        """The shard's state, if it can be had within `timeout` seconds."""
+        if self._loading is None:
+            if (rest := self._retry_at - self._clock()) > 0:
+                time.sleep(min(rest, timeout))
+                return None
+            self._loading = self._executor.submit(self._load)
+        if not wait([self._loading], timeout).done:
+            return None
+        try:
+            return self._with_labels(self._loading.result(), timeout)
+        except UnavailableError as error:
+            self._loading = None
+            # Starting empty would forget what is firing, and then overwrite the real state.
+            self._retry_at = self._clock() + RETRY_SECONDS
+            if self._clock() >= self._remind_at:
+                log.warning("%s; waiting for it, since nothing can be scored without the state", error)
+                self._remind_at = self._clock() + REMIND_SECONDS
+            return None
+
+    def cancel(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+        if self._labels:
+            self._labels.close()
+
+    def _with_labels(self, loaded: LoadedShard, timeout: float) -> LoadedShard | None:
+        if not (self._config.labels and self._config.labels.source):
+            return loaded
+        position = loaded.header.labels_position if loaded.header else None
+        self._labels = self._labels or LabelFeed(self._config, self._assigned.shard, position, self._clock)
+        if self._labels.is_ready():
+            return loaded._replace(labels=self._labels)
+        time.sleep(min(timeout, LABELS_NAP_SECONDS))
+        return None
+
+    def _load(self) -> LoadedShard:
+        checkpoints = Checkpoints(self._store, self._config.name, self._assigned.shard)
+        header, learned, journal, damaged = checkpoints.load(CheckpointHeader, JournalEntry)
+        shard = Shard(self._assigned.shard, self._assigned.count) if self._config.shard_by else Shard()
+        try:
+            monitor = Monitor.from_config(self._config, learned, shard)
+        except StateError as error:
+            raise StateError(f"cannot use the checkpoint in {checkpoints.place}: {error}") from None
+        return LoadedShard(checkpoints, monitor, header, journal, damaged)

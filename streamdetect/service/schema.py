@@ -1,0 +1,63 @@
+"""A checkpoint's header and a journal entry. The field names are the stored names: changing one needs a migration."""
+
+from streamdetect.destinations.schema import OutboxDelta
+from streamdetect.monitor import Incident
+from streamdetect.monitor.traces import StoredTraces
+from streamdetect.sources.positions import Position
+from streamdetect.state import OwnedHeader, StoredStruct
+from streamdetect.web.incidents import VerdictKind
+
+
+class Bookmark(StoredStruct, frozen=True):
+    """A moment in a shard's input, which a replay can come back to."""
+
+    position: Position
+    watermark: float | None  # the event time reached by idle ticks after that position, if there were any
+
+
+class IdleTime(StoredStruct, frozen=True):
+    reached: float  # the event time of the latest events
+    quiet_seconds: float  # for how long since then the source is known to have been quiet
+
+
+class OwnAlert(StoredStruct, frozen=True):
+    problem: str
+    about: str
+    incident: Incident
+    until: float  # the wall-clock time at which it resolves by itself, or infinity
+
+
+class LoggedVerdict(StoredStruct, frozen=True):
+    incident: str
+    kind: VerdictKind
+    by: str
+    at: str
+    events: int  # how many the monitor had taken in when the verdict was given
+    bookmark: Bookmark
+
+
+class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
+    """All that a checkpoint holds beside what the monitor has learned."""
+
+    saved_at: float
+    is_last: bool  # its owner then stopped, or handed the shard over
+    position: Position
+    history_end: Position | None  # None once it has been passed
+    labels_position: Position | None
+    idle: IdleTime
+    # These two are empty unless the checkpoint was taken during a replay. They hold what that had yet to reach.
+    bookmarks: list[Bookmark]
+    verdicts: list[LoggedVerdict]
+    outbox: OutboxDelta
+    alerts: list[OwnAlert]
+    traces: dict[str, StoredTraces]  # by watch, for the incidents' charts
+
+
+class JournalEntry(StoredStruct, frozen=True, kw_only=True):
+    """A change of the outbox, or a verdict."""
+
+    saved_at: float
+    bookmark: Bookmark
+    alerts: list[OwnAlert]  # all that were firing
+    outbox: OutboxDelta | None = None
+    verdict: LoggedVerdict | None = None
