@@ -14,7 +14,8 @@ from streamdetect.errors import ConfigError, InputError
 from streamdetect.events.decoder import count_rows, read_column
 from streamdetect.library.table import Table, columns_of, holds_names, is_matrix, read, read_matrix
 from streamdetect.monitor.features.entities import EntityTable
-from streamdetect.stateful import pack, unpack
+from streamdetect.state.migrations import FORMAT, migrated
+from streamdetect.stateful import State
 
 MOST_ENTITIES = 1_000_000
 Direction = Literal["up", "down", "both"]
@@ -104,17 +105,30 @@ class Detector:
             ", ".join(filter(None, (explanation.finding, explanation.remark))).format(*names, members="", window=""),
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What was learned as plain data, since fitted models need not be picklable."""
-        scorer = self._scorer and (self._scorer.detector.layout, pack(self._scorer.state()))
-        return vars(self) | {"_scorer": scorer, "_latest": None}
+    def __getstate__(self) -> State:
+        """Plain data, so that a pickle names no class that may be renamed, and no fitted model need be picklable."""
+        learned = self._scorer and {
+            "fields": self._fields,
+            "categories": self._categories,
+            "per_entity": self._scorer.detector.layout.per_entity,
+            "entities": self._entities.state(),
+            "model": self._scorer.state(),
+        }
+        settings = {"method": self.method, "direction": self.direction, "params": self.params}
+        return {"format": FORMAT, **settings, "learned": learned}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if state["_scorer"]:
-            layout, learned = state["_scorer"]
-            self._scorer = Scorer(self._build(layout))
-            self._scorer.restore(unpack(learned))
+    def __setstate__(self, state: State) -> None:
+        state = migrated("library", state, state.get("format", 1))  # format 1 had no number here
+        Detector.__init__(self, state["method"], direction=state["direction"], **state["params"])
+        if learned := state["learned"]:
+            scorer = self._start(learned["fields"], learned["categories"], per_entity=learned["per_entity"])
+            scorer.restore(learned["model"])
+            self._entities.restore(learned["entities"])
+
+    def _start(self, fields: list[str], categories: list[str], *, per_entity: bool) -> Scorer:
+        self._scorer = Scorer(self._build(Layout(len(fields), len(categories), per_entity, self.direction)))
+        self._fields, self._categories = fields, categories
+        return self._scorer
 
     def _build(self, layout: Layout) -> Method:
         method = catalogue.automatic(layout) if self.method == "auto" else self.method
@@ -145,21 +159,19 @@ class Detector:
         flat = categories is not None or entities is not None or len(self._fields + self._categories) == 1
         table = self._read(given, categories, flat=flat)
         keys = None if entities is None else _keys(entities, len(table.values))
-        if self._scorer is None:
-            layout = Layout(len(table.fields), len(table.categories), keys is not None, self.direction)
-            self._scorer, self._fields, self._categories = Scorer(self._build(layout)), table.fields, table.categories
-        if self._scorer.detector.layout.per_entity != (keys is not None):
+        scorer = self._scorer or self._start(table.fields, table.categories, per_entity=keys is not None)
+        if scorer.detector.layout.per_entity != (keys is not None):
             raise InputError("Pass `entities` in every streaming call or in none.")
         values, codes = self._as_before(table)
         observations = Observations.of(values, action, codes)
         blank = np.isnan(values).all(axis=1) & ~codes.any(axis=1)
         observations.action[blank] = PEEK
-        observations.time[:] += self._scorer.seen
+        observations.time[:] += scorer.seen
         if keys is not None:
             observations.entity[:] = self._rows_of(keys, learning=action != PEEK)
             observations.action[keys == 0] = PEEK
-            self._scorer.reserve(1 << len(self._entities).bit_length(), 0)
-        self._latest = self._scorer.score(observations)
+            scorer.reserve(1 << len(self._entities).bit_length(), 0)
+        self._latest = scorer.score(observations)
         self._latest.score[blank] = np.nan
         return self._latest.score.copy()
 
@@ -177,10 +189,10 @@ class Detector:
         )
 
     def _rows_of(self, keys: Array, *, learning: bool) -> Array:
-        """Row 0 is every stranger's, and nothing is learned in it."""
+        """Row 0 stands for every unknown entity, and nothing is learned in it."""
         rows = self._entities.find(keys)
-        if learning and len(strangers := keys[(rows < 0) & (keys != 0)]):
-            if len(self._entities) + len(np.unique(strangers)) > MOST_ENTITIES:
+        if learning and len(unknown := keys[(rows < 0) & (keys != 0)]):
+            if len(self._entities) + len(np.unique(unknown)) > MOST_ENTITIES:
                 raise InputError(f"A Detector holds up to {MOST_ENTITIES:,} entities. A Monitor evicts idle ones.")
             rows, _ = self._entities.place(keys, np.zeros(len(keys)))
         return rows + 1

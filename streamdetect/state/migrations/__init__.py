@@ -18,19 +18,19 @@ class Migration(NamedTuple):
     """From one format to the next: a step for each thing that is stored on its own."""
 
     monitor: Step  # what `Monitor.state()` gives
-    model: Step  # one calibrated detector, as the library's `Detector` keeps it
+    library: Step  # the pickled state of a `streamdetect.Detector`
     header: Step  # the rest of a checkpoint
     entry: Step  # one entry of a journal
 
 
 # By the format that each starts from.
 MIGRATIONS = {
-    1: Migration(monitor_1.monitor, detectors_1.model, service_1.header, service_1.entry),
+    1: Migration(monitor_1.monitor, detectors_1.library, service_1.header, service_1.entry),
 }
 FORMAT = max(MIGRATIONS) + 1
 
 
-def migrated(what: Literal["monitor", "model", "header", "entry"], data: Any, number: object) -> Any:
+def migrated(what: Literal["monitor", "library", "header", "entry"], data: Any, number: object) -> Any:
     """`data`, which was stored in format `number`, in today's format. It may be changed in place."""
     if not isinstance(number, int) or number < min(MIGRATIONS):
         raise SchemaError(f"expected the number of a format, found {number!r}", "format")

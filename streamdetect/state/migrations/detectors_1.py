@@ -3,12 +3,14 @@
 Format 1 does not say which method a tree belongs to, so a part is known by names that only it has together.
 """
 
+import sys
 from collections.abc import Collection
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from streamdetect.stateful import State
+from streamdetect.stateful import State, unpack
 
 Renames = dict[tuple[str, ...], dict[str, str]]  # by the names that identify a part: its old names, and their new ones
 
@@ -32,6 +34,26 @@ _RECORD_FIELDS: Renames = {
     ("position", "lesson"): {"lesson": "serial"},  # labelled examples
     ("noted", "taught"): {"taught": "labelled"},  # examples that wait for a label
 }
+
+
+# A pickle of format 1 names a class in a module that has since moved. It is loaded as a holder of attributes.
+_moved = sys.modules.setdefault("streamdetect.monitor.entities", ModuleType("streamdetect.monitor.entities"))
+vars(_moved)["EntityTable"] = SimpleNamespace
+
+
+def library(attributes: State) -> State:
+    """Format 1 pickled the attributes of a `streamdetect.Detector` as they were."""
+    learned = None
+    if attributes["_scorer"]:
+        layout, packed = attributes["_scorer"]
+        learned = {
+            "fields": attributes["_fields"],
+            "categories": attributes["_categories"],
+            "per_entity": layout.per_entity,
+            "entities": {key: vars(attributes["_entities"])[key] for key in ("rows", "free", "vacant", "evicted")},
+            "model": model(unpack(packed)),
+        }
+    return {key: attributes[key] for key in ("method", "direction", "params")} | {"learned": learned}
 
 
 def model(tree: State) -> State:
