@@ -117,6 +117,8 @@ def schema(kind: Any) -> dict[str, Stored]:
     if len({field.key for field in fields.values()}) < len(fields):
         raise TypeError(f"{kind.__name__} stores two attributes under one key")
     types = get_type_hints(kind, include_extras=True) if fields else {}
+    if untyped := [name for name in fields if name not in types]:
+        raise TypeError(f"{kind.__name__}.{untyped[0]} is stored, so it needs a type annotation")
     return {name: field._replace(type=types[name]) for name, field in fields.items()}
 
 

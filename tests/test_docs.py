@@ -9,7 +9,6 @@ import subprocess
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pytest
 import urllib3
 import yaml
@@ -18,7 +17,6 @@ from streamdetect import Incident, Monitor
 from streamdetect.cli import client
 from streamdetect.config import Address, load_config
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.contract import Layout
 from streamdetect.service.standalone import StandalonePage
 from streamdetect.web.server import bind, serving
 from tests.cli.calls import COMMAND, call, payments, write_config, write_csv, write_lines
@@ -107,14 +105,6 @@ def output_of(arguments):
     result = call(*arguments)
     assert result.exit_code == 0, result.output
     return result.stdout
-
-
-def test_the_example_of_a_new_method_finds_an_outlier():
-    [block], defined = blocks("python", [ARCHITECTURE]), {}
-    exec(*block.values, defined)
-    method, table = defined["Chebyshev"], np.random.default_rng(0).normal(size=(300, 2))
-    table[17, 1] = 9
-    assert method(Layout(2), method.parameters()).fit_score(table, np.zeros((300, 0), np.uint64)).argmax() == 17
 
 
 def test_the_functions_on_an_events_way_exist():

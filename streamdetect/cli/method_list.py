@@ -46,8 +46,15 @@ def show_methods(console: Console) -> None:
                 rows.add_row("", Text(", ".join(f"{field.name}: {brief(default(field))}" for field in own), "dim"))
         console.print(Indented(rows, by=0))
         console.print()
+    show_plugins(console)
     show_auto(console)
     console.print("\n`streamdetect methods NAME` says what one misses, and lists all its parameters.")
+
+
+def show_plugins(console: Console) -> None:
+    """By name alone, so that one which cannot be imported does not stop the list."""
+    if added := catalogue.plugin_names():
+        console.print(Text.assemble(("From plug-ins: ", "bold"), ", ".join(added), "\n"))
 
 
 def show_auto(console: Console) -> None:

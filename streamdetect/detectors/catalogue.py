@@ -12,6 +12,7 @@ from streamdetect.detectors.contract import Detector, Layout, Parameters
 from streamdetect.detectors.shared.sampled import SampleDetector
 from streamdetect.detectors.wrappers import AgainstPeers, PerEntity
 from streamdetect.errors import ConfigError, suggest
+from streamdetect.stateful import schema
 
 METHODS = {
     "baseline": "statistical.baseline:Baseline",
@@ -119,6 +120,10 @@ def _plugin(method: str) -> type[Detector]:
         raise ValueError(f"the plug-in {method!r} must be a subclass of streamdetect.detectors.Detector, not {kind!r}.")
     if missing := sorted(kind.__abstractmethods__):
         raise ValueError(f"the plug-in {method!r} does not implement {' and '.join(missing)}.")
+    try:
+        schema(kind)
+    except (TypeError, NameError) as error:
+        raise ValueError(f"the plug-in {method!r} declares its state wrongly: {error}.") from None
     return kind
 
 
