@@ -3,6 +3,7 @@
 Look here only for a name that is not built in: listing entry points reads the metadata of every installed package.
 """
 
+import inspect
 from importlib import metadata
 from typing import Any, Literal
 
@@ -31,3 +32,14 @@ def load(group: Group, name: str) -> Any:
             f"the plug-in {name!r} cannot be imported from {targets[0]} ({type(error).__name__}: {error}). "
             "Reinstall or upgrade its package."
         ) from error
+
+
+def load_class(group: Group, name: str, base: type) -> Any:
+    """The same for a class, which must implement `base`."""
+    kind = load(group, name)
+    if not (inspect.isclass(kind) and issubclass(kind, base)):
+        public = ".".join([*base.__module__.split(".")[:2], base.__name__])
+        raise ConfigError(f"the plug-in {name!r} must be a subclass of {public}, not {kind!r}.")
+    if missing := sorted(getattr(kind, "__abstractmethods__", ())):
+        raise ConfigError(f"the plug-in {name!r} does not implement {' and '.join(missing)}.")
+    return kind

@@ -1,6 +1,9 @@
 import os
 import socket
+import subprocess
+import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +49,21 @@ def receiver():
 def alertmanager(tmp_path):
     with Receiver() as on_call, Alertmanager(tmp_path / "alertmanager", on_call) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(tmp_path_factory):
+    folder, package = tmp_path_factory.mktemp("plugin"), Path(__file__).parent / "plugin"
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", folder, package], check=True)
+    return folder
+
+
+@pytest.fixture
+def plugin(plugin_folder, monkeypatch):
+    """The package in tests/plugin, installed for this process and for the commands that it starts."""
+    monkeypatch.syspath_prepend(plugin_folder)
+    monkeypatch.setenv("PYTHONPATH", str(plugin_folder), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -47,7 +47,9 @@ def test_python_examples_run(code):
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))
-def test_configs_and_their_parts_are_fit_to_run(text, tmp_path):
+def test_configs_and_their_parts_are_fit_to_run(text, tmp_path, request):
+    if "extending.md" in request.node.name:
+        request.getfixturevalue("plugin")
     path, part = tmp_path / "config.yaml", yaml.safe_load(text)
     if "scrape_configs" in part:
         path.write_text(text)

@@ -1,12 +1,15 @@
 """A process's destinations: a worker thread for each, which sends from the outboxes of all its shards."""
 
+import logging
 import random
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
 from streamdetect import plugins
@@ -22,6 +25,8 @@ from streamdetect.destinations.sender import Notice, Receipt, RefusedError, Send
 from streamdetect.destinations.slack import Slack
 from streamdetect.destinations.stdout import StandardOutput
 from streamdetect.destinations.webhook import Webhook
+
+log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.1
 MAX_RETRY_SECONDS = 10.0
@@ -42,7 +47,7 @@ def senders(destination: Destination) -> Iterator[tuple[object, Sender]]:
     if destination.kind == "stdout":
         yield None, StandardOutput(sys.stdout.fileno())
     if plugin := destination.plugin:
-        yield plugin.settings, plugins.load("destinations", plugin.kind)(plugin.settings)
+        yield plugin.settings, plugins.load_class("destinations", plugin.kind, Sender)(plugin.settings)
     if destination.connection:
         from streamdetect.destinations.kafka import KafkaTopic  # its client takes a while to import
 
@@ -204,4 +209,13 @@ class Worker:
         finally:
             self._free_at = self._clock() + pause
         self.route.note_success()
-        return receipts
+        return None if receipts is None else self._storable(receipts, len(notices))
+
+    def _storable(self, receipts: object, count: int) -> list[Receipt] | None:
+        """A plug-in may return anything, and a receipt that cannot be stored would stop the journal."""
+        with suppress(TypeError, ValueError, OverflowError):
+            copies = msgspec.msgpack.decode(msgspec.msgpack.encode(receipts), type=list[Receipt])
+            if len(copies) == count:
+                return copies
+        log.error("%s: `send` must return None, or a dict of plain data for each notice", self.route.name)
+        return None

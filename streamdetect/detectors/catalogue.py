@@ -113,13 +113,9 @@ def find(method: str) -> type[Detector]:
 
 def _plugin(method: str) -> type[Detector]:
     try:
-        kind = plugins.load("methods", method)
+        kind = plugins.load_class("methods", method, Detector)
     except ConfigError as error:
         raise ValueError(str(error)) from None
-    if not (isinstance(kind, type) and issubclass(kind, Detector)):
-        raise ValueError(f"the plug-in {method!r} must be a subclass of streamdetect.detectors.Detector, not {kind!r}.")
-    if missing := sorted(kind.__abstractmethods__):
-        raise ValueError(f"the plug-in {method!r} does not implement {' and '.join(missing)}.")
     try:
         schema(kind)
     except (TypeError, NameError) as error:

@@ -45,7 +45,9 @@ def open_source(config: Config, decoder: Decoder) -> Reader:
 
         return RedisReader(source, decoder)
     if isinstance(source, Plugin):
-        return PluginReader(source.kind, plugins.load("sources", source.kind)(source.settings), decoder)
+        return PluginReader(
+            source.kind, plugins.load_class("sources", source.kind, MessageLog)(source.settings), decoder
+        )
     if isinstance(source, FileSource):
         return follow(Path(source.path), decoder)
     return PipeReader(FileIO(sys.stdin.fileno(), closefd=False), "standard input", decoder)

@@ -71,6 +71,16 @@ def test_an_incident_that_always_fails_blocks_no_other_and_is_not_given_up(recei
     assert [(body["id"], body["status"]) for body in receiver.bodies[2:]] == [("a", "firing"), ("a", "resolved")]
 
 
+@pytest.mark.parametrize("returned", [True, [], [{}, {}], [{"response": object()}], [{1: 2}], [{"id": 2**70}]])
+def test_receipts_that_cannot_be_stored_are_reported_and_stop_nothing(receiver, monkeypatch, caplog, returned):
+    send = Webhook.send
+    monkeypatch.setattr(Webhook, "send", lambda sender, notices: send(sender, notices) or returned)
+    with Process({"webhook": receiver.url}) as process:
+        process.deliver(opened("a", "b"))
+    assert ids(receiver) == ["a", "b"]
+    assert "webhook-1: `send` must return None" in caplog.text
+
+
 def test_nothing_is_sent_until_retry_after_has_passed(receiver):
     now, receiver.answers = [0.0], [429]
     with Process({"webhook": receiver.url}, {"webhook": receiver.url + "2"}, clock=lambda: now[0]) as process:
