@@ -37,7 +37,7 @@ TOTALS = record(owners="i8", observations="i8")
 NOTE = record(p_value="f8", share="f4", novelty="f4", count="f4", events="f4", own_count="f4", closed="?")
 
 _OPEN_SET = 4.0  # new values over the last four ages, from which on a column is taken to keep meeting new ones
-# a group's set counts as closed only if it meets new values this many times less often than everyone
+# A group's set counts as closed only if it meets new values this many times less often than everyone does.
 _CHANCE_RATIO = 10.0
 _AGE_MEMORY = 1000.0  # new values, at which an age's counts are halved
 _OWNER_MEMORY = 32.0  # the same for one owner

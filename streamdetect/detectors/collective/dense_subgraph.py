@@ -32,10 +32,10 @@ _POOLED = record(firsts="f8", repeats="f8", population="f8")
 _PRIOR_EVENTS = 20.0  # events, after which an entity's own number of parties counts for more than the typical one
 _NOTE = record(size="i8", count="f8", expected="f8", since="f8")
 
-LINKS = 8  # the most anomalous pairs that each party keeps
-MOST_MEMBERS = 16
+_LINKS = 8  # the most anomalous pairs that each party keeps
+_MOST_MEMBERS = 16
 # A party that might join: what its pairs with the members would add.
-CANDIDATE = record(party="i8", gain="f8", events="f8")
+_CANDIDATE = record(party="i8", gain="f8", events="f8")
 
 
 class DenseSubgraphParameters(WindowedParameters, frozen=True):
@@ -72,17 +72,17 @@ class DenseSubgraph(WindowedDetector):
             raise ValueError("each entity's parties are its own, so it has no peers; remove `against`")
         self.parties = table_of(params.parties, code="u8", links="i4", place="i4")
         self.pairs = table_of(params.pairs, one="i4", other="i4", gain="f4", expected="f4")
-        self.links = np.zeros((len(self.parties), LINKS), np.int32)
+        self.links = np.zeros((len(self.parties), _LINKS), np.int32)
         self.totals = np.zeros((0, 2), tally())
         self.population = np.zeros(0)
         self.pooled = np.zeros(1, _POOLED)
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         size = observations.size
-        raw_score, notes, members = np.zeros(size), np.zeros(size, _NOTE), np.empty((size, MOST_MEMBERS), np.uint64)
+        raw_score, notes, members = np.zeros(size), np.zeros(size, _NOTE), np.empty((size, _MOST_MEMBERS), np.uint64)
         _score_and_learn(
             observations, timing, guard, self.decay, self.parties, self.pairs, self.links, self.totals, self.population,
-            self.pooled, np.zeros(MOST_MEMBERS * (LINKS + 1) + 1, CANDIDATE), raw_score, notes, members,
+            self.pooled, np.zeros(_MOST_MEMBERS * (_LINKS + 1) + 1, _CANDIDATE), raw_score, notes, members,
         )  # fmt: skip
 
         def explain(row: int) -> Explanation:
@@ -146,7 +146,7 @@ def _sum_up(group: Array, cost: float, parties: Array, pairs: Array, step: int, 
 
 @kernel
 def _slot_between(one: Any, other: Any, parties: Array, pairs: Array, step: int, decay: Decay) -> int:
-    key = pair_key(parties[one.party].key, parties[other.party].key)
+    key = _pair_key(parties[one.party].key, parties[other.party].key)
     slot = find(pairs, key)
     return slot if slot >= 0 and pairs[slot].key == key and step - pairs[slot].step < decay.steps else -1
 
@@ -161,7 +161,7 @@ def _score_and_learn(
     for row in range(len(notes)):
         soon = min(row + AHEAD, len(notes) - 1)
         keys = key_of(timing.owner[soon], codes[soon, 0]), key_of(timing.owner[soon], codes[soon, 1])
-        prefetch(pairs, home(pairs, pair_key(keys[0], keys[1])))
+        prefetch(pairs, home(pairs, _pair_key(keys[0], keys[1])))
         for key in keys:
             prefetch(parties, home(parties, key))
         if not (codes[row, 0] and codes[row, 1]):
@@ -176,7 +176,7 @@ def _score_and_learn(
         other, other_is_new = _count_party(parties, keys[1], codes[row, 1], step, decay)
         known = population[entity] = min(population[entity] + one_is_new + other_is_new, len(parties))
         known = max(known, pooled.population * _PRIOR_EVENTS / (_PRIOR_EVENTS + totals[_EVENTS].usual), 1.0)
-        slot, new = visit(pairs, pair_key(keys[0], keys[1]), step, decay)
+        slot, new = visit(pairs, _pair_key(keys[0], keys[1]), step, decay)
         pair = pairs[slot]
         add(pair, now)
         pair.one, pair.other = one, other
@@ -189,11 +189,11 @@ def _score_and_learn(
         size, scoring = 0, step >= decay.steps
         if scoring and pair.gain > 0 and one != other:
             for party in (one, other):
-                link(party, slot, parties, pairs, links, step, decay)
+                _link(party, slot, parties, pairs, links, step, decay)
             fewer, more = min(parties[one].links, parties[other].links), max(parties[one].links, parties[other].links)
             if fewer > 1 or (more > 1 and pair.count > 1):
                 cost = math.log(known)
-                size, gained = grow(slot, cost, parties, pairs, links, step, decay, group)
+                size, gained = _grow(slot, cost, parties, pairs, links, step, decay, group)
                 size = size if size > 2 and _sum_up(group[:size], cost, parties, pairs, step, decay, note) else 0
                 evidence += gained if size else 0.0
         for member in group[:size]:
@@ -222,33 +222,33 @@ def _score_and_learn(
 
 
 @kernel
-def pair_key(one: np.uint64, other: np.uint64) -> np.uint64:
+def _pair_key(one: np.uint64, other: np.uint64) -> np.uint64:
     return key_of(1, one + other)
 
 
 @kernel
-def partner(party: int, pair: Any, parties: Array, step: int, decay: Decay) -> int:
+def _partner(party: int, pair: Any, parties: Array, step: int, decay: Decay) -> int:
     """The pair's other end, or -1 if the pair has left the window or a slot has since changed hands."""
     other = pair.one + pair.other - party
     if step - pair.step >= decay.steps or pair.gain <= 0 or party not in (pair.one, pair.other):
         return -1
-    return int(other) if pair.key == pair_key(parties[party].key, parties[other].key) else -1
+    return int(other) if pair.key == _pair_key(parties[party].key, parties[other].key) else -1
 
 
 @kernel
-def link(party: int, slot: int, parties: Array, pairs: Array, links: Array, step: int, decay: Decay) -> None:
+def _link(party: int, slot: int, parties: Array, pairs: Array, links: Array, step: int, decay: Decay) -> None:
     """Remember a pair among the party's most anomalous ones."""
     held = links[party, : parties[party].links]
     for other in held:
         if other == slot:
             return
-    if len(held) < LINKS:
+    if len(held) < _LINKS:
         links[party, len(held)] = slot
         parties[party].links += 1
         return
     weakest, least = 0, math.inf
-    for place in range(LINKS):
-        gain = pairs[held[place]].gain if partner(party, pairs[held[place]], parties, step, decay) >= 0 else 0.0
+    for place in range(_LINKS):
+        gain = pairs[held[place]].gain if _partner(party, pairs[held[place]], parties, step, decay) >= 0 else 0.0
         if gain < least:
             weakest, least = place, gain
     if least <= pairs[slot].gain:
@@ -256,7 +256,7 @@ def link(party: int, slot: int, parties: Array, pairs: Array, links: Array, step
 
 
 @kernel
-def grow(
+def _grow(
     seed: int, cost: float, parties: Array, pairs: Array, links: Array, step: int, decay: Decay, group: Array
 ) -> tuple[int, float]:
     """Grow a pair greedily into the group with the most evidence. Returns the best size, and the evidence gained.
@@ -267,7 +267,7 @@ def grow(
     for place, party in enumerate((pairs[seed].one, pairs[seed].other)):
         group[place].party, parties[party].place = party, place
     listed, size, best_size, gained, best = 2, 0, 2, 0.0, 0.0
-    while size < min(listed, MOST_MEMBERS):
+    while size < min(listed, _MOST_MEMBERS):
         if size >= 2:
             chosen = size
             for place in range(size + 1, listed):
@@ -285,7 +285,7 @@ def grow(
         party = group[size].party
         size += 1
         for slot in links[party, : parties[party].links]:
-            other = partner(party, pairs[slot], parties, step, decay)
+            other = _partner(party, pairs[slot], parties, step, decay)
             if other < 0:
                 continue
             place = parties[other].place

@@ -26,15 +26,7 @@ from streamdetect.detectors.collective.shapes import (
 )
 from streamdetect.detectors.contract import LEARN, PEEK, Assessment, Explanation, Inputs, Layout, Observations
 from streamdetect.detectors.shared.hash_tables import key_of
-from streamdetect.detectors.shared.tallies import (
-    Decay,
-    add,
-    excess,
-    roll,
-    table_of,
-    tally,
-    visit,
-)
+from streamdetect.detectors.shared.tallies import Decay, add, excess, roll, table_of, tally, visit
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
 from streamdetect.stateful import State, checked_arrays, stored, under
 
@@ -258,8 +250,7 @@ def _score_and_learn(
                 if kind != _KNOT:
                     widest[kind] = max(widest[kind], graph.degree[ends[kind], kind])
             else:
-                # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape becomes
-                # usual.
+                # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape does not.
                 known = shape.usual + candidate.prior
                 most = min(2 * known, 1 + (0 if candidate.frequent else known / 4)) / decay.steps
                 shape.fresh = max(shape.fresh, min(shape.fresh + 1, most))

@@ -29,7 +29,7 @@ _SIGNAL = record(
 )  # fmt: skip
 _NOTE = record(distance="f8", raw_score="f8", start="f8")
 _RECOMPUTE = 2048  # values, after which the running sums are worked out again, before rounding builds up
-# of the usual deviation: the least that a segment is divided by, so that noise is not magnified into a shape
+# A segment is divided by at least this share of the usual deviation, so that noise is not magnified into a shape.
 _FLAT = 0.1
 _PLAINLY_INSIDE = 3.0  # a value with a lower raw score is not checked against the history's range
 _LIKE_PEAKS, _TALLEST_PEAKS, _PEAKS_REMEMBERED = 2.0, 8.0, 8

@@ -28,7 +28,7 @@ from streamdetect.stateful import stored
 _EXTREME = 1000.0  # in scales; a range stretched this far would blind the member to that field
 
 _KNEE = 2.0  # a consensus is like an arithmetic mean below this, and like a geometric mean above
-# in scales; such a distance, admitted before there was a guard, would stretch the member's scale
+# A distance this many scales out, admitted before there was a guard, must not stretch its member's normalisation.
 _EXTREME_DISTANCE = 100.0
 _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian, which must not veto the others
 _LEAST_EXTENT = 3.0  # in scales

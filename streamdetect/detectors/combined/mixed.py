@@ -28,7 +28,7 @@ _UNNUMBERED = 0  # the row of every code that has none of its own. Nothing may b
 _MOST_VALUES = 1023
 
 _MOST_CONTEXTS = 4
-# their weight in the correction, so that a number which is odd anywhere is not blamed on its category
+# The members within categories share this weight, so that a number that is odd anywhere is not blamed on its category.
 _CONTEXT_SHARE = 0.2
 
 

@@ -83,14 +83,10 @@ def _advance(
             position.now, position.step, position.behind = _median(latest), position.step + per_window, 0
         elif time[row] > position.now:
             accepted = time[row] if time[row] <= position.now + step else max(position.now, _median(latest))
-            position.step += min(
-                math.floor(accepted / step) - math.floor(position.now / step), _LONGEST_PAUSE * per_window
-            )
-            position.now = accepted
-        clock[row], now[row] = (
-            position.step + min(position.now / step - math.floor(position.now / step), 0.999999),
-            position.now,
-        )
+            passed = math.floor(accepted / step) - math.floor(position.now / step)
+            position.step, position.now = position.step + min(passed, _LONGEST_PAUSE * per_window), accepted
+        fraction = min(position.now / step - math.floor(position.now / step), 0.999999)
+        clock[row], now[row] = position.step + fraction, position.now
 
 
 class WindowedParameters(Parameters, frozen=True):
@@ -138,9 +134,8 @@ class WindowedDetector(Detector):
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         clock, now = self.step_clock.follow(observations.time)
-        found = self.assess_window(
-            observations, Timing(clock, now, self._number_owners(observations)), guard.high, self.shared
-        )
+        timing = Timing(clock, now, self._number_owners(observations))
+        found = self.assess_window(observations, timing, guard.high, self.shared)
         found.raw_score[clock < self.warm_up * self.decay.steps] = np.nan
         return found
 
