@@ -5,26 +5,27 @@ from typing import Any
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.stateful import Stateful
+from streamdetect.stateful import ANY, State, Stateful, stored
 
 
 class Backlog(Stateful):
     """`rows[0]` belongs to the event at position `first`. Rows join at the end and leave from the front."""
 
-    saved = ("rows", "first")
+    rows: Array = stored("rows", rows=ANY)
+    first: int = stored("first")
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.rows = self._room = np.zeros(0, dtype)
+        self.rows = self._buffer = np.zeros(0, dtype)
         self.first = 0
-        self._spare = 0  # unused rows at the end of `_room`
+        self._spare = 0  # unused rows at the end of `_buffer`
 
     @property
     def end(self) -> int:
         return self.first + len(self.rows)
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         super().restore(state)
-        self._room, self._spare = self.rows, 0
+        self._buffer, self._spare = self.rows, 0
 
     def extend(self, position: int, count: int) -> Array:
         """Zeroed rows for the events from `position` on. If that is not where the last ended, it starts afresh."""
@@ -32,12 +33,12 @@ class Backlog(Stateful):
             self.rows, self.first = self.rows[:0], position
         size = len(self.rows) + count
         if count > self._spare:
-            self._room = np.zeros(size + size // 2, self.rows.dtype)
-            self._room[: len(self.rows)].view(np.uint8)[:] = self.rows.view(np.uint8)
-            self._spare = len(self._room) - len(self.rows)
+            self._buffer = np.zeros(size + size // 2, self.rows.dtype)
+            self._buffer[: len(self.rows)].view(np.uint8)[:] = self.rows.view(np.uint8)
+            self._spare = len(self._buffer) - len(self.rows)
         self._spare -= count
-        stop = len(self._room) - self._spare
-        self.rows = self._room[stop - size : stop]
+        stop = len(self._buffer) - self._spare
+        self.rows = self._buffer[stop - size : stop]
         return self.rows[size - count :]
 
     def drop_before(self, position: int) -> None:

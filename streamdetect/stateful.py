@@ -16,7 +16,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, NamedTuple, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 import numpy as np
@@ -183,7 +183,8 @@ def _mentions(declared: Any, *kinds: Any) -> bool:
     origin = get_origin(declared) or declared
     if isinstance(origin, type) and issubclass(origin, kinds):
         return True
-    return any(_mentions(each, *kinds) for each in get_args(declared))
+    inner = get_type_hints(declared).values() if is_typeddict(declared) else get_args(declared)
+    return any(_mentions(each, *kinds) for each in inner)
 
 
 def _saved(value: Any, declared: Any) -> Any:

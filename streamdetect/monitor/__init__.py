@@ -1,5 +1,6 @@
 """The pure core: a batch of events goes in, scores and incident changes come out. No I/O and no clock."""
 
+from streamdetect.monitor.feedback.labels import LabelStatus, ids_by_position
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
     UNDOINGS,
@@ -12,11 +13,10 @@ from streamdetect.monitor.incidents.incident import (
     current_verdict,
     incident_id,
     iso,
+    moment,
 )
-from streamdetect.monitor.labels.feedback import LabelStatus, ids_by_position
-from streamdetect.monitor.monitor import Monitor
-from streamdetect.monitor.reporter import Shard
-from streamdetect.monitor.result import Result
+from streamdetect.monitor.incidents.policy import Shard
+from streamdetect.monitor.monitor import Monitor, Result
 from streamdetect.monitor.watch import WatchStatus
 
 __all__ = [
@@ -37,4 +37,5 @@ __all__ = [
     "ids_by_position",
     "incident_id",
     "iso",
+    "moment",
 ]

@@ -1,33 +1,88 @@
 """The monitor: every watch of a config, on one clock."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.config import Config, WatchConfig, load_config
-from streamdetect.errors import ConfigError, UnknownIncidentError, VerdictError
-from streamdetect.events import Batch, Column, Decoder, Rejection
+from streamdetect.config import Config, load_config
+from streamdetect.errors import ConfigError, InputError, UnknownIncidentError, VerdictError
+from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
-from streamdetect.monitor.archive import Record
-from streamdetect.monitor.chain import run_chain
+from streamdetect.events.rejection import NEARLY_ALL
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
+from streamdetect.monitor.feedback.labels import Labels, LabelStatus, LabelUpdates, label_arrays
+from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
-from streamdetect.monitor.labels.feedback import Feedback, LabelStatus
-from streamdetect.monitor.labels.given import read_given
-from streamdetect.monitor.reporter import Shard
-from streamdetect.monitor.result import Result
-from streamdetect.monitor.tracker import Tracker
-from streamdetect.monitor.training import pupils_among, train
-from streamdetect.monitor.watch import Watch, WatchStatus
+from streamdetect.monitor.incidents.policy import Shard
+from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
 from streamdetect.state.migrations import FORMAT, migrated
-from streamdetect.stateful import State, pack, unpack
+from streamdetect.stateful import SchemaError, State, pack, under, unpack
 
 _SAMPLES = 20
+_TRAINING_BATCH = 20_000
 _WHOLE = Shard()
+
+
+@dataclass
+class Result:
+    """What one call gave: a score for each event, NaN where it was not scored, and what happened to incidents."""
+
+    scores: dict[str, Array]  # for each watch
+    flags: dict[str, Array]  # for each watch, the events that it found anomalous
+    changes: list[Change]
+
+    @cached_property
+    def anomalous(self) -> Array:
+        """To any watch."""
+        return reduce(np.logical_or, self.flags.values())
+
+    @cached_property
+    def score(self) -> Array:
+        """The highest over the watches."""
+        return reduce(np.fmax, self.scores.values())
+
+    @property
+    def incidents(self) -> list[Incident]:
+        """The latest state of each incident that changed."""
+        return list({change.incident.id: change.incident for change in self.changes}.values())
+
+    @staticmethod
+    def of(results: dict[str, WatchResult]) -> "Result":
+        """From each watch's result for the same events."""
+        changes = sorted((change for result in results.values() for change in result.changes), key=lambda pair: pair[0])
+        return Result(
+            {name: result.score for name, result in results.items()},
+            {name: result.anomalous for name, result in results.items()},
+            [change for _, change in changes],
+        )
+
+    @staticmethod
+    def joined(watches: Collection[str], parts: Sequence["Result"], changes: Sequence[Change] = ()) -> "Result":
+        """One part after another, and then further changes."""
+        return Result(
+            {name: np.concatenate([np.zeros(0), *(part.scores[name] for part in parts)]) for name in watches},
+            {name: np.concatenate([np.zeros(0, bool), *(part.flags[name] for part in parts)]) for name in watches},
+            [*(change for part in parts for change in part.changes), *changes],
+        )
+
+
+class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
+    """Each `State` is checked by the part that it belongs to."""
+
+    format: int
+    timed: bool
+    clock: State
+    events: int
+    rejected: dict[str, int]
+    present: list[str]
+    labels: State | None
+    watches: dict[str, State]
 
 
 class Monitor:
@@ -37,18 +92,17 @@ class Monitor:
         self.config, self.shard = config, shard
         self.decoder = Decoder(config.schema)
         self.watches = {name: Watch(name, config, shard) for name in config.watches}
-        self._chain = [self.watches[name] for name in config.scoring_order()]
-        learners = [watch.examples for watch in self._chain if watch.examples]
-        self.feedback = Feedback(config, learners) if config.labels else None
-        delays = [watch.subject.delay for watch in self.watches.values() if watch.config.aggregated]
-        self.clock = Clock(tolerance=min(delays, default=30.0))
+        self._scoring_order = [self.watches[name] for name in config.scoring_order()]
+        self.labels = Labels(config) if config.labels else None
+        latenesses = [watch.features.lateness for watch in self.watches.values() if watch.config.aggregated]
+        self.clock = Clock(tolerance=min(latenesses, default=30.0))
         self._fields = config.schema.fields
         self.events = 0
         self.rejected = {reason.name.lower(): 0 for reason in Rejection if reason}
         self.samples: list[tuple[str, str]] = []  # of the latest rejected events, each with its reason
         self.present: list[str] = []  # the fields that some event has held
         self.restarted: list[str] = []  # the watches that `restore` found edited
-        self.leftovers: list[Change] = []  # which resolve the incidents of edited and removed watches
+        self.leftovers: list[Change] = []  # from `restore`: they resolve the incidents of edited and removed watches
 
     @classmethod
     def from_config(
@@ -57,35 +111,35 @@ class Monitor:
         """Watches go on from `saved` where they can. The others start afresh, on the config's `train` file if any."""
         monitor = cls(config if isinstance(config, Config) else load_config(config), shard)
         restored = monitor.restore(saved) if saved else []
-        if monitor.config.train and (pupils := pupils_among(monitor._chain, restored, monitor.config, shard)):
-            train(pupils, Path(monitor.config.train), monitor.decoder, monitor.clock.tolerance)
+        if monitor.config.train and len(restored) < len(monitor.watches):
+            monitor._train(Path(monitor.config.train), restored)
         return monitor
 
     @property
     def now(self) -> float | None:
         """The event time reached, in epoch seconds."""
-        return self.clock.now if self.clock.now > UNSET else None
+        return self.clock.watermark if self.clock.watermark > UNSET else None
 
     @property
     def scheduled_labels(self) -> int:
         """How many labels are waiting for event time to reach their `at`."""
-        return len(self.feedback.ledger.scheduled) if self.feedback else 0
+        return len(self.labels.join.scheduled) if self.labels else 0
 
     def process(self, events: Events) -> Result:
         """Score one event (a dict), several (a list of dicts), or columns (a dict of arrays, or a data frame)."""
         batch = self.decoder.anything(events)
-        self._take_stock(batch)
+        self._count_input(batch)
         parts = []
         while len(batch):
             timeline = self.clock.follow(batch, self.events)
-            steps = len(timeline.now)
+            steps = len(timeline.time)
             run = batch if steps == len(batch) else batch.slice(0, steps)
-            with self._labelled(run, timeline) as computed:
-                results = run_chain(self._chain, run, timeline, computed)
+            labels = self._follow_labels(run, timeline)
+            results = _process_in_order(self._scoring_order, run, timeline, labels.columns if labels else {}, labels)
             parts.append(Result.of({name: results[name] for name in self.watches}))
             self.events += steps
-            if self.clock.misled:
-                parts.append(self._rewind())
+            if self.clock.needs_reset:
+                parts.append(self._reset_clock())
             if steps == len(batch):
                 break
             batch = batch.slice(steps, len(batch))
@@ -96,21 +150,22 @@ class Monitor:
 
         A label counts from the next event on, or with `at`, once event time has reached that, in epoch seconds.
         """
-        self.take_labels(*read_given(ids, anomalous, at))
+        self.take_labels(*label_arrays(ids, anomalous, at))
 
     def take_labels(self, codes: Array, anomalous: Array, at: Array) -> None:
         """`label`, for ids that are already codes. `at` is minus infinity for a label that counts at once."""
-        if not self.feedback:
+        if not self.labels:
             raise ConfigError(
                 "this monitor keeps no events to label. Add `id` and `labels: {wait: 30d}` to its config."
             )
-        self.feedback.ledger.schedule(codes, anomalous, at)
-        standstill = Timeline(np.array([np.nan]), np.array([self.feedback.ledger.now]), np.array([False]), self.events)
-        with self.feedback.following(self.decoder.records([]), standstill):
-            pass
+        self.labels.join.schedule(codes, anomalous, at)
+        timeline = Timeline.idle(self.labels.join.watermark, self.events)
+        labels = self.labels.follow(self.decoder.records([]), timeline)
+        for watch in self.watches.values():
+            watch.learn_labels(labels, timeline)
 
     def label_status(self) -> LabelStatus | None:
-        return self.feedback.status() if self.feedback else None
+        return self.labels.status() if self.labels else None
 
     def tick(self, time: float) -> Result:
         """Event time has reached `time`, in epoch seconds, and the stream held nothing more."""
@@ -121,12 +176,11 @@ class Monitor:
         return self._idle(UNSET, last=True)
 
     def firing(self) -> list[Incident]:
-        return [incident for watch in self.watches.values() for incident in watch.reporter.tracker.firing()]
+        return [incident for watch in self.watches.values() for incident in watch.firing()]
 
     def incidents(self) -> list[Incident]:
         """Those firing, and the resolved ones still kept, in the order in which they opened."""
-        trackers = [watch.reporter.tracker for watch in self.watches.values()]
-        resolved = [record.incident for tracker in trackers for record in tracker.archive.mentioning("")]
+        resolved = [incident for watch in self.watches.values() for incident in watch.resolved()]
         return sorted(resolved + self.firing(), key=lambda incident: (incident.position, incident.id))
 
     def incident(self, incident: str) -> Incident:
@@ -136,11 +190,11 @@ class Monitor:
         """After "normal", the same behaviour of that entity no longer alerts. After "real", it is never adopted."""
         if verdict not in ("normal", "real"):
             raise VerdictError(f"a verdict is 'normal' or 'real', not {verdict!r}.")
-        return self._give(incident, verdict, by, at)
+        return self._give_verdict(incident, verdict, by, at)
 
     def undo(self, incident: str, by: str = "", at: str | None = None) -> Result:
         """Take back a verdict or an adoption."""
-        return self._give(incident, "undone", by, at)
+        return self._give_verdict(incident, "undone", by, at)
 
     def status(self) -> list[WatchStatus]:
         return [watch.status() for watch in self.watches.values()]
@@ -152,16 +206,17 @@ class Monitor:
 
     def state(self) -> State:
         """A copy that later events do not alter, quick to take. `save` is this, packed."""
-        return {
-            "format": FORMAT,
-            "timed": self.config.time is not None,
-            "clock": self.clock.state(),
-            "events": self.events,
-            "rejected": dict(self.rejected),
-            "present": list(self.present),
-            "labels": self.feedback.state() if self.feedback else None,
-            "watches": {name: watch.state() for name, watch in self.watches.items()},
-        }
+        stored = _StoredMonitor(
+            format=FORMAT,
+            timed=self.config.time is not None,
+            clock=self.clock.state(),
+            events=self.events,
+            rejected=dict(self.rejected),
+            present=list(self.present),
+            labels=self.labels.state() if self.labels else None,
+            watches={name: watch.state() for name, watch in self.watches.items()},
+        )
+        return msgspec.structs.asdict(stored)
 
     def save(self) -> bytes:
         """Everything learned so far, as data that `restore` reads without running any of it."""
@@ -170,39 +225,69 @@ class Monitor:
     def restore(self, saved: bytes) -> list[str]:
         """Go on from where a monitor was saved. Returns the watches restored: those whose learning was not edited."""
         state = unpack(saved)
-        state = migrated("monitor", state, state.get("format"))
-        self.clock.restore(state["clock"])
-        self.events, self.present = state["events"], state["present"]
-        self.rejected |= state["rejected"]
-        if self.feedback and state["labels"]:
-            self.feedback.restore(state["labels"])
+        try:
+            stored = msgspec.convert(migrated("monitor", state, state.get("format")), _StoredMonitor)
+        except msgspec.ValidationError as error:
+            raise SchemaError(str(error)) from None
+        self.events, self.present = stored.events, stored.present
+        self.rejected |= stored.rejected
+        with under("clock"):
+            self.clock.restore(stored.clock)
+        if self.labels and stored.labels:
+            with under("labels"):
+                self.labels.restore(stored.labels)
         restored = []
-        for name, stored in state["watches"].items():
-            if name in self.watches and stored["meaning"] == self.watches[name].meaning:
-                self.watches[name].restore(stored)
-                restored.append(name)
-                continue
-            self.restarted += [name] if name in self.watches else []
-            tracker = Tracker(self.config.name, self.shard.name, name, WatchConfig(), timed=state["timed"])
-            tracker.restore(stored["reporter"]["tracker"])
-            self.leftovers += tracker.resolve_all()
+        for name, tree in stored.watches.items():
+            with under("watches", name):
+                if "fingerprint" not in tree:
+                    raise SchemaError("it is missing", "fingerprint")
+                if name in self.watches and tree["fingerprint"] == self.watches[name].fingerprint:
+                    self.watches[name].restore(tree)
+                    restored.append(name)
+                else:
+                    self.restarted += [name] if name in self.watches else []
+                    self.leftovers += resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
         return restored
 
-    def _labelled(self, batch: Batch, timeline: Timeline) -> AbstractContextManager[dict[str, Column]]:
-        return self.feedback.following(batch, timeline) if self.feedback else nullcontext({})
+    def _train(self, path: Path, restored: list[str]) -> None:
+        """Teach the other watches a file that is known to be normal. It has a clock of its own, and may be unsorted."""
+        watches: list[Watch] = []
+        for watch in reversed(self._scoring_order):
+            if watch.name not in restored:
+                watches.insert(0, watch)
+            elif any(watch.name in reader.scores_read for reader in watches):
+                watches.insert(0, Watch(watch.name, self.config, self.shard))  # a stand-in, only for its scores
 
-    def _find(self, incident: str) -> tuple[Watch, Record]:
+        events = Batch.concat([self.decoder.records([]), *(batch for batch, _ in read_file(path, self.decoder))])
+        if np.count_nonzero(events.rejected) >= NEARLY_ALL * len(events):
+            cause = next((f"{reason.name.lower()}: {text}" for reason, text in events.samples), "it is empty")
+            raise InputError(f"cannot learn from `train` file {path} ({cause}).")
+        order = np.arange(len(events)) if events.time is None else np.argsort(events.time, kind="stable")
+        clock = Clock(self.clock.tolerance)
+        for start in range(0, len(events), _TRAINING_BATCH):
+            batch = events.take(order[start : start + _TRAINING_BATCH])
+            no_labels = {name: Column(np.zeros(len(batch))) for watch in watches for name in watch.config.tallies_read}
+            _process_in_order(watches, batch, clock.follow(batch, start), no_labels, None, training=True)
+        for watch in watches:
+            watch.end_training(events.slice(0, 0), Timeline.idle(clock.watermark, len(events)))
+
+    def _follow_labels(self, batch: Batch, timeline: Timeline) -> LabelUpdates | None:
+        return self.labels.follow(batch, timeline) if self.labels else None
+
+    def _find(self, incident: str) -> tuple[Watch, IncidentRecord]:
         for watch in self.watches.values():
-            if record := watch.reporter.tracker.find(incident):
+            if record := watch.find(incident):
                 return watch, record
         raise UnknownIncidentError(f"there is no incident {incident!r}, or it is too old to be kept.")
 
-    def _give(self, incident: str, kind: Literal["normal", "real", "undone"], by: str, at: str | None) -> Result:
+    def _give_verdict(
+        self, incident: str, kind: Literal["normal", "real", "undone"], by: str, at: str | None
+    ) -> Result:
         watch, record = self._find(incident)
-        watch.verdicts.give(record, Verdict(kind, by, at or (self.now and iso(self.now)) or None))
-        return Result.joined(self.watches, [], watch.reporter.tracker.take_changes())
+        verdict = Verdict(kind, by, at or (iso(self.now) if self.now else None))
+        return Result.joined(self.watches, [], watch.give_verdict(record, verdict))
 
-    def _take_stock(self, batch: Batch) -> None:
+    def _count_input(self, batch: Batch) -> None:
         if np.count_nonzero(batch.rejected):
             for reason, count in zip(*np.unique(batch.rejected[batch.rejected != 0], return_counts=True), strict=True):
                 self.rejected[Rejection(reason).name.lower()] += int(count)
@@ -212,18 +297,29 @@ class Monitor:
     def _idle(self, time: float, *, last: bool) -> Result:
         if self.config.time is None:
             return Result.joined(self.watches, [])
-        timeline, nothing = self.clock.tick(time, self.events), self.decoder.records([])
-        with self._labelled(nothing, timeline):
-            changes = [each for watch in self.watches.values() for _, each in watch.idle(nothing, timeline, last=last)]
+        timeline, empty = self.clock.tick(time, self.events), self.decoder.records([])
+        labels = self._follow_labels(empty, timeline)
+        changes = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
         return Result.joined(self.watches, [], changes)
 
-    def _rewind(self) -> Result:
-        """The clock was led far ahead. What waits for it to move would wait for ever, so that ends here."""
-        changes = self.finish().changes
-        for watch in self.watches.values():
-            changes += watch.reporter.tracker.resolve_all()
-            watch.adoption.start_over()
-        if self.feedback:
-            self.feedback.ledger.rewind(float(self.clock.latest.max()))
-        self.clock.rewind()
+    def _reset_clock(self) -> Result:
+        """The watermark was wrongly far ahead. Windows and incidents that wait for it to move end here."""
+        changes = self.finish().changes + [each for watch in self.watches.values() for each in watch.reset_clock()]
+        time = self.clock.reset()
+        if self.labels:
+            self.labels.join.reset_clock(time)
         return Result.joined(self.watches, [], changes)
+
+
+def _process_in_order(
+    watches: list[Watch], batch: Batch, timeline: Timeline, columns: dict[str, Column], labels: LabelUpdates | None,
+    *, training: bool = False,
+) -> dict[str, WatchResult]:  # fmt: skip
+    """Each watch sees the batch with `columns` added, and with the scores that it reads of the watches before it."""
+    batch = Batch(batch.columns | columns, batch.time, batch.rejected)
+    results: dict[str, WatchResult] = {}
+    for watch in watches:
+        for other, column in watch.scores_read.items():
+            batch.columns[column] = Column(results[other].score)
+        results[watch.name] = watch.process(batch, timeline, labels, training=training)
+    return results

@@ -1,7 +1,9 @@
-"""One watch, from a batch of events to scores and incident changes."""
+"""One watch: the path from events to scores and incidents, and the path of a verdict back to the model."""
 
+import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -9,23 +11,19 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Detector, Layout, Observations
-from streamdetect.detectors.scorer import Scorer
-from streamdetect.detectors.supervised.base import SupervisedDetector
-from streamdetect.detectors.supervised.examples import Examples
-from streamdetect.detectors.wrappers import AgainstPeers
+from streamdetect.detectors.scorer import Scores
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.events import Batch, Column, TimeReader
+from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.incidents.incident import Change, Incident
-from streamdetect.monitor.intake import Intake
-from streamdetect.monitor.lookback import Lookback
-from streamdetect.monitor.meaning import meaning
-from streamdetect.monitor.novelty.adoption import Adoption
-from streamdetect.monitor.reporter import Reporter, Shard
-from streamdetect.monitor.subjects import EachEvent, EachWindow, Placed, Subjects
-from streamdetect.monitor.verdicts import Verdicts
-from streamdetect.stateful import State, Stateful
+from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
+from streamdetect.monitor.feedback.feedback import Feedback
+from streamdetect.monitor.feedback.labels import LabelUpdates
+from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
+from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict
+from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
+from streamdetect.monitor.incidents.tracker import Tracker
+from streamdetect.monitor.model import WatchModel
+from streamdetect.stateful import SchemaError, State, Stateful, stored, under
 
 
 class WatchStatus(msgspec.Struct, frozen=True):
@@ -50,201 +48,272 @@ class WatchResult(NamedTuple):
     changes: list[tuple[int, Change]]  # each with its step
 
 
+class Subscriber(Protocol):
+    """Sees a watch's scored observations, to chart them. It changes nothing in the watch."""
+
+    def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
+        """`anomalous` are rows of `observed`."""
+
+    def forget(self, entities: Array) -> None:
+        """These entity rows now belong to other entities."""
+
+
 class Watch(Stateful):
-    saved = ("intake", "subject", "scorer", "reporter", "adoption", "verdicts", "anomalous", "meaning", "examples")
+    """Owns four parts, and is the only one to call them or to pass one to another."""
+
+    fingerprint: str = stored("fingerprint")
+    features: Features = stored("features")
+    model: WatchModel = stored("model", own_rows=True)
+    feedback: Feedback = stored("feedback")
+    incidents: IncidentPolicy = stored("incidents")
+    anomalous: int = stored("anomalous")  # events
 
     def __init__(self, name: str, monitor: Config, shard: Shard) -> None:
-        self.name = name
-        self.config = config = monitor.watches[name]
-        self.scores_read = config.scores_read
-        self.intake = Intake(config, self._forget)
-        self.subject = EachEvent(config)
-        if config.step and config.aggregated:
-            self.subject = EachWindow(config, min(config.step, 30.0) if monitor.lateness is None else monitor.lateness)
-        layout = _layout(config, monitor, self.subject.growing)
-        self.method = catalogue.automatic(layout) if config.method == "auto" else config.method
-        self.examples: Examples | None = None
-
-        def new_scorer() -> Scorer:
-            detector = catalogue.build(self.method, layout, config.params)
-            if taught := _taught(detector):
-                self.examples = taught.examples = self.examples or taught.examples
-            return Scorer(detector)
-
+        self.name, self.config = name, monitor.watches[name]
+        self.scores_read = self.config.scores_read
         try:
-            self.scorer = new_scorer()
+            self.model = WatchModel(self.config, monitor)
         except ValueError as error:
             raise ConfigError(f"watches.{name}: {error}") from None
-        self.reporter = Reporter(name, monitor, shard, self.method, self.subject)
-        self.adoption = Adoption(config.adopt_after, self.scorer, new_scorer, self.intake.entities)
-        self.reporter.grace = self.adoption.grace
-        self.verdicts = Verdicts(self.reporter.tracker, self.adoption, self.reporter.recurrences, layout.growing_mask())
-        self.meaning = meaning(monitor, name, self.method)
-        self.lookback: Lookback | None = None  # set by whoever wants charts
-        self.training = False
-        self.anomalous = 0
-        self._reserved = (0, 0)
-
-    @property
-    def outcomes(self) -> dict[str, int]:
-        return self.intake.outcomes
-
-    @property
-    def threshold(self) -> float:
-        return self.reporter.alarm.threshold
-
-    @property
-    def allowed_false_incidents(self) -> float:
-        """How many the budget allows in the part of the stream seen since this process started."""
-        return self.reporter.alarm.allowed
-
-    def take_peak(self) -> float:
-        """The highest score since the last call."""
-        return self.reporter.alarm.take_peak()
-
-    def resolved(self, containing: str = "") -> Iterator[Incident]:
-        """The resolved incidents still kept, latest first. `containing` skips those without that text, undecoded."""
-        return (record.incident for record in self.reporter.tracker.archive.latest(containing))
+        self.method = method = self.model.method
+        self.features = Features(self.config, monitor.lateness, catalogue.find(method).names)
+        self.feedback = Feedback(name, monitor, method, self.model.layout.growing_mask(), self.features.entities)
+        self.incidents = IncidentPolicy(name, monitor, shard, method, self.features.lateness)
+        self.fingerprint, self.anomalous = _fingerprint(monitor, self.config, method), 0
+        self._subscribers: list[Subscriber] = []
+        self._reserve()
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._reserved = (0, 0)
         self._reserve()
 
-    def status(self) -> WatchStatus:
-        parts = (self.intake, self.subject, self.scorer, self.reporter.alarm, self.adoption.spells)
-        taught = _taught(self.scorer.detector)
-        return WatchStatus(
-            name=self.name,
-            method=self.method,
-            bytes_per_entity=sum(part.bytes_per_entity for part in parts),
-            entities=len(self.intake.entities),
-            evicted=self.intake.entities.evicted,
-            warming_up=self.scorer.warming_up,
-            threshold=self.reporter.alarm.threshold,
-            firing=self.reporter.tracker.count_firing(),
-            opened=self.reporter.tracker.opened,
-            adopted=self.adoption.adopted,
-            anomalous=self.anomalous,
-            outcomes=dict(self.outcomes),
-            awaits_labels=taught is not None and not taught.has_learned,
-        )
+    # The path of an event.
 
-    def process(self, batch: Batch, timeline: Timeline) -> WatchResult:
-        result, start = WatchResult(np.full(len(batch), np.nan), np.zeros(len(batch), np.bool_), []), 0
-        for placed in self.intake.place(batch, timeline):
-            run = slice(start, start + len(placed.entity))
-            for step, change in self._score(placed, score := result.score[run], result.anomalous[run]):
-                result.changes.append((start + step, change))
-            self.intake.count_scores(placed, score)
-            start = run.stop
+    def process(
+        self, batch: Batch, timeline: Timeline, labels: LabelUpdates | None, *, training: bool = False
+    ) -> WatchResult:
+        """With `training`, the events are known to be normal: they are learned, and open no incident."""
+        result = WatchResult(np.full(len(batch), np.nan), np.zeros(len(batch), np.bool_), [])
+        with self._learning(labels, timeline, len(batch)):
+            for events in self.features.index(batch, timeline):
+                start = events.timeline.position - timeline.position
+                steps = slice(start, start + len(events.entity))
+                changes = self._process(events, score := result.score[steps], result.anomalous[steps], training)
+                result.changes.extend((start + step, change) for step, change in changes)
+                self.features.count_outcomes(events, score)
         self.anomalous += int(np.count_nonzero(result.anomalous))
         return result
 
-    def idle(self, nothing: Batch, timeline: Timeline, *, last: bool) -> list[tuple[int, Change]]:
+    def idle(
+        self, empty: Batch, timeline: Timeline, labels: LabelUpdates | None, *, last: bool, training: bool = False
+    ) -> list[Change]:
         """One step without an event. With `last`, the stream has ended."""
-        changes = self._score(self.intake.nobody(nothing, timeline, last=last), np.empty(1), np.zeros(1, np.bool_))
-        if last:
-            self.subject.clear()
-        return changes
+        events = self.features.idle(empty, timeline, last=last)
+        with self._learning(labels, timeline, 0):
+            return _without_steps(self._process(events, np.empty(1), np.zeros(1, np.bool_), training))
 
-    def end_training(self) -> None:
+    def _process(
+        self, events: IndexedEvents, score: Array, anomalous: Array, training: bool
+    ) -> list[tuple[int, Change]]:
+        """Fills in `score` and `anomalous`, and returns the changes."""
+        self._update_rows(events.evicted)
+        adoption, timeline = self.feedback.adoption, events.timeline
+        for observed in self.features.observe(events):
+            # A review may replace the model, so the observations are cut at each one.
+            rest = observed
+            while not training and (cut := int(rest.watermark.searchsorted(adoption.next_review))) < len(rest.step):
+                if cut:
+                    self._score(rest.between(0, cut), score, anomalous, training)
+                self._review(float(rest.watermark[cut]), int(rest.step[cut]), timeline)
+                rest = rest.between(cut, len(rest.step))
+            self._score(rest, score, anomalous, training)
+        self.incidents.tracker.expire(float(timeline.watermark[-1]), timeline)
+        return self.incidents.tracker.take_changes()
+
+    def _score(self, observed: Observed, score: Array, anomalous: Array, training: bool) -> None:
+        learning = self.feedback.limit_learning(observed, training=training)
+        scores = self.model.score(learning)
+        if not training:
+            pending = self.feedback.apply(learning, scores)
+            flagged = self.incidents.update(observed, scores, pending)
+            if len(flagged):
+                of_events = flagged if observed.of_event is None else flagged[observed.of_event[flagged]]
+                anomalous[observed.step[of_events]] = True
+            for subscriber in self._subscribers:
+                subscriber.observe(observed, scores, flagged)
+        rows = slice(None) if observed.of_event is None else observed.of_event
+        score[observed.step[rows]] = scores.score[rows]
+
+    def _update_rows(self, evicted: Array) -> None:
+        """Keep every part's per-entity tables in step with the entity index."""
+        if (self.features.entities.capacity, self.features.groups.capacity) != self._reserved:
+            self._reserve()
+        if len(evicted):
+            self.model.forget(evicted)
+            self.feedback.adoption.forget(evicted)
+            self.incidents.threshold.forget(evicted)
+            for subscriber in self._subscribers:
+                subscriber.forget(evicted)
+
+    def _reserve(self) -> None:
+        entities, groups = self._reserved = self.features.entities.capacity, self.features.groups.capacity
+        self.model.reserve(entities, groups)
+        self.feedback.adoption.reserve(entities)
+        self.incidents.threshold.reserve(entities)
+
+    def end_training(self, empty: Batch, timeline: Timeline) -> None:
         """Keep what was learned, and nothing of the training events' times or numbers."""
-        self.training = False
-        self.scorer.settle()
-        self.intake.end_training()
-        if self.scorer.warming_up and not self.config.learn:
+        self.idle(empty, timeline, None, last=True, training=True)
+        self.model.refit()
+        self.features.end_training()
+        if self.model.warming_up and not self.config.learn:
             raise InputError(
                 f"watch {self.name!r} has `learn: false`, but found too little in `train` to warm up. "
                 "Give it at least 100 events, or windows, that it can use."
             )
 
-    def _score(self, placed: Placed, score: Array, anomalous: Array) -> list[tuple[int, Change]]:
-        self._reserve()
-        self.reporter.members.note(placed)
-        for subjects in self.subject.observe(placed):
-            if self.training:
-                _pass_on(self.scorer.score(self._as_allowed(subjects.observations)).score, subjects, score)
-                continue
-            while (review := int(subjects.now.searchsorted(self.adoption.next_review))) < len(subjects.now):
-                if review:
-                    self._judge(placed, subjects.between(0, review), score, anomalous)
-                if self.examples:
-                    self.examples.reached = placed.timeline.position + int(subjects.step[review])
-                self.verdicts.review(float(subjects.now[review]), int(subjects.step[review]), placed.timeline)
-                subjects = subjects.between(review, len(subjects.now))
-            self._judge(placed, subjects, score, anomalous)
-        return self.reporter.tracker.drain(placed.timeline)
+    # The path of a verdict, an adoption or a label.
 
-    def _judge(self, placed: Placed, subjects: Subjects, score: Array, anomalous: Array) -> None:
-        observations, step, of_event = self._as_allowed(subjects.observations), subjects.step, subjects.of_event
-        observations = self.verdicts.holds.withhold(observations, placed.keys)
-        if self.examples:
-            # A window that is still open stands for its latest event, and is always only peeked at.
-            wanted = observations.action == LEARN if of_event is None else of_event & self.config.learn
-            self.examples.expect(placed.timeline.position + step, wanted)
-        scores = self.scorer.score(observations)
-        drift = self.adoption.note(observations, scores, subjects.now)
-        self.verdicts.exemptions.lower(scores, observations, placed.keys)
-        _pass_on(scores.score, subjects, score)
-        if len(flagged := self.reporter.report(placed, subjects, scores, drift)):
-            anomalous[step[flagged if of_event is None else flagged[of_event[flagged]]]] = True
-        if self.lookback:
-            self.lookback.add(subjects, scores, flagged)
+    def give_verdict(self, record: IncidentRecord, verdict: Verdict) -> list[Change]:
+        """A verdict replaces the one before it. One on a storm is on all its members."""
+        tracker = self.incidents.tracker
+        records = [*tracker.members(record.incident.id), record]
+        reverted = self.feedback.apply_verdict(records, verdict, self.model)
+        self.incidents.add_verdict(records, verdict)
+        # Reverting the model may also have undone the adoptions of other incidents, which must say so too.
+        others = [each for each in map(tracker.find, reverted) if each and current_verdict(each.incident) == "adopted"]
+        for other in others:
+            self.feedback.suppressions.remove(other)
+        tracker.add_verdict([other.incident.id for other in others], msgspec.structs.replace(verdict, kind="undone"))
+        return _without_steps(tracker.take_changes())
 
-    def _as_allowed(self, observations: Observations) -> Observations:
-        """With the learning that training, `learn: false` and maintenance call for."""
-        schedule, action = self.reporter.schedule, observations.action
-        if self.training:
-            action = np.where(action == LEARN, np.uint8(TRUST), action)
-        elif not self.config.learn:
-            action = np.full_like(action, PEEK)
-        if schedule.pausing:
-            action = np.where(schedule.covers(schedule.pausing, observations.time), np.uint8(PEEK), action)
-        return observations if action is observations.action else observations._replace(action=action)
+    def _review(self, now: float, step: int, timeline: Timeline) -> None:
+        """Adopt the changes that have lasted long enough, and resolve their incidents with a verdict that says so."""
+        feedback, tracker, position = self.feedback, self.incidents.tracker, timeline.position + step
+        self.model.reach(position)
+        tracker.expire(now, timeline)
+        collectives = tracker.firing_collectives()
+        due = feedback.begin_review(now, tracker.firing_ids(), [record for record, _ in collectives])
+        relearned = self._relearn(due, now, step, position) if due else []
+        ended = set(relearned)
+        suppressed = feedback.end_review(now, [each for each in collectives if each[0].incident.id not in ended])
+        if relearned or suppressed:
+            tracker.add_verdict(relearned + suppressed, feedback.adopted_verdict(now), step)
 
-    def _reserve(self) -> None:
-        entities, groups = needed = self.intake.entities.capacity, self.intake.groups.capacity
-        if needed != self._reserved:
-            self._reserved = needed
-            self.scorer.reserve(entities, groups)
-            self.adoption.reserve(entities, groups)
-            for part in (self.subject, self.reporter.alarm):
-                part.reserve(entities)
+    def _relearn(self, due: dict[int, list[str]], now: float, step: int, position: int) -> list[str]:
+        """Adopt a drift if one is due, or else single entities. Returns the firing incidents that this ends."""
+        feedback, tracker = self.feedback, self.incidents.tracker
+        firing = tracker.firing_records()
+        if EVERYONE in due:
+            if any(record.key == EVERYONE for record in firing):
+                return feedback.adopt_drift(now, firing, None, self.model)
+            verdict = feedback.adopted_verdict(now)
+            if notice := self.incidents.drift_notice(feedback.adoption.drift.since, now, position, verdict):
+                tracker.add_resolved(notice, step)
+                return feedback.adopt_drift(now, firing, notice.id, self.model)
+        return feedback.adopt_entities(now, due, firing, self.model)
 
-    def _forget(self, entities: Array) -> None:
-        for part in (self.subject, self.scorer, self.reporter.alarm, self.adoption):
-            part.forget(entities)
-        if self.lookback:
-            self.lookback.forget(entities)
+    def learn_labels(self, labels: LabelUpdates, timeline: Timeline) -> None:
+        """Labels that arrived between two events, with no step of time."""
+        with self._learning(labels, timeline, 0):
+            pass
+
+    def _learning(self, labels: LabelUpdates | None, timeline: Timeline, count: int) -> AbstractContextManager[None]:
+        if labels is None:
+            return nullcontext()
+        return self.model.learning_labels(timeline.position, count, labels.updates, labels.oldest_waiting)
+
+    def reset_clock(self) -> list[Change]:
+        """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""
+        self.feedback.adoption.reset()
+        self.incidents.tracker.resolve_all()
+        return _without_steps(self.incidents.tracker.take_changes())
+
+    # What others may ask.
+
+    @property
+    def outcomes(self) -> dict[str, int]:
+        return self.features.outcomes
+
+    @property
+    def threshold(self) -> float:
+        return self.incidents.threshold.score
+
+    @property
+    def allowed_false_incidents(self) -> float:
+        """How many the budget allows in the part of the stream seen since this process started."""
+        return self.incidents.threshold.allowed
+
+    def take_peak(self) -> float:
+        """The highest score since the last call."""
+        return self.incidents.threshold.take_peak()
+
+    def firing(self) -> list[Incident]:
+        return self.incidents.tracker.firing()
+
+    def resolved(self, containing: str = "") -> Iterator[Incident]:
+        """The resolved incidents still kept, latest first. `containing` skips those without that text, undecoded."""
+        return (record.incident for record in self.incidents.tracker.archive.latest(containing))
+
+    def find(self, incident: str) -> IncidentRecord | None:
+        return self.incidents.tracker.find(incident)
+
+    def entity_row(self, key: int) -> int | None:
+        return self.features.entities.row_of(key)
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers.append(subscriber)
+
+    def status(self) -> WatchStatus:
+        parts = (self.features, self.model, self.feedback.adoption.excursions, self.incidents.threshold)
+        return WatchStatus(
+            name=self.name,
+            method=self.method,
+            bytes_per_entity=sum(part.bytes_per_entity for part in parts),
+            entities=len(self.features.entities),
+            evicted=self.features.entities.evicted,
+            warming_up=self.model.warming_up,
+            threshold=self.threshold,
+            firing=self.incidents.tracker.count_firing(),
+            opened=self.incidents.tracker.opened,
+            adopted=self.feedback.adopted,
+            anomalous=self.anomalous,
+            outcomes=dict(self.outcomes),
+            awaits_labels=self.model.awaits_labels,
+        )
 
 
-def _layout(config: WatchConfig, monitor: Config, growing: tuple[int, ...]) -> Layout:
-    times = TimeReader("s", monitor.timezone)
-    local_time = np.copy if monitor.timezone == "UTC" else lambda time: times.local_seconds(Column(time))
-    return Layout(
-        numbers=len(config.fields),
-        categories=len(config.categories),
-        per_entity=bool(config.by),
-        direction=config.direction,
-        growing=growing,
-        window=config.window or 0.0,
-        step=config.step or 0.0,
-        aggregated=config.aggregated,
-        context=config.context,
-        against_peers=config.against == "peers",
-        local_time=local_time if monitor.time else None,
-        code_of=lambda name: int(Column([name]).codes[0]),
-        follows=True,
-    )
+def resolve_stored(monitor: str, shard: Shard, name: str, state: State, *, timed: bool) -> list[Change]:
+    """Resolve the firing incidents in the stored state of a watch that has since been edited or removed."""
+    tracker, incidents = Tracker(monitor, shard.name, name, WatchConfig(), timed=timed), state.get("incidents")
+    with under("incidents", "tracker"):
+        if not isinstance(incidents, dict) or "tracker" not in incidents:
+            raise SchemaError("it is missing")
+        tracker.restore(incidents["tracker"])
+    tracker.resolve_all()
+    return _without_steps(tracker.take_changes())
 
 
-def _taught(detector: Detector) -> SupervisedDetector | None:
-    inner = detector.inner if isinstance(detector, AgainstPeers) else detector
-    return inner if isinstance(inner, SupervisedDetector) else None
+def _without_steps(changes: list[tuple[int, Change]]) -> list[Change]:
+    return [change for _, change in changes]
 
 
-def _pass_on(scored: Array, subjects: Subjects, score: Array) -> None:
-    """Give each event the score of its observation."""
-    rows = slice(None) if subjects.of_event is None else subjects.of_event
-    score[subjects.step[rows]] = scored[rows]
+def _fingerprint(monitor: Config, watch: WatchConfig, method: str) -> str:
+    """A hash of the settings on which a watch's stored state depends. An edit to any other setting keeps the state.
+
+    Stored states hold it, so changing what goes into it restarts every watch.
+    """
+    read = {measure.field for measure in watch.fields}
+    read.update(watch.categories, watch.by, watch.peers, watch.where.fields if watch.where else ())
+    derived = []
+    for field, expression in reversed(monitor.derive.items()):
+        if field in read:
+            read.update(expression.fields)
+            derived.append((field, expression.text))
+    settings = [
+        [(measure.aggregate, measure.reading, measure.field) for measure in watch.fields],
+        [watch.categories, watch.by, watch.peers, watch.where and watch.where.text, sorted(derived)],
+        [watch.window, watch.step, watch.direction, watch.context, watch.against, monitor.time is not None],
+        [method, sorted((key, str(value)) for key, value in watch.params.items())],
+    ]
+    return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:16]

@@ -6,8 +6,8 @@ from datetime import tzinfo
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.monitor import FieldEvidence, Incident
-from streamdetect.monitor.traces import ANOMALOUS, SCORE, TIME, Trace, moment
+from streamdetect.monitor import FieldEvidence, Incident, moment
+from streamdetect.monitor.traces import ANOMALOUS, SCORE, TIME, Trace
 from streamdetect.web.chart import Chart, Points, draw
 from streamdetect.web.wording import is_count
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.scorer import Scores
-from streamdetect.monitor.lookback import Lookback
-from streamdetect.monitor.subjects import Subjects
+from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.watch import Watch
 from streamdetect.web import Chart, Points, draw
 from streamdetect.web.evidence import is_unbroken, narrowed
@@ -59,22 +58,20 @@ def _highest(stretch: Array, rank: Array) -> Array:
     return tied[np.unique(stretch[tied], return_index=True)[1]]
 
 
-class Overview(Lookback):
-    """Takes the place of the watch's lookback, to see every observation, and passes them all on to it."""
+class Overview:
+    """Subscribes to a watch, to see every observation."""
 
     def __init__(self, watch: Watch) -> None:
-        assert watch.lookback
-        self._watch, self._lookback = watch, watch.lookback
-        watch.lookback = self
+        self._watch = watch
+        watch.subscribe(self)
         # The values of many entities, each with a range of its own, would make no sense on one chart.
         is_one_series = not watch.config.by and len(watch.config.fields) <= _MOST_FIELDS
         self._fields = [measure.text for measure in watch.config.fields] if is_one_series else []
         self._scores, self._values = Thinned(3, firsts=False), Thinned(3 * len(self._fields), firsts=True)
         self._spans: list[tuple[float, float]] = []
 
-    def add(self, subjects: Subjects, scores: Scores, flagged: Array) -> None:
-        self._lookback.add(subjects, scores, flagged)
-        observations, score, threshold = subjects.observations, scores.score, self._watch.threshold
+    def observe(self, observed: Observed, scores: Scores, flagged: Array) -> None:
+        observations, score, threshold = observed.observations, scores.score, self._watch.threshold
         anomalous = np.zeros(observations.size, np.bool_)
         anomalous[flagged] = True
         rank = np.nan_to_num(score) + _FLAGGED_FIRST * anomalous
@@ -94,13 +91,13 @@ class Overview(Lookback):
             return details
 
         # An open window can pass the threshold without alerting, which would look like a missed incident.
-        whole = np.ones(len(score), np.bool_) if subjects.of_event is None else ~subjects.of_event
+        whole = np.ones(len(score), np.bool_) if observed.of_event is None else ~observed.of_event
         keep(self._scores, np.flatnonzero((whole | anomalous) & ~np.isnan(score)), against_threshold)
         if self._fields:
             keep(self._values, np.flatnonzero(whole), against_range)
 
     def forget(self, entities: Array) -> None:
-        self._lookback.forget(entities)
+        """It keeps nothing by entity."""
 
     def shade(self, first: float, last: float) -> None:
         """Mark an incident's stretch of time."""

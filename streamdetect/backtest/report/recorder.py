@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from streamdetect.backtest.report.overview import Overview
-from streamdetect.monitor import Change, Incident, Monitor
-from streamdetect.monitor.traces import Trace, Traces, moment
+from streamdetect.monitor import Change, Incident, Monitor, moment
+from streamdetect.monitor.traces import Trace, Traces
 
 MOST_TRACED, LEAST_TRACED_PER_WATCH = 40, 3
 

@@ -5,6 +5,7 @@ coarsened by a rule that looks only at the keys, so the order in which events ca
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,54 +19,66 @@ ADDITIVE = (COUNT, SUM, DISTINCT)  # zero in an empty window
 GROWING = (*ADDITIVE, MAX)
 EXACT = 4096
 
-TALLY = record(count="i8", value="f8", squares="f8", start="i8", size="i2", room="i2", coarseness="i4")
+# `value` is the running sum, extreme or mean, and `squares` is Welford's sum of squared deviations.
+# `start`, `size` and `capacity` locate the run in the pool, whose keys have lost their `coarseness` lowest bits.
+ACCUMULATOR = record(count="i8", value="f8", squares="f8", start="i8", size="i2", capacity="i2", coarseness="i4")
 ENTRY = record(key="i8", count="i8")
 
 
+def growing(names: Sequence[str | None]) -> tuple[int, ...]:
+    """The columns among these aggregates that can only rise while their window is open."""
+    return tuple(column for column, name in enumerate(names) if name and KINDS.index(name) in GROWING)
+
+
 @kernel
-def add(tally: Any, kind: int, value: float, pool: Array, used: int) -> int:
-    """Returns how much of the pool is used now: at most `2 * EXACT` entries more."""
-    tally.count += 1
+def add(accumulator: Any, kind: int, value: float, pool: Array, used: int) -> int:
+    """Add one value. Returns how much of the pool is used now: at most `2 * EXACT` entries more."""
+    accumulator.count += 1
     if kind == SUM:
-        tally.value += value
+        accumulator.value += value
     elif kind == MAX:
-        tally.value = max(tally.value, value) if tally.count > 1 else value
+        accumulator.value = max(accumulator.value, value) if accumulator.count > 1 else value
     elif kind == MIN:
-        tally.value = min(tally.value, value) if tally.count > 1 else value
+        accumulator.value = min(accumulator.value, value) if accumulator.count > 1 else value
     elif kind in (MEAN, CV):
-        apart = value - tally.value
-        tally.value += apart / tally.count
-        tally.squares += apart * (value - tally.value)
+        deviation = value - accumulator.value
+        accumulator.value += deviation / accumulator.count
+        accumulator.squares += deviation * (value - accumulator.value)
     else:
         key = np.int64(value) if kind == DISTINCT else _sortable(np.float64(value + 0.0).view(np.int64))
-        return _insert(tally, kind == DISTINCT, key, pool, used)
+        return _insert(accumulator, kind == DISTINCT, key, pool, used)
     return used
 
 
 @kernel
-def read(tally: Any, kind: int, pool: Array, final: bool) -> float:
+def read(accumulator: Any, kind: int, pool: Array, final: bool) -> float:
     if kind == DISTINCT:
-        return tally.size * 2.0**tally.coarseness
-    if kind != SUM and tally.count < (3 if kind == CV else 1):
+        return accumulator.size * 2.0**accumulator.coarseness
+    if kind != SUM and accumulator.count < (3 if kind == CV else 1):
         return math.nan
     if kind == CV:
-        return math.sqrt(tally.squares / tally.count) / abs(tally.value) if tally.value else math.nan
-    # An open window's percentile is brought up to date only as it grows by a sixteenth; `squares` is when it last was.
-    if kind >= P50 and (final or tally.count > tally.squares * 1.0625):
-        rank = (0.5 if kind == P50 else 0.95 if kind == P95 else 0.99) * (tally.count - 1)
-        below = _at_rank(tally, int(rank), pool)
-        tally.value = below + (_at_rank(tally, math.ceil(rank), pool) - below) * (rank - int(rank))
-        tally.squares = tally.count
-    return tally.value
+        return (
+            math.sqrt(accumulator.squares / accumulator.count) / abs(accumulator.value)
+            if accumulator.value
+            else math.nan
+        )
+    # An open window's percentile is cached in `value`, and recomputed when the count has grown by a sixteenth.
+    # `squares` holds the count at the last computation.
+    if kind >= P50 and (final or accumulator.count > accumulator.squares * 1.0625):
+        rank = (0.5 if kind == P50 else 0.95 if kind == P95 else 0.99) * (accumulator.count - 1)
+        below = _at_rank(accumulator, int(rank), pool)
+        accumulator.value = below + (_at_rank(accumulator, math.ceil(rank), pool) - below) * (rank - int(rank))
+        accumulator.squares = accumulator.count
+    return accumulator.value
 
 
-def compacted(tallies: Array, pool: Array, spare: int) -> tuple[Array, int]:
+def compacted(accumulators: Array, pool: Array, spare: int) -> tuple[Array, int]:
     """A new pool holding only the runs still in use, and how much of it they take."""
-    room = tallies["room"].astype(np.int64).ravel()
-    starts, used = np.cumsum(room) - room, int(room.sum())
-    fresh = np.zeros(2 * (used + spare) + len(room), ENTRY)
-    fresh[:used] = pool[np.repeat(tallies["start"].ravel() - starts, room) + np.arange(used)]
-    tallies["start"] = starts.reshape(tallies.shape)
+    capacity = accumulators["capacity"].astype(np.int64).ravel()
+    starts, used = np.cumsum(capacity) - capacity, int(capacity.sum())
+    fresh = np.zeros(2 * (used + spare) + len(capacity), ENTRY)
+    fresh[:used] = pool[np.repeat(accumulators["start"].ravel() - starts, capacity) + np.arange(used)]
+    accumulators["start"] = starts.reshape(accumulators.shape)
     return fresh, used
 
 
@@ -76,48 +89,52 @@ def _sortable(bits: Any) -> Any:
 
 
 @kernel
-def _at_rank(tally: Any, rank: int, pool: Array) -> float:
-    at = tally.start
+def _at_rank(accumulator: Any, rank: int, pool: Array) -> float:
+    at = accumulator.start
     while rank >= pool[at].count:
         rank -= pool[at].count
         at += 1
-    middle = pool[at].key + ((1 << tally.coarseness) >> 1)
+    middle = pool[at].key + ((1 << accumulator.coarseness) >> 1)
     return float(np.int64(_sortable(middle)).view(np.float64))
 
 
 @kernel
-def _insert(tally: Any, sampled: bool, key: Any, pool: Array, used: int) -> int:
-    """Coarsening drops a key's low bits; where keys are hashes it keeps only those whose low bits were zero."""
-    coarse = key >> tally.coarseness << tally.coarseness
+def _insert(accumulator: Any, sampled: bool, key: Any, pool: Array, used: int) -> int:
+    """Count a key in the sorted run, and coarsen the run if it has become too long.
+
+    For percentiles, coarsening drops the keys' low bits. For distinct counts (`sampled`), whose keys are hashes, it
+    keeps only the keys whose low bits are zero, which is Wegman's adaptive sampling.
+    """
+    coarse = key >> accumulator.coarseness << accumulator.coarseness
     if sampled and coarse != key:
         return used
-    low, high = 0, np.int64(tally.size)
+    low, high = 0, np.int64(accumulator.size)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if pool[tally.start + middle].key < coarse else (low, middle)  # type: ignore[assignment]
-    if low < tally.size and pool[tally.start + low].key == coarse:
-        pool[tally.start + low].count += 1
+        low, high = (middle + 1, high) if pool[accumulator.start + middle].key < coarse else (low, middle)  # type: ignore[assignment]
+    if low < accumulator.size and pool[accumulator.start + low].key == coarse:
+        pool[accumulator.start + low].count += 1
         return used
-    if tally.size == tally.room:
-        for at in range(tally.size):
-            pool[used + at] = pool[tally.start + at]
-        tally.start, tally.room = used, min(max(2, 2 * tally.room), EXACT + 1)
-        used += tally.room
-    for at in range(tally.start + tally.size, tally.start + low, -1):
+    if accumulator.size == accumulator.capacity:
+        for at in range(accumulator.size):
+            pool[used + at] = pool[accumulator.start + at]
+        accumulator.start, accumulator.capacity = used, min(max(2, 2 * accumulator.capacity), EXACT + 1)
+        used += accumulator.capacity
+    for at in range(accumulator.start + accumulator.size, accumulator.start + low, -1):
         pool[at] = pool[at - 1]
-    pool[tally.start + low].key, pool[tally.start + low].count = coarse, 1
-    tally.size += 1
-    while tally.size > EXACT:
-        tally.coarseness += 1
-        kept = tally.start
-        for at in range(tally.start, tally.start + tally.size):
-            coarse, count = pool[at].key >> tally.coarseness << tally.coarseness, pool[at].count
+    pool[accumulator.start + low].key, pool[accumulator.start + low].count = coarse, 1
+    accumulator.size += 1
+    while accumulator.size > EXACT:
+        accumulator.coarseness += 1
+        kept = accumulator.start
+        for at in range(accumulator.start, accumulator.start + accumulator.size):
+            coarse, count = pool[at].key >> accumulator.coarseness << accumulator.coarseness, pool[at].count
             if sampled and coarse != pool[at].key:
                 continue
-            if kept > tally.start and pool[kept - 1].key == coarse:
+            if kept > accumulator.start and pool[kept - 1].key == coarse:
                 pool[kept - 1].count += count
             else:
                 pool[kept].key, pool[kept].count = coarse, count
                 kept += 1
-        tally.size = kept - tally.start
+        accumulator.size = kept - accumulator.start
     return used

@@ -1,27 +1,33 @@
-"""Gives each key a row number, in a table with a cap."""
+"""The entity index: a hash table that gives each key a row number, and evicts when it reaches its cap."""
 
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.prefetch import AHEAD, prefetch
-from streamdetect.stateful import State, Stateful
+from streamdetect.stateful import ANY, SchemaError, State, Stateful, stored
 
+# `seen` is the time of the latest event, `lived` the seconds since the first, and `events` stops at _REGULAR.
 _ROW = record(key="u8", seen="f8", lived="f4", events="u1")
 _REGULAR = 8  # events after which only how recently an entity was seen decides whether it stays
-# A regular has no more claim to its row than a stranger once it has been away for some times as long as it was here.
-_ABSENCE = 4.0
-_GONE = (3600.0, 30 * 86_400.0)  # seconds, at the least and at the most
+# An entity is taken to have left for good once it has been idle for this many times as long as it was active.
+_IDLE_FACTOR = 4.0
+_IDLE_LIMITS = (3600.0, 30 * 86_400.0)  # the bounds on that idle time, in seconds
 
 
 class EntityTable(Stateful):
-    saved = ("rows", "free", "vacant", "evicted")
+    """Open addressing with linear probing. Every other per-entity table is indexed by the rows given here."""
+
+    rows: Array = stored("rows", rows="entities")
+    free: Array = stored("free", rows=ANY)  # a stack, of which the first `vacant` are unused rows
+    vacant: int = stored("vacant")
+    evicted: int = stored("evicted")
     bytes_per_entity = _ROW.itemsize + 12  # the index is between a quarter and half full
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.rows = np.zeros(0, _ROW)
-        self.free = np.zeros(0, np.int32)  # a stack, of which the first `vacant` are unused rows
+        self.free = np.zeros(0, np.int32)
         self.vacant = 0
         self.evicted = 0
         self._grow()
@@ -36,7 +42,7 @@ class EntityTable(Stateful):
     def place(self, keys: Array, now: Array, *, stop_when_full: bool = True) -> tuple[Array, Array]:
         """Each key's row (-1 for key 0), and whether the key is new.
 
-        At the first key for which there is no room, the result ends, or else that key gets -1.
+        With `stop_when_full` the result ends before the first key that finds no room. Without, such keys get -1.
         """
         rows, new = np.empty(len(keys), np.int32), np.zeros(len(keys), np.bool_)
         done = 0
@@ -61,8 +67,9 @@ class EntityTable(Stateful):
     def evict(self, now: float) -> Array:
         """Free the sixteenth of a full table that was seen least often, and then least recently."""
         seen = self.rows["seen"]
-        claim = np.where(now - seen > np.clip(_ABSENCE * self.rows["lived"], *_GONE), 0, self.rows["events"])
-        leaving = _lowest(claim, seen, max(1, self.limit // 16)).astype(np.int32)
+        has_left = now - seen > np.clip(_IDLE_FACTOR * self.rows["lived"], *_IDLE_LIMITS)
+        priority = np.where(has_left, 0, self.rows["events"])
+        leaving = _lowest(priority, seen, max(1, self.limit // 16)).astype(np.int32)
         self.rows[leaving] = 0
         self.free, self.vacant = leaving, len(leaving)
         self.evicted += len(leaving)
@@ -71,6 +78,8 @@ class EntityTable(Stateful):
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        if not 0 <= self.vacant <= len(self.free) or np.any((self.free < 0) | (self.free >= self.capacity)):
+            raise SchemaError("it lists rows that the table does not have", "free")
         self.limit = max(self.limit, self.capacity)
         self._reindex()
 
@@ -86,13 +95,13 @@ class EntityTable(Stateful):
         _fill_index(self._index, self.rows)
 
 
-def _lowest(claim: Array, seen: Array, count: int) -> Array:
-    """The first rows in order of claim and then of time, found without sorting the whole table."""
-    last_claim = np.bincount(claim).cumsum().searchsorted(count)
-    weaker, tied = np.flatnonzero(claim < last_claim), np.flatnonzero(claim == last_claim)
-    times, last = seen[tied], count - len(weaker) - 1
-    rows = np.concatenate((weaker, tied[times <= np.partition(times, last)[last]]))
-    return rows[np.lexsort((seen[rows], claim[rows]))[:count]]
+def _lowest(priority: Array, seen: Array, count: int) -> Array:
+    """The first rows in order of priority and then of time, found without sorting the whole table."""
+    cutoff = np.bincount(priority).cumsum().searchsorted(count)
+    lower, tied = np.flatnonzero(priority < cutoff), np.flatnonzero(priority == cutoff)
+    times, last = seen[tied], count - len(lower) - 1
+    rows = np.concatenate((lower, tied[times <= np.partition(times, last)[last]]))
+    return rows[np.lexsort((seen[rows], priority[rows]))[:count]]
 
 
 @kernel
@@ -143,6 +152,6 @@ def _place(
             index[slot], new[step] = free[vacant], True
         rows[step] = index[slot]
         entity = table[index[slot]]
-        entity.lived += min(max(now[step] - entity.seen, 0.0), _GONE[1]) if entity.events else 0.0
+        entity.lived += min(max(now[step] - entity.seen, 0.0), _IDLE_LIMITS[1]) if entity.events else 0.0
         entity.key, entity.seen, entity.events = keys[step], now[step], min(entity.events + 1, _REGULAR)
     return len(keys), vacant

@@ -22,7 +22,7 @@ ADOPTED = "; this has lasted, and is now taken for normal unless you undo that"
 
 
 class FieldEvidence(msgspec.Struct, frozen=True):
-    """One field of the most surprising observation, beside what was expected of it."""
+    """One field of the highest-scoring observation, beside what was expected of it."""
 
     field: str
     observed: float | str | None
@@ -46,7 +46,7 @@ class Area(msgspec.Struct, frozen=True):
 
 
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Why the incident opened. `fields` is ordered by each field's share of the surprise."""
+    """Why the incident opened. `fields` is ordered by each field's share of the score."""
 
     method: str
     statistic: float
@@ -59,7 +59,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Verdict(msgspec.Struct, frozen=True):
-    """Who said what about an incident, and when. The monitor's own word is "adopted"."""
+    """Who said what about an incident, and when. Only the monitor itself gives "adopted"."""
 
     kind: Literal["normal", "real", "adopted", "undone"]
     by: str
@@ -72,7 +72,7 @@ class Incident(msgspec.Struct, frozen=True):
 
     `opened` and `ended` are ISO 8601 event times, or None when the config has no `time`.
     `position` counts the events before the one at which the incident opened.
-    `storm` is the id of the incident that speaks for this one and many like it.
+    `storm` is the id of the incident that pages in place of this one and many like it.
     """
 
     id: str
@@ -113,7 +113,13 @@ def incident_id(*identity: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
 
 
-@lru_cache(maxsize=256)  # an incident tells the same times again and again
+@lru_cache(maxsize=256)  # each change of an incident formats the same times again
 def iso(seconds: float) -> str:
+    """Epoch seconds as ISO 8601, clipped to the years that it can express."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(max(float(seconds), -6e10), 2.5e11))
     return moment.isoformat().replace("+00:00", "Z")
+
+
+def moment(time: str | None, otherwise: float) -> float:
+    """An incident's `opened` or `ended` in epoch seconds."""
+    return datetime.fromisoformat(time).timestamp() if time else otherwise

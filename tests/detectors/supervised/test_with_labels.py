@@ -93,5 +93,5 @@ def test_changing_a_label_changes_no_score_before_it_is_due(method):
 def test_memory_stops_growing(method):
     config = config_for(method, params={"sample": 600})
     monitors = [replay_labelled(config, payments(size)).monitor for size in (6000, 12_000)]
-    one, other = ([each.feedback, each.watches["w"].examples, each.watches["w"].scorer] for each in monitors)
+    one, other = ([each.labels, each.watches["w"].model.examples, each.watches["w"].model.scorer] for each in monitors)
     assert all(len(pack(b.state())) < 1.02 * len(pack(a.state())) for a, b in zip(one, other, strict=True))

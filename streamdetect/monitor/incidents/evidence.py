@@ -1,16 +1,22 @@
 """Says what was observed against what was expected, as evidence and as a sentence for someone just woken."""
 
 import math
+from dataclasses import dataclass
 
 from streamdetect.arrays import Array
 from streamdetect.config import Measure, WatchConfig, format_duration
 from streamdetect.detectors.contract import Explanation
-from streamdetect.monitor.incidents.incident import Area, Evidence, FieldEvidence, Span
+from streamdetect.detectors.scorer import Scores
+from streamdetect.monitor.features.features import Observed
+from streamdetect.monitor.features.names import texts_at
+from streamdetect.monitor.incidents.archive import AnomalySample
+from streamdetect.monitor.incidents.collectives import Footprint
+from streamdetect.monitor.incidents.incident import Area, Evidence, Example, FieldEvidence, Span, iso
 from streamdetect.text import printable, readable
 
 _MOST_FIELDS = 10
 _MOST_MEMBERS = 8  # in a summary
-_WORTH_NAMING = 0.15  # of the surprise
+_WORTH_NAMING = 0.15  # a field's share of the score
 _WORDING = {
     "sum": "total {}",
     "mean": "average {}",
@@ -23,7 +29,85 @@ _WORDING = {
 }
 
 
-def field_evidence(
+@dataclass
+class EvidenceBuilder:
+    """Looks up the details of single rows on demand, since doing so for every observation would be slow."""
+
+    config: WatchConfig
+    method: str
+    trait_fields: list[str]  # the fields that any watch reads as names
+    finds_collectives: bool
+    observed: Observed
+    scores: Scores
+    thresholds: dict[int, float]  # by row
+
+    def entity(self, row: int) -> dict[str, str]:
+        names = self.observed.events.entity_names
+        name = names.name(self.observed.observations.entity[row]) if names else self._texts(self.config.by, row)
+        return dict(zip(self.config.by, name, strict=True))
+
+    def example(self, row: int) -> Example:
+        """Only the fields that the watch reads: the rest of an event may be private."""
+        observations, batch, step = self.observed.observations, self.observed.events.batch, self.observed.step[row]
+        example: Example = {} if batch.time is None else {"time": iso(observations.time[row])}
+        example |= self.entity(row)
+        if self._is_closed_window(row):
+            values = zip(self.config.fields, observations.values[row].tolist(), strict=True)
+            return example | {measure.text: _finite(value) for measure, value in values}
+        texts = self.config.peers + self.config.categories
+        texts += [measure.field for measure in self.config.fields if measure.field and measure.aggregate == "distinct"]
+        example |= zip(texts, self._texts(texts, row), strict=True)
+        for measure in self.config.fields:
+            if measure.field and measure.field not in example:
+                example[measure.field] = _finite(float(batch.column(measure.field).numbers[step]))
+        return example
+
+    def explain(self, row: int) -> tuple[str, Evidence]:
+        """The summary and the evidence of an incident whose highest score is at this row."""
+        explanation, step = self.scores.explain(row), int(self.observed.step[row])
+        values, texts = self.observed.observations.values[row], self._texts(self.config.categories, row)
+        evidence = Evidence(
+            self.method,
+            float(f"{self.scores.statistic[row]:.6g}"),
+            round(self.thresholds[row], 4),
+            _field_evidence(self.config, values, texts, explanation),
+            examples=[],
+            span=Span(*map(self._time_or_position, explanation.span)) if explanation.span else None,
+            place=Area(*(round(float(number), 5) for number in explanation.place)) if explanation.place else None,
+            members=[self.observed.events.category_names.text(code, step) for code in explanation.members],
+        )
+        return _summary(self.config, self.entity(row), evidence, explanation), evidence
+
+    def footprint(self, row: int) -> Footprint | None:
+        return Footprint.of(self.scores.explain(row)) if self.finds_collectives else None
+
+    def sample(self, row: int) -> AnomalySample:
+        observations = self.observed.observations
+        return AnomalySample(observations.values[row].tolist(), observations.codes[row].tolist(), self.footprint(row))
+
+    def traits(self, row: int) -> list[str]:
+        """What this entity might share with others that go wrong at the same time."""
+        if (names := self.observed.events.entity_names) and self._is_closed_window(row):
+            known = names.name_and_peers(self.observed.observations.entity[row])
+        else:
+            known = dict(zip(self.trait_fields, self._texts(self.trait_fields, row), strict=True))
+        return [f"{field} {value}" for field, value in known.items() if value]
+
+    def _texts(self, fields: list[str], row: int) -> list[str]:
+        return texts_at(fields, self.observed.events.batch, self.observed.step[row])
+
+    def _time_or_position(self, time: float) -> str | int:
+        return int(time) if self.observed.events.batch.time is None else iso(time)
+
+    def _is_closed_window(self, row: int) -> bool:
+        return self.observed.of_event is not None and not self.observed.of_event[row]
+
+
+def _finite(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def _field_evidence(
     watch: WatchConfig, values: Array, texts: list[str], explanation: Explanation
 ) -> list[FieldEvidence]:
     shares = (explanation.weight / (explanation.weight.sum() or 1.0)).round(3)
@@ -38,7 +122,7 @@ def field_evidence(
     return fields
 
 
-def summarise(watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation) -> str:
+def _summary(watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation) -> str:
     """Such as "card c17: amount was 4,900 (usually 12 to 85)"."""
     names, members = [*(measure.text for measure in watch.fields), *watch.categories], _listed(evidence.members)
     window = format_duration(watch.window) if watch.window else ""

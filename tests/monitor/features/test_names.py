@@ -1,28 +1,26 @@
-from types import SimpleNamespace
-
 import numpy as np
 
 from streamdetect import Monitor
-from streamdetect.monitor.names import Names
+from streamdetect.monitor.features.names import CategoryNames
 
 DECODER = Monitor.from_config({"watches": {"w": {"categories": ["a", "b"]}}}).decoder
 
 
-def placed(texts):
+def events(texts):
     batch = DECODER.columns({"a": list(texts[:, 0]), "b": list(texts[:, 1])})
     codes = np.stack([batch.column(field).codes for field in "ab"], axis=1)
-    return SimpleNamespace(batch=batch, codes=codes, entity=np.zeros(len(texts), np.int32))
+    return batch, codes, np.zeros(len(texts), np.int32)
 
 
 def test_names_are_bounded_and_the_same_however_the_stream_is_cut():
     texts = np.random.default_rng(0).integers(0, 60, (300, 2)).astype(str).astype(object)
-    everything, whole, stepwise = placed(texts), Names(["a", "b"], 10), Names(["a", "b"], 10)
-    codes = np.unique(everything.codes).tolist()
-    whole.note(everything)
+    everything, whole, stepwise = events(texts), CategoryNames(["a", "b"], 10), CategoryNames(["a", "b"], 10)
+    codes = np.unique(everything[1]).tolist()
+    whole.add(*everything)
     for step in range(300):
-        stepwise.note(placed(texts[step : step + 1]))
+        stepwise.add(*events(texts[step : step + 1]))
         assert [stepwise.text(code, 0) for code in codes] == [whole.text(code, step) for code in codes]
         latest = slice(max(step - 4, 0), step + 1)
-        assert [whole.text(code, step) for code in everything.codes[latest].ravel().tolist()] == [*texts[latest].flat]
+        assert [whole.text(code, step) for code in everything[1][latest].ravel().tolist()] == [*texts[latest].flat]
         stepwise.restore(stepwise.state())
     assert sum(map(len, whole.state().values())) <= 22

@@ -7,7 +7,7 @@ import pytest
 
 from streamdetect import Monitor
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.monitor.readings import Readings
+from streamdetect.monitor.features.readings import Readings
 from tests.labelled import WAIT, config_with, payments, replay_labelled
 from tests.streams import DAY, START, assert_same, part
 
@@ -100,7 +100,7 @@ def test_a_correction_takes_the_example_back():
     monitor = Monitor.from_config(config_with(w=LEARNER))
     monitor.process(payments(100))
     monitor.label([1, 2, 3, 2, 3, 3], [1, 1, 1, 0, 0, 1])
-    examples = monitor.watches["w"].examples
+    examples = monitor.watches["w"].model.examples
     assert examples.anomalous.kept()["position"].tolist() == [1, 3]
     assert examples.normal.kept()["position"].tolist() == [2]
 
@@ -119,7 +119,7 @@ def test_a_watch_added_later_learns_from_the_events_that_it_saw():
     monitor = Monitor.from_config(config_with(w=SUMS, new=LEARNER | {"fields": ["label_count(id over 1h)"]}), saved)
     monitor.process(payments(100, start=1000))
     monitor.label([990, 1090])
-    assert monitor.watches["new"].examples.anomalous.kept()["position"].tolist() == [1090]
+    assert monitor.watches["new"].model.examples.anomalous.kept()["position"].tolist() == [1090]
 
 
 def test_wrong_calls_say_what_to_do():

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from streamdetect.monitor import tracker
+from streamdetect.monitor.incidents import tracker
 from tests.streams import one_watch, replay, series
 
 
@@ -77,7 +77,7 @@ def test_a_summary_cannot_act_on_a_terminal():
 
 
 def test_open_incidents_are_capped_and_none_is_lost(monkeypatch):
-    monkeypatch.setattr(tracker, "MOST_CASES", 5)
+    monkeypatch.setattr(tracker, "MOST_OPEN", 5)
     events = spikes(dict.fromkeys(range(2000, 2020), 900), every=1, card=np.arange(3000) % 20)
     incidents = replay(one_watch(by=["card"], storm="never"), events).incidents
     assert [each.anomalies for each in incidents] == [1, 1, 1, 1, 1, 15]

@@ -8,13 +8,13 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.config import Measure
 from streamdetect.events import Batch
-from streamdetect.stateful import Stateful
+from streamdetect.stateful import Stateful, stored
 
 _PREVIOUS = record(time="f8", value="f8", known="?")
 
 
 class Readings(Stateful):
-    saved = ("previous",)
+    previous: Array = stored("previous", rows="entities")  # each entity's latest input, for gaps and rates
 
     def __init__(self, measures: list[Measure]) -> None:
         self.measures = measures
@@ -42,15 +42,17 @@ class Readings(Stateful):
                 values[:, column] = batch.column(measure.field).numbers
         return values
 
-    def take_differences(self, values: Array, entity: Array, time: Array, now: Array) -> None:
+    def take_differences(self, values: Array, entity: Array, time: Array, watermark: Array) -> None:
         """Turn inputs into gaps and rates, in place."""
         for slot, column in enumerate(self.differenced):
-            _differences(values, column, self.measures[column].reading == "gap", entity, time, now, self.previous, slot)
+            _differences(
+                values, column, self.measures[column].reading == "gap", entity, time, watermark, self.previous, slot
+            )
 
 
 @kernel
 def _differences(
-    values: Array, column: int, gap: bool, entity: Array, time: Array, now: Array, table: Array, slot: int
+    values: Array, column: int, gap: bool, entity: Array, time: Array, watermark: Array, table: Array, slot: int
 ) -> None:
     for step in range(len(values)):
         value = values[step, column]
@@ -63,6 +65,6 @@ def _differences(
             values[step, column] = elapsed
         elif previous.known and elapsed > 0 and value >= previous.value:  # a counter that fell was reset
             values[step, column] = (value - previous.value) / elapsed
-        # A straggler does not replace the latest event, unless that one lay in the future.
-        if not previous.known or elapsed >= 0 or previous.time > now[step]:
+        # An out-of-order event does not replace the latest one, unless that one is dated ahead of the watermark.
+        if not previous.known or elapsed >= 0 or previous.time > watermark[step]:
             previous.time, previous.value, previous.known = time[step], value, True

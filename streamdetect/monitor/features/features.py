@@ -1,0 +1,232 @@
+"""A watch's first part: filters events, finds their entities' rows, and makes observations of events or windows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdetect.arrays import Array
+from streamdetect.config import WatchConfig
+from streamdetect.detectors.contract import LEARN, PEEK, Observations
+from streamdetect.events import Batch, combine_codes
+from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.names import CategoryNames, EntityNames
+from streamdetect.monitor.features.readings import Readings
+from streamdetect.monitor.features.windows import CLOSED, PROVISIONAL, Windows
+from streamdetect.stateful import Stateful, stored
+
+OUTCOMES = ("scored", "warming_up", "filtered", "missing_field", "late", "rejected")
+_MOST_GROUPS = 65_536  # later peer groups fall back on the next wider one
+_NO_ROWS = np.zeros(0, np.int32)
+
+
+class IndexedEvents(NamedTuple):
+    """Consecutive steps whose events have been given entity rows. No entity is evicted among them."""
+
+    batch: Batch
+    timeline: Timeline
+    entity: Array  # -1 where the watch does not take the event
+    new: Array  # the event is its entity's first
+    peers: Array
+    values: Array
+    codes: Array
+    late: Array  # filled in by windows
+    evicted: Array  # the rows that were freed just before these events, and may belong to other entities now
+    keys: Array  # by entity row
+    entity_names: EntityNames | None  # only with windows
+    category_names: CategoryNames
+    last: bool = False  # the stream ends here
+
+
+class Observed(NamedTuple):
+    """Observations, with the steps of `events` at which they were made."""
+
+    events: IndexedEvents
+    observations: Observations
+    step: Array
+    watermark: Array  # for a closed window, the time at which it was due to close
+    of_event: Array | None  # which rows give their step's event its score (the rest are closed windows); None for all
+    may_fire: Array | None  # None for all
+
+    def between(self, start: int, stop: int) -> "Observed":
+        rows = slice(start, stop)
+        optional = (None if column is None else column[rows] for column in (self.of_event, self.may_fire))
+        return Observed(self.events, self.observations.take(rows), self.step[rows], self.watermark[rows], *optional)
+
+
+class Features(Stateful):
+    entities: EntityTable = stored("entities")
+    groups: EntityTable = stored("peer_groups", own_rows=True)
+    readings: Readings = stored("readings")
+    windows: Windows | None = stored("windows")
+    entity_names: EntityNames | None = stored("entity_names")
+    category_names: CategoryNames = stored("category_names")
+    outcomes: dict[str, int] = stored("outcomes")  # every event is counted under one of the OUTCOMES
+
+    def __init__(self, config: WatchConfig, lateness: float | None, category_names: int) -> None:
+        self._config = config
+        self.entities, self.groups = EntityTable(config.max_entities), EntityTable(_MOST_GROUPS)
+        self.readings = Readings(config.fields)
+        self.windows, self.entity_names = None, None
+        self.category_names = CategoryNames(config.categories, category_names)
+        self.outcomes = dict.fromkeys(OUTCOMES, 0)
+        self.lateness = 0.0  # how long after its end a window closes
+        if config.aggregated and config.window and config.step:
+            self.lateness = min(config.step, 30.0) if lateness is None else lateness
+            kinds = [str(measure.aggregate) for measure in config.fields]
+            self.windows = Windows(kinds, config.window, config.step, self.lateness, per_entity=bool(config.by))
+            self.entity_names = EntityNames(config)
+        self._tables = [each for each in (self.readings, self.windows, self.entity_names) if each]
+        self._reserve()
+
+    @property
+    def bytes_per_entity(self) -> int:
+        return self.entities.bytes_per_entity + sum(each.bytes_per_entity for each in self._tables)
+
+    def index(self, batch: Batch, timeline: Timeline) -> Iterator[IndexedEvents]:
+        """The batch, cut wherever the entity table is full and must evict. Finish with each part before the next."""
+        values, codes = self.readings.inputs(batch), np.empty((len(batch), len(self._config.categories)), np.uint64)
+        for column, field in enumerate(self._config.categories):
+            codes[:, column] = batch.column(field).codes
+        keys = self._keys(batch, _blank(values, codes))
+        peers, seen = self._peers(batch, keys), np.fmax(timeline.time, timeline.watermark)
+        start, evicted = 0, _NO_ROWS
+        while True:
+            entity, new = self.entities.place(keys[start:], seen[start:])
+            self._reserve()
+            stop = start + len(entity)
+            if stop > start:
+                is_whole, rows = len(entity) == len(keys), slice(start, stop)
+                events = IndexedEvents(
+                    batch if is_whole else batch.slice(start, stop),
+                    timeline if is_whole else timeline.between(start, stop),
+                    entity, new, peers[rows], values[rows], codes[rows], np.zeros(len(entity), np.bool_), evicted,
+                    self.entities.rows["key"], self.entity_names, self.category_names,
+                )  # fmt: skip
+                if self.readings.differenced:
+                    self._take_differences(events)
+                yield events
+            if stop == len(keys):
+                return
+            start, evicted = stop, self.entities.evict(timeline.watermark[stop])
+            self.readings.forget(evicted)
+            if self.windows:
+                self.windows.forget(evicted)
+
+    def idle(self, empty: Batch, timeline: Timeline, *, last: bool) -> IndexedEvents:
+        """One step without an event."""
+        config, entity, false = self._config, np.full(1, -1, np.int32), np.zeros(1, np.bool_)
+        peers, values = np.zeros((1, len(config.peers)), np.int32), np.zeros((1, len(config.fields)))
+        codes = np.zeros((1, len(config.categories)), np.uint64)
+        return IndexedEvents(
+            empty, timeline, entity, false, peers, values, codes, false, _NO_ROWS,
+            self.entities.rows["key"], self.entity_names, self.category_names, last,
+        )  # fmt: skip
+
+    def observe(self, events: IndexedEvents) -> Iterator[Observed]:
+        self.category_names.add(events.batch, events.codes, events.entity)
+        if self.windows and self.entity_names:
+            return self._observe_windows(events, self.windows, self.entity_names)
+        return _observe_events(events)
+
+    def count_outcomes(self, events: IndexedEvents, score: Array) -> None:
+        scored, late = len(score) - _count(np.isnan(score)), _count(events.late)
+        self.outcomes["scored"] += scored
+        self.outcomes["late"] += late
+        self.outcomes["warming_up"] += _count(events.entity >= 0) - scored - late
+
+    def end_training(self) -> None:
+        """The stream does not continue the training file, so no gap, rate or count may span the two."""
+        self.readings.forget(np.arange(self.entities.capacity))
+        self.outcomes = dict.fromkeys(OUTCOMES, 0)
+
+    def _reserve(self) -> None:
+        if len(self.readings.previous) < self.entities.capacity:
+            for each in self._tables:
+                each.reserve(self.entities.capacity)
+
+    def _keys(self, batch: Batch, blank: Array) -> Array:
+        """Each event's entity key. An event that the watch does not take gets 0, and is counted under the reason."""
+        by, where = [batch.column(field).codes for field in self._config.by], self._config.where
+        keys = combine_codes(by) if by else np.ones(len(blank), np.uint64)
+        unwanted = ~where.holds(batch) if where else batch.rejected != 0
+        keys[unwanted | blank] = 0
+        if untaken := len(keys) - _count(keys):
+            rejected, left_out = _count(batch.rejected), _count(unwanted)
+            self.outcomes["rejected"] += rejected
+            self.outcomes["filtered"] += left_out - rejected
+            self.outcomes["missing_field"] += untaken - left_out
+        return keys
+
+    def _peers(self, batch: Batch, keys: Array) -> Array:
+        codes = [batch.column(field).codes for field in self._config.peers]
+        if not codes:
+            return np.zeros((len(keys), 0), np.int32)
+        groups = np.empty((len(keys), len(codes)), np.uint64)
+        for level in range(len(codes)):
+            groups[:, level] = combine_codes(codes[: level + 1])
+        groups[keys == 0] = 0
+        rows, _ = self.groups.place(groups.ravel(), np.zeros(groups.size), stop_when_full=False)
+        return rows.reshape(groups.shape)
+
+    def _take_differences(self, events: IndexedEvents) -> None:
+        self.readings.take_differences(events.values, events.entity, events.timeline.time, events.timeline.watermark)
+        if not self._config.aggregated:
+            blank = (events.entity >= 0) & _blank(events.values, events.codes)  # a first event, or a counter's reset
+            events.entity[blank] = -1
+            self.outcomes["missing_field"] += _count(blank)
+
+    def _observe_windows(self, events: IndexedEvents, windows: Windows, names: EntityNames) -> Iterator[Observed]:
+        """An open window is scored without being learned. A closed one is learned, and dated by its end."""
+        if events.new.any():
+            steps = np.flatnonzero(events.new)
+            names.add(events.batch, steps, events.entity[steps], events.peers[steps])
+        timeline = events.timeline
+        for values, rows in windows.observe(timeline, events.entity, events.values, events.late, last=events.last):
+            step, entity, kind = (rows[name].copy() for name in ("step", "entity", "kind"))
+            is_open = kind < CLOSED
+            observations = Observations(
+                values,
+                np.zeros((len(rows), 0), np.uint64),
+                np.where(is_open, timeline.time[step], (rows["window"] + 1) * windows.step),
+                entity,
+                names.peers.take(entity, axis=0),
+                np.where(is_open, np.uint8(PEEK), np.uint8(LEARN)),
+                kind != CLOSED,
+            )
+            may_fire = kind != PROVISIONAL
+            if self._config.min_count > 1:
+                may_fire &= rows["events"] >= self._config.min_count
+            watermark = timeline.watermark[step]
+            watermark = np.where(is_open, watermark, np.minimum(observations.time + self.lateness, watermark))
+            yield Observed(events, observations, step, watermark, is_open, may_fire)
+        if events.last:
+            windows.clear()
+
+
+def _observe_events(events: IndexedEvents) -> Iterator[Observed]:
+    taken = events.entity >= 0
+    steps = np.flatnonzero(taken)
+    if size := len(steps):
+        rows = slice(None) if size == len(taken) else steps
+        observations = Observations(
+            events.values[rows],
+            events.codes[rows],
+            events.timeline.time[rows],
+            events.entity[rows],
+            events.peers[rows],
+            np.full(size, LEARN, np.uint8),
+            np.zeros(size, np.bool_),
+        )
+        yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None)
+
+
+def _count(marks: Array) -> int:
+    return int(np.count_nonzero(marks))
+
+
+def _blank(values: Array, codes: Array) -> Array:
+    """Which events hold none of the watch's fields."""
+    blank = np.asarray(np.isnan(values).all(axis=1))
+    return blank & ~codes.any(axis=1) if codes.size else blank

@@ -1,0 +1,108 @@
+"""The texts behind entity rows and category codes, for incidents that name what earlier events held."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdetect.arrays import Array, grown
+from streamdetect.config import WatchConfig
+from streamdetect.events import Batch
+from streamdetect.stateful import SchemaError, State, Stateful, stored
+
+_LONGEST_NAME = 256
+_FORGOTTEN = "(no longer known)"
+
+
+def texts_at(fields: list[str], batch: Batch, step: int) -> list[str]:
+    return [_shortened(batch.column(field).text(step)) for field in fields]
+
+
+def _shortened(text: str | None) -> str:
+    return (text or "")[:_LONGEST_NAME]
+
+
+class EntityNames(Stateful):
+    """Each entity's name and peer groups, kept because a window can close long after its events have gone."""
+
+    peers: Array = stored("peers", rows="entities")
+    texts: list[list[str]] = stored("texts")  # for each field of `by` and then of `peers`, by entity row
+
+    def __init__(self, config: WatchConfig) -> None:
+        self._by, self._fields = config.by, config.by + config.peers
+        self.peers = np.zeros((0, len(config.peers)), np.int32)
+        self.texts = [[] for _ in self._fields]
+        self.bytes_per_entity = 4 * len(config.peers) + 72 * len(self._fields)
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if [len(texts) for texts in self.texts] != [len(self.peers)] * len(self._fields):
+            raise SchemaError(f"expected {len(self._fields)} lists of {len(self.peers)} names", "texts")
+
+    def reserve(self, entities: int) -> None:
+        self.peers = grown(self.peers, entities)
+        for texts in self.texts:
+            texts.extend([""] * (entities - len(texts)))
+
+    def add(self, batch: Batch, steps: Array, entities: Array, peers: Array) -> None:
+        """Take the names of new entities from their first events, which are at `steps`."""
+        self.peers[entities] = peers
+        for field, texts in zip(self._fields, self.texts, strict=True):
+            for entity, text in zip(entities.tolist(), batch.column(field).take(steps).texts, strict=True):
+                texts[entity] = _shortened(text)
+
+    def name(self, entity: int) -> list[str]:
+        return [texts[entity] for texts in self.texts[: len(self._by)]]
+
+    def name_and_peers(self, entity: int) -> dict[str, str]:
+        return {field: texts[entity] for field, texts in zip(self._fields, self.texts, strict=True)}
+
+
+class _Generation(NamedTuple):
+    start: int  # the step at which it began
+    older: dict[int, str]
+    newer: dict[int, str]
+    arrived: dict[int, int]  # the step at which `newer` gained each code, for those gained in the current events
+
+
+class CategoryNames(Stateful):
+    """A cache of two generations, which knows at least the latest `limit` texts and at most twice as many.
+
+    It answers as it would have at any step of the current events, so that batching cannot alter an incident.
+    """
+
+    older: dict[int, str] = stored("older")
+    newer: dict[int, str] = stored("newer")
+
+    def __init__(self, categories: list[str], limit: int) -> None:
+        self._categories, self._limit = categories, limit
+        self.older, self.newer = {}, {}
+        self._generations: list[_Generation] = []
+
+    def add(self, batch: Batch, codes: Array, entity: Array) -> None:
+        """Take in the next events. Steps of earlier ones can no longer be asked about."""
+        self._generations = [_Generation(0, self.older, self.newer, {})]
+        if not self._limit:
+            return
+        codes, start = np.where(entity[:, None] >= 0, codes, np.uint64(0)), 0
+        while start < len(codes):
+            _, older, newer, arrived = self._generations[-1]
+            stop, latest = start + self._limit, -1
+            distinct, first = np.unique(codes[start:stop], return_index=True)
+            pairs = zip(first.tolist(), distinct.tolist(), strict=True)
+            for place, code in sorted(pair for pair in pairs if pair[1] and pair[1] not in newer):
+                row, column = divmod(place, len(self._categories))
+                step = start + row
+                if len(newer) >= self._limit and step > latest:
+                    self.older, self.newer = newer, {}
+                    self._generations.append(_Generation(step, self.older, self.newer, {}))
+                    stop = step
+                    break
+                newer[code] = older.get(code) or texts_at([self._categories[column]], batch, step)[0]
+                arrived[code] = latest = step
+            start = stop
+
+    def text(self, code: int, step: int) -> str:
+        if not code:
+            return "other values"
+        _, older, newer, arrived = next(each for each in reversed(self._generations) if each.start <= step)
+        return (arrived.get(code, step) <= step and newer.get(code)) or older.get(code, _FORGOTTEN)

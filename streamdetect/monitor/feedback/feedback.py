@@ -1,0 +1,199 @@
+"""A watch's third part: what verdicts and adoptions do to its scores and its model.
+
+| verdict   | effect                                                                                  |
+| --------- | --------------------------------------------------------------------------------------- |
+| "normal"  | a suppression hides the same behaviour                                                  |
+| "real"    | a block keeps the behaviour from being adopted while it lasts; its adoption is reverted |
+| "adopted" | the monitor's own: the model is relearned, or a collective is suppressed                |
+| "undone"  | the last verdict's effect is removed; an undone adoption is also blocked                |
+"""
+
+from collections.abc import Set
+
+import msgspec
+import numpy as np
+
+from streamdetect.arrays import Array
+from streamdetect.config import Config
+from streamdetect.detectors import catalogue
+from streamdetect.detectors.contract import LEARN, PEEK, TRUST
+from streamdetect.detectors.scorer import Scores
+from streamdetect.errors import VerdictError
+from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.features import Observed
+from streamdetect.monitor.feedback.adoption import UNDO_SECONDS, Adoption
+from streamdetect.monitor.feedback.suppressions import Suppressions
+from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
+from streamdetect.monitor.incidents.collectives import Footprint
+from streamdetect.monitor.incidents.incident import Verdict, current_verdict, iso
+from streamdetect.monitor.incidents.policy import PendingAdoptions
+from streamdetect.monitor.maintenance import MaintenanceSchedule
+from streamdetect.monitor.model import WatchModel
+from streamdetect.stateful import Stateful, stored
+
+
+class _AdoptionBlock(msgspec.Struct):
+    key: int
+    footprint: Footprint | None  # of a collective, by which it is recognised if it comes back as another incident
+    seen: float | None = None  # the latest review at which the behaviour was still going on
+
+    def covers(self, record: IncidentRecord) -> bool:
+        other = _whole_footprint(record)
+        return record.key == self.key and not (self.footprint and other and not self.footprint.overlaps(other))
+
+
+class Feedback(Stateful):
+    """Nothing is adopted without an incident that says so, and through which it can be undone.
+
+    It is told of incidents through their records, and changes the model only where it is passed one.
+    """
+
+    adoption: Adoption = stored("adoption")
+    suppressions: Suppressions = stored("suppressions")
+    blocks: dict[str, _AdoptionBlock] = stored("blocks")  # by incident
+    adopted_collectives: dict[str, float] = stored("adopted_collectives")  # by incident, until when it can be undone
+    adopted: int = stored("adopted")  # how many adoptions there have been
+
+    def __init__(self, name: str, monitor: Config, method: str, growing: Array, entities: EntityTable) -> None:
+        """`entities` is only read."""
+        self._config, self._timed, self._entities = monitor.watches[name], monitor.time is not None, entities
+        self._separates, self._maintenance = catalogue.find(method).separates, MaintenanceSchedule(monitor, name)
+        self.adoption, self.suppressions = Adoption(self._config, entities), Suppressions(self._config, growing)
+        self.blocks, self.adopted_collectives, self.adopted = {}, {}, 0
+
+    def limit_learning(self, observed: Observed, *, training: bool) -> Observed:
+        """The same observations, with the actions that training, `learn: false`, maintenance and blocks call for."""
+        observations = observed.observations
+        action = observations.action
+        if training:
+            action = np.where(action == LEARN, np.uint8(TRUST), action)
+        elif not self._config.learn:
+            action = np.full_like(action, PEEK)
+        if (paused := self._maintenance.learning_paused(observations.time)) is not None:
+            action = np.where(paused, np.uint8(PEEK), action)
+        # A blocked ring's first events in each window pass the guard. Learned, they would raise it until all did.
+        for block in self.blocks.values() if self._separates else ():
+            if block.footprint and block.footprint.members:
+                in_ring = np.isin(observations.codes, np.fromiter(block.footprint.members, np.uint64)).all(axis=1)
+                in_ring &= observed.events.keys[observations.entity] == block.key
+                action = np.where(in_ring, np.uint8(PEEK), action)
+        if action is observations.action:
+            return observed
+        return observed._replace(observations=observations._replace(action=action))
+
+    def apply(self, observed: Observed, scores: Scores) -> PendingAdoptions:
+        """Follow the changes that may be adopted, and then lower the scores of suppressed observations in place."""
+        pending = self.adoption.update(observed.observations, scores, observed.watermark)
+        self.suppressions.apply(scores, observed.observations, observed.events.keys)
+        return pending
+
+    def apply_verdict(self, records: list[IncidentRecord], verdict: Verdict, model: WatchModel) -> list[str]:
+        """Replace the effect of the verdict in force. `records` are a storm's members, if any, and then the incident.
+
+        Returns the incidents of the adoptions that this reverted. Raises VerdictError before changing anything.
+        """
+        incident = records[-1].incident
+        previous = current_verdict(incident)
+        if verdict.kind == "undone" and previous is None:
+            raise VerdictError(f"incident {incident.id} has no verdict to undo.")
+        if verdict.kind == "undone" and previous == "adopted" and not any(map(self._can_undo, records)):
+            raise VerdictError(f"incident {incident.id} was adopted too long ago to undo.")
+        reverted: list[str] = []
+        for record in records:
+            self.blocks.pop(record.incident.id, None)
+            self.suppressions.remove(record)
+            if verdict.kind == "normal":
+                self.suppressions.add(record)
+                continue
+            reverted += self.adoption.undo(record.key, record.incident.id, model)
+            if verdict.kind == "real" or previous == "adopted":
+                self.blocks[record.incident.id] = _AdoptionBlock(record.key, _whole_footprint(record))
+            if verdict.kind == "real" and (row := self._entities.row_of(record.key)) is not None:
+                model.confirm_anomaly(row, [sample.values for sample in record.samples])
+        were_real = {record.key for record in records if current_verdict(record.incident) == "real"}
+        for key in were_real - self._blocked_keys():
+            if (row := self._entities.row_of(key)) is not None:
+                model.confirm_anomaly(row, None)
+        return reverted
+
+    def begin_review(self, now: float, firing: Set[str], collectives: list[IncidentRecord]) -> dict[int, list[str]]:
+        """Lift the blocks whose behaviour has been over for `adopt_after`, and return the keys due for adoption.
+
+        Each comes with the incident marked normal that has been suppressing its new behaviour, if there is one.
+        """
+        assert self.adoption.after
+        self.adopted_collectives = {each: until for each, until in self.adopted_collectives.items() if until > now}
+        for incident, block in list(self.blocks.items()):
+            if same := next(filter(block.covers, collectives), None):
+                block.seen, block.footprint = now, _whole_footprint(same)
+            elif block.seen is None or incident in firing or self.adoption.is_changing(block.key):
+                block.seen = now
+            elif now - block.seen > self.adoption.after:
+                del self.blocks[incident]
+        blocked, suppressing, due = self._blocked_keys(), self.suppressions.take_used(), self.adoption.due(now)
+        if EVERYONE in blocked:
+            return {}
+        return {key: [suppressing[key]] if key in suppressing else [] for key in due if key not in blocked}
+
+    def adopt_drift(self, now: float, firing: list[IncidentRecord], notice: str | None, model: WatchModel) -> list[str]:
+        """Relearn the whole model, and return the firing incidents that must say so.
+
+        `notice` is a further incident through which this can be undone.
+        """
+        blocked = self._blocked_keys()
+        incidents = [record.incident.id for record in firing if record.key not in blocked]
+        self.adoption.adopt_everyone(now, [*incidents, notice] if notice else incidents, blocked, model)
+        self.adopted += 1
+        return incidents
+
+    def adopt_entities(
+        self, now: float, due: dict[int, list[str]], firing: list[IncidentRecord], model: WatchModel
+    ) -> list[str]:
+        """Relearn those of the `due` entities that have an incident, and return the firing ones that must say so."""
+        records = [record for record in firing if record.key in due and record.key != EVERYONE]
+        for record in records:
+            due[record.key].append(record.incident.id)
+        adopting = {key: incidents for key, incidents in due.items() if incidents}
+        doubtful = self.adoption.adopt_entities(now, adopting, model)
+        self.adopted += len(adopting)
+        for record in records:
+            if record.key in doubtful:
+                self.suppressions.add(record)
+        return [record.incident.id for record in records]
+
+    def end_review(self, now: float, collectives: list[tuple[IncidentRecord, float]]) -> list[str]:
+        """Adopt the collectives that have lasted long enough, return their incidents, and plan the next review.
+
+        They are suppressed instead of relearned, because they add to an entity's behaviour and replace none of it.
+        """
+        assert self.adoption.after
+        adopted, longest = [], 0.0
+        for record, lasted in collectives:
+            if any(block.covers(record) for block in self.blocks.values()):
+                continue
+            if lasted < self.adoption.after:
+                longest = max(longest, lasted)
+                continue
+            self.suppressions.add(record)
+            self.adopted_collectives[record.incident.id] = now + UNDO_SECONDS
+            adopted.append(record.incident.id)
+        self.adopted += len(adopted)
+        self.adoption.end_review(now, now - longest)
+        return adopted
+
+    def adopted_verdict(self, now: float) -> Verdict:
+        at, undo_until = (iso(now), iso(now + UNDO_SECONDS)) if self._timed else (None, None)
+        return Verdict("adopted", "streamdetect", at, undo_until)
+
+    def _blocked_keys(self) -> set[int]:
+        return {block.key for block in self.blocks.values()}
+
+    def _can_undo(self, record: IncidentRecord) -> bool:
+        incident = record.incident.id
+        return incident in self.adopted_collectives or self.adoption.can_undo(record.key, incident)
+
+
+def _whole_footprint(record: IncidentRecord) -> Footprint | None:
+    """A copy, since that of a firing collective goes on growing."""
+    whole = record.samples[-1].footprint if record.samples else None
+    return Footprint(set(whole.members), whole.place) if whole else None

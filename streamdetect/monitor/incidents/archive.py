@@ -1,0 +1,66 @@
+"""Resolved incidents, kept for a while so that they can be listed and given a verdict."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from streamdetect.monitor.incidents.collectives import Footprint
+from streamdetect.monitor.incidents.incident import Incident
+from streamdetect.stateful import SchemaError, State, Stateful, stored
+
+EVERYONE = -1  # in place of an entity's key
+MOST_KEPT = 25_000
+_MOST_BYTES = 32 << 20
+
+
+class AnomalySample(msgspec.Struct, omit_defaults=True):
+    """One anomalous observation of an incident."""
+
+    values: list[float] = []
+    codes: list[int] = []
+    footprint: Footprint | None = None
+
+
+class IncidentRecord(msgspec.Struct):
+    """An incident, with what a verdict on it needs to know."""
+
+    incident: Incident
+    key: int  # of its entity; EVERYONE for a storm, a drift or a recurring value
+    samples: list[AnomalySample]  # for a collective, the last holds its whole footprint
+
+
+_decode = msgspec.msgpack.Decoder(IncidentRecord).decode
+
+
+class IncidentArchive(Stateful):
+    """Records are kept as MessagePack, which makes them small and a checkpoint's copy of them quick."""
+
+    records: dict[str, bytes] = stored("records")  # by id, the least recently written first
+
+    def __init__(self) -> None:
+        self.records = {}
+        self._bytes = 0
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._bytes = sum(map(len, self.records.values()))
+        for incident, encoded in self.records.items():
+            try:
+                _decode(encoded)
+            except ValueError as error:
+                raise SchemaError(str(error), "records", incident) from None
+
+    def put(self, record: IncidentRecord) -> None:
+        self._bytes -= len(self.records.pop(record.incident.id, b""))
+        encoded = self.records[record.incident.id] = msgspec.msgpack.encode(record)
+        self._bytes += len(encoded)
+        while len(self.records) > MOST_KEPT or self._bytes > _MOST_BYTES:
+            self._bytes -= len(self.records.pop(next(iter(self.records))))
+
+    def get(self, incident: str) -> IncidentRecord | None:
+        return _decode(self.records[incident]) if incident in self.records else None
+
+    def latest(self, containing: str = "") -> Iterator[IncidentRecord]:
+        """The most recently written first. Those in which the text appears nowhere are skipped without decoding."""
+        wanted = containing.encode()
+        return (_decode(encoded) for encoded in reversed(self.records.values()) if wanted in encoded)

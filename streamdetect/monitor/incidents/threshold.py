@@ -1,0 +1,139 @@
+"""Decides which scores are anomalous, by turning the budget into a threshold."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdetect.arrays import Array, grown, record
+from streamdetect.compiled import kernel
+from streamdetect.detectors.contract import PEEK, Observations
+from streamdetect.monitor.clock import UNSET
+from streamdetect.stateful import State, Stateful, stored
+
+_LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
+_MARGIN = 0.5  # the share of the budget aimed at, since far in the tail a p-value can be wrong by a factor of two
+_DAY = 86_400.0
+# `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
+_METER = record(observations="f8", elapsed="f8", previous="f8", rate="f8", countdown="i8")
+_PREVIOUS = record(time="f8", anomalous="?")
+
+
+class Exceedances(NamedTuple):
+    """The observations whose scores passed the threshold."""
+
+    rows: Array
+    threshold: Array
+    consecutive: Array  # the entity's previous observation was anomalous too
+    gap: Array  # seconds since that previous observation
+
+    def take(self, which: slice | Array) -> "Exceedances":
+        return Exceedances(*(column[which] for column in self))
+
+
+_NONE = Exceedances(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.bool_), np.zeros(0))
+
+
+class Threshold(Stateful):
+    """An observation is anomalous if its p-value is under budget / rate, with `rate` that of the observations.
+
+    Both are per second, or with `per_event`, per event.
+    """
+
+    meter: Array = stored("meter")
+    previous: Array = stored("previous", rows="entities")  # each entity's latest observation
+    per_event: bool = stored("per_event")
+    bytes_per_entity = _PREVIOUS.itemsize
+
+    def __init__(self, budget: float, statistic_threshold: float | None, *, per_event: bool) -> None:
+        self.per_event = per_event
+        self._target = budget * _MARGIN
+        self._fixed = math.nan if statistic_threshold is None else statistic_threshold
+        self.meter = np.array([(0.0, 0.0, UNSET, 0.0, 0)], _METER)
+        self.previous = np.zeros(0, _PREVIOUS)
+        # For metrics alone, and so not stored.
+        self.allowed = 0.0  # the false incidents that the budget allows in the observations so far
+        self._peak, self._reached = 0.0, math.inf
+
+    def restore(self, state: State) -> None:
+        meter, per_event = self.meter, self.per_event
+        super().restore(state)
+        if self.per_event != per_event:  # the stored rate is in the other unit
+            self.meter, self.per_event = meter, per_event
+
+    @property
+    def score(self) -> float:
+        """The lowest score that is anomalous now."""
+        return _threshold_for(self.meter["rate"][0], self._target)
+
+    def take_peak(self) -> float:
+        peak, self._peak = self._peak, 0.0
+        return peak
+
+    def reserve(self, entities: int) -> None:
+        self.previous = grown(self.previous, entities)
+
+    def forget(self, entities: Array) -> None:
+        self.previous[entities] = 0
+
+    def apply(self, observations: Observations, score: Array, statistic: Array, elapsed: Array) -> Exceedances:
+        """`elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events."""
+        size = len(score)
+        if size and (reached := elapsed.item(-1)) > UNSET:
+            since = min(self._reached, elapsed.item(elapsed.searchsorted(UNSET, "right")))
+            self.allowed, self._reached = self.allowed + (reached - since) * self._target / _MARGIN, reached
+        found = Exceedances(np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size))
+        count, self._peak = _find_exceedances(
+            score, statistic, elapsed, observations.time, observations.entity, observations.action,
+            self._target, self._peak, self._fixed, self.meter, self.previous, *found,
+        )  # fmt: skip
+        return found.take(slice(count)) if count else _NONE
+
+
+def _threshold_for(rate: float, budget: float) -> float:
+    return math.log10(max(rate / budget, 10**_LOWEST_THRESHOLD))
+
+
+_threshold = kernel(_threshold_for)
+
+
+@kernel
+def _find_exceedances(
+    score: Array, statistic: Array, elapsed: Array, time: Array, entity: Array, action: Array,
+    budget: float, peak: float, fixed: float, meters: Array, entities: Array,
+    rows: Array, thresholds: Array, consecutive: Array, gap: Array,
+) -> tuple[int, float]:  # fmt: skip
+    meter, found = meters[0], 0
+    threshold = _threshold(meter.rate, budget)
+    for row in range(len(score)):
+        previous = entities[entity[row]]
+        if action[row] != PEEK:
+            meter.observations += 1
+            meter.countdown -= 1
+            if meter.countdown <= 0:
+                _measure_rate(meter, elapsed[row])
+                threshold = _threshold(meter.rate, budget)
+        anomalous, peak = score[row] >= threshold, score[row] if score[row] > peak else peak
+        if not math.isnan(fixed):
+            anomalous = abs(statistic[row]) > fixed and not math.isnan(score[row])
+        if anomalous:
+            rows[found], thresholds[found], consecutive[found] = row, threshold, previous.anomalous
+            gap[found] = time[row] - previous.time if previous.time else 0.0
+            found += 1
+        if action[row] != PEEK:
+            previous.time, previous.anomalous = time[row], anomalous
+    return found, peak
+
+
+@kernel
+def _measure_rate(meter: Any, elapsed: float) -> None:
+    """The rate over the last few days, or the last few thousand observations if that is longer."""
+    if meter.previous > UNSET:
+        # A long pause counts only up to a cap, or it would lower the rate, and so the threshold, for the next events.
+        usual = 16 / meter.rate if meter.rate else _DAY
+        meter.elapsed += min(max(elapsed - meter.previous, 0.0), max(_DAY, 4 * usual))
+    meter.previous, meter.countdown = elapsed, 16
+    if meter.elapsed > 4 * _DAY and meter.observations > 4096:
+        meter.observations *= 0.75
+        meter.elapsed *= 0.75
+    meter.rate = meter.observations / max(meter.elapsed, 1.0)

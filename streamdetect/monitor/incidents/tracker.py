@@ -1,0 +1,353 @@
+"""The life cycle of one watch's incidents.
+
+An entity's first anomaly makes a pending incident. That opens once `for` and `min_count` are met, is announced again
+when its score doubles, and resolves when the watermark passes its deadline, which each anomaly moves on.
+"""
+
+import heapq
+import math
+from collections.abc import Set
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from streamdetect.config import WatchConfig
+from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.incidents.archive import EVERYONE, AnomalySample, IncidentArchive, IncidentRecord
+from streamdetect.monitor.incidents.collectives import Collectives, Footprint
+from streamdetect.monitor.incidents.evidence import EvidenceBuilder
+from streamdetect.monitor.incidents.incident import (
+    ADOPTED,
+    Change,
+    Evidence,
+    Example,
+    Incident,
+    Verdict,
+    incident_id,
+    iso,
+)
+from streamdetect.monitor.incidents.storms import StormCandidate, Storms
+from streamdetect.stateful import State, Stateful, stored
+
+MOST_OPEN = 20_000  # beyond this, further entities share one incident
+LONGEST_GAP = 1 / 8  # of `adopt_after`: no more of a gap between two anomalies counts towards how long they have lasted
+_STORM_SECONDS = 300.0
+_CLEARLY_WORSE = 2.0  # times the score last announced
+_EXAMPLES = 3
+_FIRST_SAMPLES = 8
+
+
+class Anomaly(NamedTuple):
+    """One observation that passed the threshold."""
+
+    row: int
+    step: int
+    key: int  # of its entity
+    time: float  # when it could first be known
+    watermark: float
+    score: float
+    consecutive: bool  # the entity's previous observation was anomalous too
+    resolve_after: float  # seconds
+    muted: bool  # by maintenance
+    drifting: bool  # a drift of the whole population explains it
+
+
+class SharedCause(NamedTuple):
+    """What the anomalies of many entities have in common, for them to share one incident."""
+
+    entity: dict[str, str]  # what that incident shows in place of an entity
+    preface: str  # of its summary
+
+    @property
+    def key(self) -> int:
+        return int(incident_id(self.entity), 16)
+
+
+class _OpenIncident(msgspec.Struct):
+    """A firing incident or, while `id` is empty, a pending one."""
+
+    entity: dict[str, str]
+    first: float  # the time of the anomaly from which `for` counts
+    last: float = -math.inf  # the time of the latest anomaly
+    deadline: float = -math.inf  # `resolve_after` past the watermark at an anomaly
+    event_time_deadline: float = -math.inf  # `resolve_after` past `last`, which may lie ahead of the watermark
+    anomalies: int = 0
+    score: float = -1.0
+    announced_score: float = 0.0
+    id: str = ""
+    opened: float = 0.0
+    position: int = 0
+    summary: str = ""
+    evidence: Evidence | None = None
+    examples: tuple[Example, ...] = ()
+    severity: str = ""  # as it was at the opening, since destinations route and identify by it
+    storm: str | None = None
+    preface: str = ""  # set only for a shared cause
+    samples: tuple[AnomalySample, ...] = ()  # the first few anomalies, then those whose number is a power of two
+    peak: AnomalySample | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    owner: int = 0  # for a collective, the key of its entity
+    lasted: float = 0.0  # for a collective, the seconds from its first anomaly to its latest, less long gaps
+
+    def add(self, anomaly: Anomaly, builder: EvidenceBuilder) -> None:
+        if not (anomaly.consecutive or self.id):
+            self.first = anomaly.time
+        self.anomalies = count = self.anomalies + 1
+        self.last, self.event_time_deadline = anomaly.time, anomaly.time + anomaly.resolve_after
+        self.deadline = max(self.deadline, anomaly.watermark + anomaly.resolve_after)
+        if count <= _EXAMPLES:
+            self.examples += (builder.example(anomaly.row),)
+        if count <= _FIRST_SAMPLES or count.bit_count() == 1:
+            self.samples += (builder.sample(anomaly.row),)
+
+    def direction(self) -> list[str]:
+        """Which way its main field went, as a trait that a storm's members may share."""
+        if self.evidence and (field := self.evidence.fields[0]).expected is not None and field.observed is not None:
+            return [f"{field.field} too {'high' if float(field.observed) > field.expected else 'low'}"]
+        return []
+
+
+class Tracker(Stateful):
+    """Changes are queued, each with its step, until `take_changes`."""
+
+    open: dict[int, _OpenIncident] = stored("open")  # by the key of an entity, a collective or a shared cause
+    opened: int = stored("opened")  # how many ever have
+    storms: Storms = stored("storms")
+    collectives: Collectives = stored("collectives")
+    archive: IncidentArchive = stored("archive")
+
+    def __init__(
+        self, monitor: str, shard: str, watch: str, config: WatchConfig, *, timed: bool, separates: bool = False
+    ) -> None:
+        """With `separates`, each collective of an entity is an incident of its own."""
+        self._monitor, self._shard, self._watch, self._config = monitor, shard, watch, config
+        self._timed, self._separates = timed, separates
+        self._min_count = 1 if config.aggregated else config.min_count  # for windows it counts their events instead
+        self.open, self.opened = {}, 0
+        storm_size = config.storm if config.by or separates else None
+        self.storms = Storms(storm_size, max(_STORM_SECONDS, config.step or 0.0), shard)
+        self.collectives, self.archive = Collectives(), IncidentArchive()
+        self._deadlines: list[tuple[float, int]] = []  # a heap, in which an entry may be earlier than the real deadline
+        self._firing: dict[str, int] = {}  # keys, by id
+        self._changes: list[tuple[int, Change]] = []
+        # The highest-scoring rows that are not yet explained. That waits, because in a flood each row is a new peak.
+        self._peaks: dict[int, tuple[EvidenceBuilder, int]] = {}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._reindex()
+
+    def firing(self) -> list[Incident]:
+        return [self._incident(key, "firing") for key, each in self.open.items() if each.id] + self.storms.firing()
+
+    def count_firing(self) -> int:
+        """Storms are not counted, though their members are."""
+        return len(self._firing)
+
+    def firing_ids(self) -> Set[str]:
+        return self._firing.keys() | self.storms.storms.keys()
+
+    def firing_records(self) -> list[IncidentRecord]:
+        return [self._record(key, "firing") for key, each in self.open.items() if each.id] + self._storm_records()
+
+    def firing_collectives(self) -> list[tuple[IncidentRecord, float]]:
+        """Each with the seconds that it has lasted."""
+        lasting = ((key, each.lasted) for key, each in self.open.items() if each.id and each.lasted)
+        return [(self._record(key, "firing"), lasted) for key, lasted in lasting]
+
+    def find(self, incident: str) -> IncidentRecord | None:
+        if incident in self._firing:
+            return self._record(self._firing[incident], "firing")
+        storms = (record for record in self._storm_records() if record.incident.id == incident)
+        return next(storms, None) or self.archive.get(incident)
+
+    def members(self, storm: str) -> list[IncidentRecord]:
+        resolved = [record for record in self.archive.latest(storm) if record.incident.storm == storm]
+        return resolved[::-1] + [self._record(key, "firing") for key, each in self.open.items() if each.storm == storm]
+
+    def add(
+        self, anomaly: Anomaly, cause: SharedCause | None, builder: EvidenceBuilder, timeline: Timeline
+    ) -> Evidence | None:
+        """Add an anomaly to its incident. Returns the evidence if that opened one for a single entity, in no storm."""
+        self.expire(anomaly.watermark, timeline)
+        key, footprint = anomaly.key, builder.footprint(anomaly.row)
+        if footprint and self._separates:
+            key = self.collectives.key_of(anomaly.key, footprint)
+        if key in self.open:
+            cause = None  # an entity that already has an incident of its own keeps it
+        elif not cause and len(self.open) >= MOST_OPEN:
+            cause = SharedCause({}, f"more than {MOST_OPEN:,} entities are anomalous at once, such as ")
+        key = cause.key if cause else key
+
+        current = self.open.get(key)
+        if anomaly.muted and not (current and current.id):
+            return None
+        if current is None:
+            entity, preface = cause or (builder.entity(anomaly.row), "")
+            current = self.open[key] = _OpenIncident(entity, anomaly.time, preface=preface)
+            heapq.heappush(self._deadlines, (anomaly.watermark + anomaly.resolve_after, key))
+        if footprint and not cause:
+            self._extend_collective(key, anomaly, footprint)
+        current.add(anomaly, builder)
+        if anomaly.score > current.score + 1e-6:
+            current.score, self._peaks[key] = anomaly.score, (builder, anomaly.row)
+
+        if current.id:
+            if current.score >= _CLEARLY_WORSE * current.announced_score > 0 and not anomaly.muted:
+                self._announce("updated", key, anomaly.step)
+        elif anomaly.time - current.first >= self._config.for_ and current.anomalies >= self._min_count:
+            self._open(key, anomaly, builder.traits(anomaly.row), timeline.position + anomaly.step)
+            return None if cause or current.storm else current.evidence
+        return None
+
+    def expire(self, now: float, timeline: Timeline) -> None:
+        """Resolve the incidents whose deadlines lie before `now`, each at the step that passed its deadline."""
+        while self._deadlines and self._deadlines[0][0] < now:
+            deadline, key = heapq.heappop(self._deadlines)
+            current, step = self.open[key], int(np.searchsorted(timeline.watermark, deadline, side="right"))
+            # The last anomaly may be dated ahead of the watermark. If the watermark has now come within
+            # `resolve_after` of that date, the date was right and the wait counts from it. If not, it was wrong.
+            date_was_right = timeline.watermark[step] >= 2 * current.last - current.event_time_deadline
+            if current.deadline == deadline and date_was_right:
+                current.deadline = max(deadline, current.event_time_deadline)
+            if current.deadline > deadline:
+                heapq.heappush(self._deadlines, (current.deadline, key))
+            else:
+                self._resolve(key, step)
+
+    def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
+        """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
+        resolves = verdict.kind in ("normal", "adopted")
+        # Storms go first: a storm resolves with its last member, and must carry the verdict by then.
+        for incident in sorted(incidents, key=lambda each: each not in self.storms):
+            if incident in self.storms:
+                storm = self.storms.add_verdict(incident, verdict)
+                if not resolves:
+                    self._changes.append((step, Change("updated", storm)))
+            elif (key := self._firing.get(incident)) is not None:
+                self.open[key].verdicts += (verdict,)
+                if resolves:
+                    self._resolve(key, step)
+                else:
+                    self._announce("updated", key, step)
+            elif record := self.archive.get(incident):
+                old = record.incident
+                summary, verdicts = old.summary.removesuffix(ADOPTED), [*old.verdicts, verdict]
+                self.archive.put(replace(record, incident=replace(old, summary=summary, verdicts=verdicts)))
+        self._reindex()
+
+    def add_resolved(self, incident: Incident, step: int) -> None:
+        """Archive and announce the end of an incident that is about no single entity."""
+        self.archive.put(IncidentRecord(incident, EVERYONE, []))
+        self._changes.append((step, Change("resolved", incident)))
+
+    def resolve_all(self) -> None:
+        for _, key in sorted((each.deadline, key) for key, each in self.open.items()):
+            self._resolve(key, 0)
+        self._deadlines = []
+
+    def take_changes(self) -> list[tuple[int, Change]]:
+        """Call this before the next events are indexed, since the peaks must be explained from the current ones."""
+        for key in list(self._peaks):
+            self._explain_peak(key)
+        changes, self._changes = self._changes, []
+        return changes
+
+    def _reindex(self) -> None:
+        self._deadlines = sorted((each.deadline, key) for key, each in self.open.items())
+        self._firing = {each.id: key for key, each in self.open.items() if each.id}
+
+    def _extend_collective(self, key: int, anomaly: Anomaly, footprint: Footprint) -> None:
+        current = self.open[key]
+        gap = max(min(anomaly.time, anomaly.watermark) - max(current.last, current.first), 0.0)
+        current.owner = anomaly.key
+        current.lasted += min(gap, (self._config.adopt_after or 0.0) * LONGEST_GAP)
+        self.collectives.extend(anomaly.key, key, footprint)
+
+    def _open(self, key: int, anomaly: Anomaly, traits: list[str], position: int) -> None:
+        current, step = self.open[key], anomaly.step
+        collective = [key] if current.owner else []  # two collectives of one entity can open at the same instant
+        current.id = incident_id(self._monitor, self._watch, current.entity or self._shard, anomaly.time, *collective)
+        current.opened, current.position, current.severity = anomaly.time, position, self._config.severity
+        self._firing[current.id] = key
+        self.opened += 1
+        self._explain_peak(key)
+        if current.preface or not self._join_storm(key, anomaly, traits):
+            self._announce("opened", key, step)
+
+    def _join_storm(self, key: int, anomaly: Anomaly, traits: list[str]) -> bool:
+        """Open the incident as a member, if it starts or joins a storm. A new storm also takes in earlier incidents."""
+        current = self.open[key]
+        opening = StormCandidate(current.id, key, current.opened, traits + current.direction())
+        storm, joining = self.storms.assign(self._incident(key, "firing"), opening, drifting=anomaly.drifting)
+        for candidate in joining:
+            if (member := self.open.get(candidate.key)) and member.id == candidate.id:
+                member.storm = storm
+                incident = self._announce("opened" if member is current else "updated", candidate.key, anomaly.step)
+                self.storms.join(incident, candidate.traits)
+        if storm and (change := self.storms.announce(storm)):
+            self._changes.append((anomaly.step, change))
+        return storm is not None
+
+    def _resolve(self, key: int, step: int) -> None:
+        """A pending incident is dropped without a change."""
+        if self.open[key].id:
+            incident = self._announce("resolved", key, step)
+            self.archive.put(self._record(key, "resolved"))
+            del self._firing[incident.id]
+            if incident.storm and (storm := self.storms.leave(incident)):
+                self.add_resolved(storm, step)
+        self.collectives.drop(self.open.pop(key).owner, key)
+        self._peaks.pop(key, None)
+
+    def _announce(self, kind: Literal["opened", "updated", "resolved"], key: int, step: int) -> Incident:
+        self._explain_peak(key)
+        self.open[key].announced_score = self.open[key].score
+        incident = self._incident(key, "resolved" if kind == "resolved" else "firing")
+        self._changes.append((step, Change(kind, incident)))
+        return incident
+
+    def _explain_peak(self, key: int) -> None:
+        if key in self._peaks:
+            current, (builder, row) = self.open[key], self._peaks.pop(key)
+            summary, current.evidence = builder.explain(row)
+            current.summary, current.peak = current.preface + summary, builder.sample(row)
+
+    def _storm_records(self) -> list[IncidentRecord]:
+        return [IncidentRecord(storm, EVERYONE, []) for storm in self.storms.firing()]
+
+    def _record(self, key: int, status: Literal["firing", "resolved"]) -> IncidentRecord:
+        self._explain_peak(key)
+        current, samples = self.open[key], []
+        # The anomalies of a drift or an overflow have no values in common that a verdict could suppress.
+        if current.peak and (not current.preface or "pattern" in current.entity):
+            samples = [*current.samples, current.peak]
+        if whole := self.collectives.whole(current.owner, key):
+            samples.append(AnomalySample(footprint=whole))
+        entity_key = EVERYONE if current.preface else current.owner or key
+        return IncidentRecord(self._incident(key, status), entity_key, samples)
+
+    def _incident(self, key: int, status: Literal["firing", "resolved"]) -> Incident:
+        current = self.open[key]
+        assert current.evidence
+        is_adopted = current.verdicts and current.verdicts[-1].kind == "adopted"
+        return Incident(
+            id=current.id,
+            monitor=self._monitor,
+            watch=self._watch,
+            entity=current.entity,
+            status=status,
+            severity=current.severity,
+            opened=iso(current.opened) if self._timed else None,
+            ended=iso(max(current.last, current.opened)) if self._timed and status == "resolved" else None,
+            position=current.position,
+            score=round(current.score, 4),
+            anomalies=current.anomalies,
+            summary=current.summary + (ADOPTED if is_adopted else ""),
+            runbook=self._config.runbook,
+            evidence=replace(current.evidence, examples=list(current.examples)),
+            storm=current.storm,
+            verdicts=list(current.verdicts),
+        )

@@ -1,0 +1,132 @@
+"""A watch's second part: its detector with the guard and calibration, and the ways in which it is relearned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from streamdetect.arrays import Array
+from streamdetect.config import Config, WatchConfig
+from streamdetect.detectors import catalogue
+from streamdetect.detectors.contract import LEARN, Detector, Layout, Observations
+from streamdetect.detectors.scorer import Scorer, Scores
+from streamdetect.detectors.supervised.base import SupervisedDetector
+from streamdetect.detectors.supervised.examples import Examples
+from streamdetect.detectors.wrappers import AgainstPeers
+from streamdetect.events import Column, TimeReader
+from streamdetect.monitor.features.aggregates import growing
+from streamdetect.monitor.features.features import Observed
+from streamdetect.stateful import State, Stateful, stored
+
+
+class WatchModel(Stateful):
+    scorer: Scorer = stored("scorer")
+    examples: Examples | None = stored("examples")  # for a supervised method. They outlive a relearning
+
+    def __init__(self, config: WatchConfig, monitor: Config) -> None:
+        """Raises ValueError, saying why, if the method cannot serve this watch."""
+        self._config, self.layout = config, _layout(config, monitor)
+        self.method = catalogue.automatic(self.layout) if config.method == "auto" else config.method
+        self.scorer = Scorer(catalogue.build(self.method, self.layout, config.params))
+        self._supervised = _supervised_in(self.scorer.detector)
+        self.examples = self._supervised.examples if self._supervised else None
+        self._capacity = (1, 0)  # entities and peer groups
+
+    @property
+    def warming_up(self) -> bool:
+        return self.scorer.warming_up
+
+    @property
+    def awaits_labels(self) -> bool:
+        return self._supervised is not None and not self._supervised.has_learned
+
+    @property
+    def bytes_per_entity(self) -> int:
+        return self.scorer.bytes_per_entity
+
+    def reserve(self, entities: int, groups: int) -> None:
+        self._capacity = entities, groups
+        self.scorer.reserve(entities, groups)
+
+    def forget(self, entities: Array) -> None:
+        self.scorer.forget(entities)
+
+    def score(self, observed: Observed) -> Scores:
+        """Score each observation, and then learn it as its action says."""
+        if self.examples:
+            # An event's label goes with its own observation. With windows that is the open one, which is never learned.
+            of_event = observed.of_event
+            wanted = observed.observations.action == LEARN if of_event is None else of_event & self._config.learn
+            self.examples.expect(observed.events.timeline.position + observed.step, wanted)
+        return self.scorer.score(observed.observations)
+
+    def refit(self) -> None:
+        self.scorer.settle()
+
+    @contextmanager
+    def learning_labels(self, position: int, count: int, updates: Array, oldest_waiting: int) -> Iterator[None]:
+        """Within this, score the `count` events from `position` on, among which these label updates arrived."""
+        if self.examples:
+            self.examples.begin(position, count, updates)
+        yield
+        if self.examples:
+            self.examples.end(oldest_waiting)
+
+    def reach(self, position: int) -> None:
+        """A relearning may now use the labels that arrived before this position."""
+        if self.examples:
+            self.examples.reached = position
+
+    def confirm_anomaly(self, entity: int, values: list[list[float]] | None) -> None:
+        """These observations were marked real, so the detector must not get used to them. None takes that back."""
+        self.scorer.detector.confirm_anomaly(entity, values)
+
+    def relearn_entity(self, entity: int, sample: Observations) -> tuple[bool, State]:
+        """Returns whether the method could do that, and the entity's earlier state for `revert_entity`."""
+        before = self.scorer.detector.entity_state(entity)
+        return bool(sample.size and self.scorer.detector.adopt(sample)), before
+
+    def revert_entity(self, entity: int, before: State) -> None:
+        self.scorer.detector.restore_entity(entity, before)
+
+    def relearn(self, sample: Observations) -> State:
+        """Replace the whole model by one learned from this sample. Returns its earlier state for `revert`."""
+        before, fresh = self.scorer.state(), Scorer(catalogue.build(self.method, self.layout, self._config.params))
+        if self.examples and (supervised := _supervised_in(fresh.detector)):
+            supervised.examples = self.examples
+        fresh.reserve(*self._capacity)
+        fresh.score(sample)
+        fresh.settle()
+        self.scorer.restore(fresh.state())
+        return before
+
+    def revert(self, before: State, reused: Array) -> None:
+        """`reused` are the rows that have since gone to other entities."""
+        self.scorer.restore(before)
+        self.scorer.reserve(*self._capacity)
+        self.scorer.forget(reused)
+
+
+def _layout(config: WatchConfig, monitor: Config) -> Layout:
+    times = TimeReader("s", monitor.timezone)
+    local_time = np.copy if monitor.timezone == "UTC" else lambda time: times.local_seconds(Column(time))
+    return Layout(
+        numbers=len(config.fields),
+        categories=len(config.categories),
+        per_entity=bool(config.by),
+        direction=config.direction,
+        growing=growing([measure.aggregate for measure in config.fields]),
+        window=config.window or 0.0,
+        step=config.step or 0.0,
+        aggregated=config.aggregated,
+        context=config.context,
+        against_peers=config.against == "peers",
+        local_time=local_time if monitor.time else None,
+        code_of=lambda name: int(Column([name]).codes[0]),
+        follows=True,
+    )
+
+
+def _supervised_in(detector: Detector) -> SupervisedDetector | None:
+    inner = detector.inner if isinstance(detector, AgainstPeers) else detector
+    return inner if isinstance(inner, SupervisedDetector) else None
