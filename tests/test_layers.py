@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -89,6 +90,18 @@ def test_a_circle_is_found_however_it_is_imported(tmp_path, text):
     (tmp_path / "a.py").write_text("from p.b import y")
     (tmp_path / "b.py").write_text(text)
     assert set(circle_in({"p.a": tmp_path / "a.py", "p.b": tmp_path / "b.py"})) == {"p.a", "p.b"}
+
+
+def test_no_two_classes_share_a_name():
+    """A class within a class, such as a plug-in's `Settings`, is named by its owner and so does not count."""
+    modules = defaultdict(list)
+    for module, path in sorted(MODULES.items()):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef):
+                modules[node.name.lstrip("_")].append(module)
+    shared = {name: found for name, found in modules.items() if len(found) > 1}
+    # Users import both by this name: the base class of a method, and the wrapper that runs a method on arrays.
+    assert shared == {"Detector": ["streamdetect.detectors.contract", "streamdetect.library.detector"]}
 
 
 def test_the_docs_show_these_layers():

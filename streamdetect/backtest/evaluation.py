@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -25,7 +24,7 @@ from streamdetect.config.settings import LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, Expression, combine_codes
 from streamdetect.events.rejection import sample_of
-from streamdetect.monitor import Incident, Monitor, Result, ids_by_position
+from streamdetect.monitor import Incident, Monitor, Result, ids_by_position, moment
 
 _ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
 
@@ -174,13 +173,13 @@ def detection(
         if list(incident.entity) == watch.by:
             key = int(entity_keys([Column([name]).codes for name in incident.entity.values()], 1)[0])
             rows = slice(int(keys.searchsorted(np.uint64(key))), int(keys.searchsorted(np.uint64(key), "right")))
-        opened = _seconds(incident.opened) if incident.opened else incident.position
+        opened = moment(incident.opened, incident.position)
         if watch.window:
             covered = times[rows] >= opened - watch.window - _ROUNDING
         else:
             covered = positions[rows] >= incident.position
         if incident.ended:
-            covered &= times[rows] <= _seconds(incident.ended) + _ROUNDING
+            covered &= times[rows] <= moment(incident.ended, opened) + _ROUNDING
         else:
             covered &= positions[rows] < following.get(key, math.inf)
         following[key] = incident.position
@@ -191,10 +190,6 @@ def detection(
     return IncidentAccuracy(
         MatchCounts(right, raised, len(delays), len(detected)), float(np.median(delays)) if len(delays) else math.nan
     )
-
-
-def _seconds(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from streamdetect.events import Batch
 from streamdetect.monitor import Change, Monitor, Result
 
 if TYPE_CHECKING:
-    from streamdetect.backtest.report.recorder import Recorder
+    from streamdetect.backtest.report import Recorder
 
 
 class Replay:
@@ -24,9 +24,9 @@ class Replay:
         self._truth = truth
         self.recorder: Recorder | None = None
         if charts:
-            from streamdetect.backtest.report import recorder
+            from streamdetect.backtest import report
 
-            self.recorder = recorder.Recorder(self.monitor)
+            self.recorder = report.Recorder(self.monitor)
 
     def process(self, batch: Batch) -> Result:
         if self._truth and self.evaluator:

@@ -60,7 +60,7 @@ def scan(
             job.replay.incidents.write(incidents_file)
         found = job.result(top)
         if report_file and job.replay.recorder:
-            from streamdetect.backtest.report.document import render
+            from streamdetect.backtest.report import render
 
             names = [Path(file.name).name for file in inputs]  # reports get shared, so they do not reveal local paths
             report_file.write(render(names, config, found, job.replay.incidents, job.replay.recorder))

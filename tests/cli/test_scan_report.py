@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamdetect.backtest.report.document import MOST_LISTED
-from streamdetect.backtest.report.overview import STRETCHES, Thinned
+from streamdetect.backtest.report import BUCKETS, MOST_LISTED, Downsampler
 from tests.browser import chromium, pose
 from tests.cli.calls import AMOUNT, CONFIG, SPIKES, START, call, payments, scanned, write_config, write_lines
 
@@ -65,11 +64,11 @@ def test_many_incidents_give_a_small_report_that_keeps_the_highest_and_every_wat
 
 def test_thinning_keeps_every_stretchs_peak_however_the_points_are_cut():
     time, rank = np.arange(50_000.0), np.random.default_rng(0).random(50_000)
-    thinned = Thinned(0, firsts=False)
+    downsampler = Downsampler(0, firsts=False)
     for part in np.array_split(np.arange(len(time)), 37):
-        thinned.add(time[part], rank[part], np.zeros(len(part)), lambda new: np.zeros((len(new), 0)))
-    assert len(thinned.table) <= STRETCHES
-    assert sorted(thinned.table[:, 1]) == sorted(np.maximum.reduceat(rank, np.arange(0, len(time), 256)))
+        downsampler.add(time[part], rank[part], np.zeros(len(part)), lambda new: np.zeros((len(new), 0)))
+    assert len(downsampler.table) <= BUCKETS
+    assert sorted(downsampler.table[:, 1]) == sorted(np.maximum.reduceat(rank, np.arange(0, len(time), 256)))
 
 
 def test_a_report_never_replaces_an_input():
