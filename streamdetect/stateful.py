@@ -77,7 +77,6 @@ class Stateful:
     A subclass that derives something from them extends `restore`.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ()
     _declared: ClassVar[dict[str, Stored]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -88,21 +87,15 @@ class Stateful:
 
     def state(self) -> State:
         """A copy that later events do not alter."""
-        return {field.key: _saved(getattr(self, name), field.type) for name, field in _schema_of(self).items()} | {
-            name: _copy(getattr(self, name)) for name in self.saved
-        }
+        return {field.key: _saved(getattr(self, name), field.type) for name, field in _schema_of(self).items()}
 
     def restore(self, state: State) -> None:
         """Raises SchemaError if `state` does not match the declarations. The object is then of no further use."""
         fields = _schema_of(self)
-        if not self.saved:
-            check_keys(state, [field.key for field in fields.values()])
+        check_keys(state, [field.key for field in fields.values()])
         for name, field in fields.items():
             with under(field.key):
                 setattr(self, name, _loaded(state[field.key], getattr(self, name), field.type, field.rows))
-        for name in self.saved:
-            with under(name):
-                setattr(self, name, _restored(getattr(self, name), state[name]))
         first: dict[str, tuple[str, int]] = {}
         for rows, path, length in _tables(self):
             other, expected = first.setdefault(rows, (path, length))
@@ -162,6 +155,11 @@ def checked_arrays(found: Any, like: list[Array], *, any_rows: bool = False) -> 
         with under(number):
             checked.append(checked_array(*pair, any_rows=any_rows))
     return checked
+
+
+def row_count(owner: Stateful, rows: str) -> int | None:
+    """The length of the tables with these `rows` in an object and its parts, if it has any."""
+    return next((length for name, _, length in _tables(owner) if name == rows), None)
 
 
 def _tables(owner: Stateful) -> Iterator[tuple[str, str, int]]:
@@ -237,15 +235,6 @@ def _loaded(found: Any, current: Any, declared: Any, rows: str | None) -> Any:
         with under(key):
             _loaded(found[key], part, Stateful, None)
     return current
-
-
-def _restored(current: Any, stored: Any) -> Any:
-    if isinstance(current, Stateful):
-        current.restore(stored)
-        return current
-    if isinstance(current, list) and current and isinstance(current[0], Stateful):
-        return [_restored(*pair) for pair in zip(current, stored, strict=True)]
-    return _copy(stored)
 
 
 def pack(state: State) -> bytes:

@@ -23,7 +23,7 @@ from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, c
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
 from streamdetect.monitor.incidents.tracker import Tracker
 from streamdetect.monitor.model import WatchModel
-from streamdetect.stateful import SchemaError, State, Stateful, stored, under
+from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored, under
 
 
 class WatchStatus(msgspec.Struct, frozen=True):
@@ -85,6 +85,10 @@ class Watch(Stateful):
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        # A model that has seen no entity may have been saved before it made room for any.
+        entities, rows = self.features.entities, row_count(self.model, "entities")
+        if len(entities) and rows not in (None, entities.capacity):
+            raise SchemaError(f"it has rows for {rows} entities, but the watch has {entities.capacity}", "model")
         self._reserve()
 
     # The path of an event.
