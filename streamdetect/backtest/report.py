@@ -19,8 +19,7 @@ from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.traces import Trace, Traces
 from streamdetect.monitor.watch import Watch
 from streamdetect.web import Chart, Points, Renderer, draw
-from streamdetect.web.chart import local
-from streamdetect.web.evidence import is_unbroken, narrowed
+from streamdetect.web.chart import is_unbroken, local, narrowed
 from streamdetect.web.wording import is_count
 
 BUCKETS = 320

@@ -9,7 +9,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError
 from streamdetect.config.sources import KafkaConnection
 from streamdetect.destinations.sender import Notice, RefusedError, Sender, SendError
 
-PATIENCE_MS = 10_000
+TIMEOUT_MS = 10_000
 
 SETTINGS = {
     "client_id": "streamdetect",
@@ -28,8 +28,8 @@ class KafkaTopic(Sender):
     is_pager = False
 
     def __init__(self, connection: KafkaConnection, topic: str) -> None:
-        patience = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms"), PATIENCE_MS)
-        self._settings = connection.arguments() | SETTINGS | patience | {"delivery_timeout_ms": PATIENCE_MS + 1}
+        timeouts = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms"), TIMEOUT_MS)
+        self._settings = connection.arguments() | SETTINGS | timeouts | {"delivery_timeout_ms": TIMEOUT_MS + 1}
         self._topic = topic
         self._producer: KafkaProducer | None = None  # made when first needed: a dead broker must not stop the start
 

@@ -19,6 +19,7 @@ BLOCK_SECONDS = 1  # less than the client's timeout
 KEEP_SECONDS = 60
 MOST_REQUESTS = 1000
 RETURN_SECONDS = 3.0  # the part of the asker's timeout that is kept for the journal and the reply
+_FIELD = b"letter"  # of a stream entry. Members of every version read it, so it cannot be renamed
 
 
 class _Envelope(msgspec.Struct):
@@ -45,7 +46,7 @@ class Relay:
         envelope = _Envelope(self._member, f"{self._store.prefix}:answers:{uuid.uuid4().hex}", request)
         try:
             with self._store.reaching():
-                body = {"letter": msgspec.msgpack.encode(envelope)}
+                body = {_FIELD: msgspec.msgpack.encode(envelope)}
                 sending = client.pipeline().xadd(self._stream, body, maxlen=MOST_REQUESTS)
                 sending.expire(self._stream, KEEP_SECONDS).execute()
                 while count_missing(request, answers) and time.monotonic() < deadline and not self._stop.is_set():
@@ -76,7 +77,7 @@ class Relay:
                 # A member that was frozen must not act on a verdict whose sender was told that it failed.
                 age = self._now() - int(self._after.partition(b"-")[0]) / 1000
                 with suppress(msgspec.DecodeError):  # from a member of another version
-                    envelope = msgspec.msgpack.decode(fields[b"letter"], type=_Envelope)
+                    envelope = msgspec.msgpack.decode(fields[_FIELD], type=_Envelope)
                     self._answer(envelope, ANSWER_SECONDS - RETURN_SECONDS - age)
 
     def _answer(self, envelope: _Envelope, timeout: float) -> None:

@@ -85,7 +85,7 @@ class LiveShard:
     def apply(self, step: Events | Tick | VerdictRequest) -> None:
         """Move the monitor on by one input, and send the changes of incidents that follow from it.
 
-        A verdict that is refused raises VerdictError or TryAgainError, and changes nothing.
+        A verdict that is refused raises VerdictError or TryAgainError.
         """
         match step:
             case Events(batch=batch):

@@ -118,9 +118,8 @@ class IncidentService:
         incident, owner = self.find(prefix)
         if incident.watch == OWN_WATCH:
             raise VerdictError("this is one of the monitor's own alerts, which take no verdict. Mend its cause.")
-        for answer in self._shards.ask(
-            VerdictRequest(owner.shard, incident.id, kind, by, iso(int(self._wall_clock())))
-        ):
+        verdict = VerdictRequest(owner.shard, incident.id, kind, by, iso(int(self._wall_clock())))
+        for answer in self._shards.ask(verdict):
             return answer.unless_refused()[0]
         raise TryAgainError(
             "the incident's shard did not confirm the verdict. Look whether it is there, and try again."

@@ -14,7 +14,7 @@ from streamdetect.config import OWN_WATCH
 from streamdetect.monitor import MEANINGS, UNDOINGS, current_verdict
 from streamdetect.text import printable
 from streamdetect.web import wording
-from streamdetect.web.evidence import charts
+from streamdetect.web.chart import charts
 
 
 @cache

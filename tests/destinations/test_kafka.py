@@ -11,7 +11,7 @@ from tests.servers import Broker, Topic, wait_for
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("streamdetect.destinations.kafka.PATIENCE_MS", 1000)
+    monkeypatch.setattr("streamdetect.destinations.kafka.TIMEOUT_MS", 1000)
 
 
 def messages(topic):
