@@ -186,7 +186,12 @@ def _mentions(declared: Any, *kinds: Any) -> bool:
 
 
 def _saved(value: Any, declared: Any) -> Any:
-    return _copy(value) if _mentions(declared, Stateful, np.ndarray, Any) else _builtins(value)
+    if _mentions(declared, Stateful, np.ndarray, Any):
+        return _copy(value)
+    if _mentions(declared, msgspec.Struct):
+        # Scoring waits for this copy, and encoding thousands of structs is much quicker than making dicts of them.
+        return msgspec.Raw(msgspec.msgpack.encode(value, enc_hook=np.generic.item))
+    return _builtins(value)
 
 
 def _builtins(value: Any) -> Any:
@@ -202,7 +207,7 @@ def _copy(value: Any) -> Any:
         return {key: _copy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_copy(item) for item in value]
-    return _builtins(value)
+    return value if isinstance(value, msgspec.Raw) else _builtins(value)
 
 
 def _copy_array(array: Array) -> Array:
@@ -221,6 +226,8 @@ def _loaded(found: Any, current: Any, declared: Any, rows: str | None) -> Any:
         return current
     if not _mentions(declared, Stateful):
         try:
+            if isinstance(found, msgspec.Raw):
+                return msgspec.msgpack.decode(found, type=declared)
             return msgspec.convert(_copy(found) if _mentions(declared, np.ndarray, Any) else found, declared)
         except msgspec.ValidationError as error:
             raise SchemaError(str(error)) from None

@@ -24,7 +24,7 @@ _MOST_FIELDS = 3
 _LEAD_POINTS, _LEAD_SECONDS = 400, 3600.0  # whichever goes further back
 _BUCKETS = 80  # before the opening, and as many after it. Each keeps two points
 _MOST_EXPLAINED = 60
-_MOST_ROWS, _MOST_BYTES = 1 << 18, 8 << 20
+_MOST_ROWS, _MOST_BYTES = 1 << 18, 8 << 20  # of recent observations
 # A call's explanations hold on to its arrays and its model, so fewer of them are kept.
 _EXPLAINED_ROWS, _EXPLAINED_CALLS = 1 << 16, 512
 # Explaining is slow, so a token bucket limits it: its size, and what each call and each observation adds.
@@ -98,6 +98,8 @@ class Traces:
 
 
 class _WatchTraces:
+    """Subscribes to a watch, and extends the open traces from its recent observations only when it must."""
+
     def __init__(self, watch: Watch, saved: StoredTraces) -> None:
         self.saved, self._watch = saved, watch
         self._names = [measure.text for measure in watch.config.fields]

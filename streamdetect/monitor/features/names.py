@@ -76,13 +76,13 @@ class CategoryNames(Stateful):
     def __init__(self, categories: list[str], limit: int) -> None:
         self._categories, self._limit = categories, limit
         self.older, self.newer = {}, {}
-        self._generations: list[_Generation] = []
+        self._generations = [_Generation(0, {}, {}, {})]
 
     def add(self, batch: Batch, codes: Array, entity: Array) -> None:
         """Take in the next events. Steps of earlier ones can no longer be asked about."""
-        self._generations = [_Generation(0, self.older, self.newer, {})]
         if not self._limit:
             return
+        self._generations = [_Generation(0, self.older, self.newer, {})]
         codes, start = np.where(entity[:, None] >= 0, codes, np.uint64(0)), 0
         while start < len(codes):
             _, older, newer, arrived = self._generations[-1]
