@@ -8,7 +8,8 @@ from streamdetect.arrays import Array, scrambled
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import PEEK, Guard, Layout, Observations
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
-from streamdetect.detectors.statistical.scales import slope, unstraighten
+from streamdetect.detectors.statistical.predictive import COUNT
+from streamdetect.detectors.statistical.transforms import derivative, inverse
 from streamdetect.stateful import stored
 
 # Sizes of a step, in spreads.
@@ -27,7 +28,7 @@ class Blurred(Baseline):
     drawn: int = stored("drawn")
 
     def __init__(self, layout: Layout, least_step: float) -> None:
-        super().__init__(Layout(layout.numbers), BaselineParameters())
+        super().__init__(Layout(layout.numbers, aggregates=layout.aggregates), BaselineParameters())
         self.steps = np.zeros(layout.numbers - layout.context)  # as of the latest refit, so no later value has a say
         self.least_step, self.drawn = least_step, 0
 
@@ -50,5 +51,8 @@ def _blur(values: Array, rows: Array, shifts: Array, steps: Array, least: float,
     for place, row in enumerate(rows):
         for column, step in enumerate(steps):
             note, field = notes[row, column], fields[column]
-            if least <= step * slope(unstraighten(note.centre, field), field) / note.spread < math.inf:
-                note.departure += shifts[place, column] * step * slope(values[row, column], field) / note.spread
+            if (
+                note.law < COUNT
+                and least <= step * derivative(inverse(note.centre, field), field) / note.scale < math.inf
+            ):
+                note.z += shifts[place, column] * step * derivative(values[row, column], field) / note.scale

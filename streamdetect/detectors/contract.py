@@ -40,6 +40,7 @@ class Layout:
     local_time: Callable[[Array], Array] | None = None  # to seconds on the local clock; None when there is no time
     code_of: Callable[[str], int] | None = None  # hashes a category's text to its code
     follows: bool = False  # a complete row advances sequences and windows even if its action is PEEK
+    aggregates: tuple[str, ...] = ()  # each number's aggregate, such as "mean", or ""; may be empty without a window
 
     def growing_mask(self) -> Array:
         return np.isin(np.arange(self.numbers), self.growing)
@@ -91,6 +92,7 @@ class Observations(NamedTuple):
     peers: Array  # int32 [rows, levels]: group numbers, widest first; -1 where unknown
     action: Array  # uint8: PEEK, LEARN or TRUST
     partial: Array  # bool: a window that is incomplete, so a low count means nothing
+    events: Array  # float64: how many events are behind the row; 1 without a window
 
     @classmethod
     def of(cls, values: Array, action: int = LEARN, codes: Array | None = None) -> "Observations":
@@ -104,6 +106,7 @@ class Observations(NamedTuple):
             peers=np.zeros((rows, 0), np.int32),
             action=np.full(rows, action, np.uint8),
             partial=np.zeros(rows, np.bool_),
+            events=np.ones(rows),
         )
 
     @property
@@ -164,6 +167,7 @@ class Explanation(NamedTuple):
     span: tuple[float, float] | None = None  # the times of the first and last observation that are abnormal together
     place: Place | None = None
     members: tuple[int, ...] = ()  # category codes, 0 for all others; they end the summary unless it says {members}
+    recent: Array | None = None  # each number's running mean where that was unusual, and not its value; otherwise NaN
 
     @classmethod
     def without_ranges(cls, numbers: int, weight: Array, **details: Any) -> "Explanation":

@@ -124,6 +124,7 @@ def _layout(config: WatchConfig, monitor: Config) -> Layout:
         local_time=local_time if monitor.time else None,
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
+        aggregates=tuple(measure.aggregate or "" for measure in config.fields),
     )
 
 

@@ -9,7 +9,7 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.contextual.conditional import ConditionalDetector, Expectation, Relation
 from streamdetect.detectors.contract import Inputs, Layout
 from streamdetect.detectors.shared.sampled import SampleParameters
-from streamdetect.detectors.statistical import scales
+from streamdetect.detectors.statistical import transforms
 from streamdetect.detectors.statistical.floored import least_variance
 
 _MOST_KNOTS = 12
@@ -236,8 +236,8 @@ class _Transform:
 
 def _transforms(scaled: Array, values: Array) -> list[_Transform]:
     """The identity, and for a skewed field also the arcsinh."""
-    kind, unit = scales.choose(values, scales.LINEAR)
-    skewed = kind != scales.LINEAR and np.ptp(np.nanquantile(scaled, [0.1, 0.9])) > 0
+    kind, unit = transforms.choose(values, transforms.LINEAR)
+    skewed = kind != transforms.LINEAR and np.ptp(np.nanquantile(scaled, [0.1, 0.9])) > 0
     return [_Transform(scaled, values, each) for each in ([None, unit] if skewed else [None])]
 
 

@@ -194,6 +194,7 @@ class Features(Stateful):
                 names.peers.take(entity, axis=0),
                 np.where(is_open, np.uint8(PEEK), np.uint8(LEARN)),
                 kind != CLOSED,
+                rows["events"].astype(np.float64),
             )
             may_fire = kind != PROVISIONAL
             if self._config.min_count > 1:
@@ -218,6 +219,7 @@ def _observe_events(events: IndexedEvents) -> Iterator[Observed]:
             events.peers[rows],
             np.full(size, LEARN, np.uint8),
             np.zeros(size, np.bool_),
+            np.ones(size),
         )
         yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None)
 

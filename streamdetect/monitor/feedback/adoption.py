@@ -174,6 +174,7 @@ class RejectedSample(Stateful):
             "entity": np.zeros(0, np.int32),
             "peers": np.zeros((0, peer_levels), np.int32),
             "partial": np.zeros(0, np.bool_),
+            "events": np.zeros(0),
             "watermark": np.zeros(0),  # minus infinity once the observation is forgotten
         }
         self.columns, self.written = {}, 0

@@ -165,10 +165,15 @@ def _departures(watch: WatchConfig, fields: list[FieldEvidence], explanation: Ex
     named = [field for field in fields[:3] if field.share >= _WORTH_NAMING] or fields[:1]
     during = f" in {format_duration(watch.window)}" if watch.window else ""
     peers = explanation.against_peers and of_entity
+    means = [] if explanation.recent is None else zip(watch.fields, explanation.recent.tolist(), strict=False)
+    recent = {measure.text: mean for measure, mean in means if not math.isnan(mean)}
     sentence = " and ".join(
-        _clause(measures[field.field], field, during if field is named[0] else "", peers=peers) for field in named
+        _running_clause(measures[field.field], field, recent[field.field], during)
+        if field.field in recent
+        else _clause(measures[field.field], field, during if field is named[0] else "", peers=peers)
+        for field in named
     )
-    if not explanation.remark and all(_within_range(field) for field in named):
+    if not explanation.remark and all(field.field not in recent and _within_range(field) for field in named):
         sentence += ", an unusual combination" if len(watch.fields) > 1 else ", unusual at this point"
     return sentence
 
@@ -189,6 +194,16 @@ def _clause(measure: Measure, field: FieldEvidence, during: str, *, peers: bool)
     if measure.aggregate == "distinct":
         return f"{observed} different {_name(measure)} value{plural}{during}{usual}"
     return f"{_name(measure)} was {observed}{during}{usual}"
+
+
+def _running_clause(measure: Measure, field: FieldEvidence, recent: float, during: str) -> str:
+    """For a running mean that was unusual. The usual range is that of single values, so it is left out."""
+    expected = field.expected or 0.0
+    level, usual = (readable(number, abs(recent - expected)) for number in (recent, expected))
+    name = {"count": "the number of events", "distinct": f"the number of different {_name(measure)} values"}
+    return (
+        f"{name.get(measure.aggregate or '', _name(measure))}{during} has lately been about {level} (usually {usual})"
+    )
 
 
 def _name(measure: Measure) -> str:

@@ -1,4 +1,4 @@
-"""Format 1 to 2: what detectors and their calibration have learned. Only names change.
+"""Format 1 to 2: what detectors and their calibration have learned.
 
 Format 1 does not say which method a tree belongs to, so a part is known by names that only it has together.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streamdetect.arrays import Array, record
 from streamdetect.stateful import State, unpack
 
 Renames = dict[tuple[str, ...], dict[str, str]]  # by the names that identify a part: its old names, and their new ones
@@ -34,6 +35,15 @@ _RECORD_FIELDS: Renames = {
     ("position", "lesson"): {"lesson": "serial"},  # labelled examples
     ("noted", "taught"): {"taught": "labelled"},  # examples that wait for a label
 }
+_BASELINE_FIELD = record(
+    unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
+    strength="f8", kind="i2", law="i2", growing="i2", averaged="i2",
+)  # fmt: skip
+_BASELINE_ENTITY = record(
+    mean="f8", variance="f8", latest="f8", recent="f8", seen="f4", count="f4", weight="f4", freedom="f4",
+    events="f4", zeros="f4", drift="f4", drift_square="f4",
+)  # fmt: skip
+_BASELINE_GROUP = record(mean="f8", variance="f8", noise="f8", dispersion="f8", weight="f8", pairs="f8", members="f8")
 
 
 # A pickle of format 1 names a class in a module that has since moved. It is loaded as a holder of attributes.
@@ -72,6 +82,10 @@ def examples(tree: State) -> State:
 
 
 def _renamed(value: Any) -> Any:
+    if isinstance(value, dict) and {"fields", "entities", "groups", "opening"} <= set(value):
+        return _baseline(value)
+    if isinstance(value, np.ndarray) and "suspicion" in (value.dtype.names or ()):
+        return _baseline_entities(value)
     if isinstance(value, dict):
         return dict(zip(_new_names(value, _KEYS), map(_renamed, value.values()), strict=True))
     if isinstance(value, list):
@@ -80,6 +94,49 @@ def _renamed(value: Any) -> Any:
         new = _new_names(old, _RECORD_FIELDS)
         return value.view([(name, value.dtype[place]) for place, name in enumerate(new)])
     return value
+
+
+def _baseline(tree: State) -> State:
+    """Every field stays a measurement on the scale that it had, since that is what its levels were learned on."""
+    fields, groups, opening = tree["fields"], tree["groups"], tree["opening"]
+    kept = {name: fields[name] for name in ("unit", "step", "lowest", "kind", "growing")}
+    return tree | {
+        "fields": _table(_BASELINE_FIELD, **kept, highest=np.inf, strength=fields["borrowed"]),
+        "entities": _baseline_entities(tree["entities"]),
+        "groups": _table(
+            _BASELINE_GROUP,
+            **{name: groups[name] for name in ("mean", "variance", "weight", "members")},
+            noise=1.0,
+            dispersion=groups["within"],
+            pairs=groups["within_weight"],
+        ),
+        "opening": opening and [*opening, np.ones(len(opening[0]))],  # the events behind each row
+    }
+
+
+def _baseline_entities(old: Array) -> Array:
+    """The variance was over all values. Now it has lost a degree of freedom, and a repeated value counts an eighth."""
+    count = old["count"].astype(np.float64)
+    freedom = np.maximum(count - 1, 0.0)
+    freedom -= 7 / 8 * np.minimum(old["repeats"], freedom)
+    variance = old["variance"] * count / np.maximum(freedom, 1 / 8)
+    return _table(
+        _BASELINE_ENTITY,
+        **dict.fromkeys(("mean", "recent"), old["mean"]),
+        **dict.fromkeys(("seen", "count", "weight"), count),
+        variance=variance,
+        latest=old["latest"],
+        freedom=freedom,
+        events=count > 0,
+    )
+
+
+def _table(dtype: np.dtype[Any], **columns: Any) -> Array:
+    """Records in the shape of the first column. Fields that are not given are zero."""
+    table = np.zeros(next(iter(columns.values())).shape, dtype)
+    for name, column in columns.items():
+        table[name] = column
+    return table
 
 
 def _new_names(names: Collection[Any], renames: Renames) -> list[Any]:

@@ -99,7 +99,8 @@ def _feedback(adoption: State, verdicts: State, entities: int) -> State:
     excursions = _renamed(grown(adoption["spells"]["entities"], entities), strays="excluded", balance="cusum")
     shadow, exemptions = adoption["shadow"], verdicts["exemptions"]
     columns = _named(_REJECTED, shadow["columns"]) if shadow["written"] else {}
-    columns.pop("action", None)
+    if columns:
+        columns["events"] = np.ones(len(columns.pop("action")))
     patterns = {
         key: {incident: _pattern(*pattern) for incident, pattern in own.items()}
         for key, own in _decode(exemptions["patterns"]).items()

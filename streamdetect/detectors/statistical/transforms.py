@@ -13,29 +13,37 @@ _CLEARLY_LIKELIER = 3.0  # log-likelihood
 
 
 @kernel
-def straighten(value: float, scale: Any) -> float:
-    """`scale.unit` is the size below which the scale is linear, so that zero and negative values have a place."""
-    if scale.kind == LINEAR:
+def transform(value: float, field: Any) -> float:
+    """`field.unit` is the size below which the scale is linear, so that zero and negative values have a place."""
+    if field.kind == LINEAR:
         return value
-    size = abs(value) / scale.unit + 1.0
-    return math.copysign(math.log(size) if scale.kind == LOG else math.sqrt(size) - 1.0, value)
+    size = abs(value) / field.unit + 1.0
+    return math.copysign(math.log(size) if field.kind == LOG else math.sqrt(size) - 1.0, value)
 
 
 @kernel
-def unstraighten(straight: float, scale: Any) -> float:
-    if scale.kind == LINEAR:
-        return straight
-    size = math.exp(min(abs(straight), 600.0)) if scale.kind == LOG else (abs(straight) + 1.0) ** 2
-    return math.copysign((size - 1.0) * scale.unit, straight)
+def inverse(transformed: float, field: Any) -> float:
+    if field.kind == LINEAR:
+        return transformed
+    size = math.exp(min(abs(transformed), 600.0)) if field.kind == LOG else (abs(transformed) + 1.0) ** 2
+    return math.copysign((size - 1.0) * field.unit, transformed)
 
 
 @kernel
-def slope(value: float, scale: Any) -> float:
-    """How far the straightened value moves for each unit of the value."""
-    if scale.kind == LINEAR:
+def derivative(value: float, field: Any) -> float:
+    """How far the transformed value moves for each unit of the value."""
+    if field.kind == LINEAR:
         return 1.0
-    size = abs(value) + scale.unit
-    return 1.0 / size if scale.kind == LOG else 0.5 / math.sqrt(size * scale.unit)
+    size = abs(value) + field.unit
+    return 1.0 / size if field.kind == LOG else 0.5 / math.sqrt(size * field.unit)
+
+
+@kernel
+def decimal_step(value: float, step: float) -> float:
+    """The largest power of ten, up to `step`, of which the value is a multiple."""
+    while step > 1e-100 and abs(value - step * np.rint(value / step)) > 1e-13 * abs(value):
+        step /= 10
+    return step
 
 
 def choose(sample: Array, preferred: int) -> tuple[int, float]:
@@ -60,11 +68,11 @@ def choose(sample: Array, preferred: int) -> tuple[int, float]:
         ROOT: (np.copysign(np.sqrt(size) - 1, values), -np.log(2 * unit * np.sqrt(size))),
         LOG: (np.copysign(np.log(size), values), -np.log(unit * size)),
     }
-    if any(straight[0] == straight[-1] for straight, _ in views.values()):
+    if any(transformed[0] == transformed[-1] for transformed, _ in views.values()):
         return preferred, unit
     likelihood = {
-        kind: len(values) * (log_slope.mean() - math.log(straight.std() + 1e-300))
-        for kind, (straight, log_slope) in views.items()
+        kind: len(values) * (log_derivative.mean() - math.log(transformed.std() + 1e-300))
+        for kind, (transformed, log_derivative) in views.items()
     }
     likelihood[preferred] += _CLEARLY_LIKELIER
     return max(likelihood, key=likelihood.__getitem__), unit

@@ -1,0 +1,308 @@
+"""The model behind `baseline`: a distribution for each entity's next value, and how it is learned.
+
+An entity has a level and a dispersion. A value of weight w (the events behind it, or 1) has the variance
+dispersion * V(level) / w, where V is 1 for a measurement, the level for a count and level * (1 - level) for a share.
+Both are shrunk toward the entity's peers, by as much as the peers are alike (empirical Bayes). See docs/scores.md.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdetect.arrays import Array, record
+from streamdetect.compiled import kernel
+from streamdetect.detectors.contract import LEARN, PEEK, TRUST
+from streamdetect.detectors.distributions import count_z, jitter, log_tail, share_z, student_t, student_z, tail_z
+from streamdetect.detectors.statistical.transforms import decimal_step, derivative, inverse, transform
+from streamdetect.prefetch import AHEAD, prefetch
+
+# A field's law. An INFLATED one is a measurement that is often exactly zero. The last two are discrete.
+MEASUREMENT, INFLATED, COUNT, SHARE = range(4)
+
+# `strength` is the degrees of freedom that the peers' dispersion is worth. The four before it serve to estimate it.
+FIELD = record(
+    unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
+    strength="f8", kind="i2", law="i2", growing="i2", averaged="i2",
+)  # fmt: skip
+# `variance` is that of a value of weight 1. `recent` and `drift` are EWMAs of the values and of their normal scores.
+# `seen` counts observations, and `count` only those in the level. `zeros` is a share, and `events` a mean.
+ENTITY = record(
+    mean="f8", variance="f8", latest="f8", recent="f8", seen="f4", count="f4", weight="f4", freedom="f4",
+    events="f4", zeros="f4", drift="f4", drift_square="f4",
+)  # fmt: skip
+# `variance` is that of all the members' values, and `noise` their mean of 1 / w. `pairs` is the dispersion's weight.
+GROUP = record(mean="f8", variance="f8", noise="f8", dispersion="f8", weight="f8", pairs="f8", members="f8")
+# One value, transformed, with its prediction and scores. `recent` is NaN unless the drift gave the raw score.
+NOTE = record(
+    raw_score="f8", z="f8", value="f8", centre="f8", scale="f8", recent="f8", pooled="f8",
+    seen="f4", freedom="f4", zeros="f4", events="f4", ceiling="f4", law="u1", signed="?", restart="?", spare="u1",
+)  # fmt: skip
+
+_YOUNG = 4  # with fewer observations, an entity's history is as likely to be wrong as its next value
+_CORE = 3.5  # past this normal score, real tails are seldom Student's, and only the size of an error counts
+_GROSS = 6.0  # a normal score with a chance of one in a billion, which is past any budget
+_CONFLICT = 5.0  # standard errors, past which an entity's own history overrules its peers
+_WEAKEST_PRIOR = 4.0  # degrees of freedom; with fewer, a young entity could hardly be surprised
+_TIE = 1 / 8  # what a repeated value counts for, since it says little about how far the next change will go
+_FIXED_PRICE = 0.01  # the least scale of a value that seldom changes, as a share of it
+_RESOLUTION = 0.4  # the least scale, in steps of the last decimal place: one step is ordinary, and three are not
+_NEVER_ZERO = 1000  # observations without a zero, after which a zero is judged like any other value
+_HALF_VOICE = 8  # observations after which an entity counts half in its groups, lest a busy one stand for them all
+_GROUP_MEMORY = 4096.0  # gives a group's variance to 2%
+_HORIZON = 32.0  # observations in the drift, whose noise is then an eighth of one value's
+_WANDER = 0.25  # scales by which any level may wander, so that a drift must reach about 1.5 to be gross
+_MATURE = 100.0  # observations, by which an entity's own figures outweigh a prior
+_LONG_RUN = 16  # how many times longer than a level an estimate remembers, if it must not follow a ramp
+
+
+class Prior(NamedTuple):
+    """What an entity's peers say of it."""
+
+    mean: float
+    between: float  # the variance of their levels
+    dispersion: float
+    members: float
+
+
+@kernel
+def score_and_learn(
+    values: Array, events: Array, entity: Array, peers: Array, action: Array, partial: Array,
+    up: bool, down: bool, low_guard: float, high_guard: float, memory: float,
+    fields: Array, entities: Array, groups: Array, raw_score: Array, statistic: Array, notes: Array, learned: Array,
+) -> None:  # fmt: skip
+    """A row's raw score is the most extreme over its fields and both horizons (Tippett's rule)."""
+    clip = max(high_guard if up else 0.0, -low_guard if down else 0.0)
+    for row in range(len(values)):
+        prefetch(entities, entity[min(row + AHEAD, len(values) - 1)])
+        raw_score[row], statistic[row], admitted = 0.0, 0.0, True
+        for column in range(len(fields)):
+            value, field, note = values[row, column], fields[column], notes[row, column]
+            own = entities[entity[row], column]
+            field.draws += action[row] != PEEK
+            u = jitter(field.draws) if field.law != MEASUREMENT and action[row] != PEEK else 0.5
+            note.events = max(events[row], 1.0)
+            size = _assess(note, value, u, own, _prior(groups, peers, row, column, field), field)
+            if math.isnan(value):
+                continue
+            if groups[0, column].weight < _YOUNG:  # a field that few events have held has no baseline to depart from
+                note.z = note.raw_score = size = 0.0
+            drift_z = _assess_drift(note, own, action[row] != PEEK, clip, memory)
+            if not (up if note.z > 0 else down and not (partial[row] and field.growing)):
+                note.raw_score = 0.0
+            if abs(note.raw_score) > abs(raw_score[row]):
+                raw_score[row], statistic[row] = note.raw_score, note.z
+            if abs(size) > clip:  # winsorised, in case it is learned
+                note.value = note.centre + (note.value - note.centre) * clip / abs(size)
+            if own.count < _YOUNG and abs(size) < _GROSS:
+                size = 0.0
+            if (up and max(size, drift_z) > high_guard) or (down and min(size, drift_z) < low_guard):
+                admitted = False
+        learned[row] = action[row] == TRUST or (action[row] == LEARN and admitted)
+        for column in range(len(fields)):
+            if learned[row] and not math.isnan(values[row, column]):
+                own, field = entities[entity[row], column], fields[column]
+                _learn(notes[row, column], values[row, column], own, field, groups, peers, row, column, memory)
+
+
+@kernel
+def _variance_function(level: float, field: Any) -> float:
+    return 1.0 if field.law < COUNT else max(level if field.law == COUNT else level * (1 - level), 1e-9)
+
+
+@kernel
+def _weight(note: Any, own: Any, field: Any) -> float:
+    """An average of fewer events than usual is noisier. One of more is no steadier, as they may vary together."""
+    if not field.averaged:
+        return 1.0
+    return np.float64(note.events if field.law == SHARE or not own.count else min(note.events, own.events))
+
+
+@kernel
+def _prior(groups: Array, peers: Array, row: int, column: int, field: Any) -> Prior:
+    """Start from everyone. Each narrower group takes over as it gains members."""
+    group = groups[0, column]
+    mean, variance, noise, weight, members = group.mean, group.variance, group.noise, group.weight, group.members
+    dispersion = 1.0 if field.law >= COUNT else variance / max(2 * noise, 1e-9)  # until members have come back
+    dispersion = group.dispersion + (dispersion - group.dispersion) / (1 + group.pairs**2)
+    for level in range(peers.shape[1]):
+        group = groups[peers[row, level] + 1, column]
+        if peers[row, level] >= 0 and group.members:
+            doubt, apart = 1 / (1 + group.members**2), group.mean - mean
+            mean = group.mean - doubt * apart
+            variance = (1 - doubt) * group.variance + doubt * (variance + (1 - doubt) * apart**2)
+            dispersion = group.dispersion + (dispersion - group.dispersion) * max(doubt, 1 / (1 + group.pairs**2))
+            noise, weight = group.noise, group.weight
+    between = max(variance - dispersion * _variance_function(mean, field) * noise, 0.0)
+    return Prior(mean, between + variance / math.sqrt(1 + weight), dispersion, members)  # a standard error high
+
+
+@kernel
+def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: Any) -> float:
+    """Fill in the note. Returns the normal score of the value's size alone, by which the guard goes."""
+    note.value, note.recent, note.seen, note.pooled = transform(value, field), math.nan, own.seen, prior.dispersion
+    note.signed, note.restart = field.lowest < 0, False
+    note.ceiling = 1.0 if field.highest <= 1 else 100.0 if field.highest <= 100 else math.inf
+    hurdle = field.law == INFLATED and (own.zeros > 0 or own.seen < _NEVER_ZERO)
+    note.zeros = (own.zeros * own.seen + 0.5) / (own.seen + 1) if hurdle else 0.0
+    _predict(note, value, own, prior, field)
+    size = z = normal_score(note.value, u, note)
+    if hurdle and value == 0:
+        size, z = 0.0, -tail_z(math.log(u * note.zeros))
+    elif abs(z) > _CORE and 0 < own.count < _YOUNG and abs(note.value - prior.mean) < abs(own.mean - prior.mean) / 2:
+        note.restart = True  # the newcomer is back among its peers, so it was the first values that were odd
+        _predict(note, value, own, prior, field)
+        size = z = normal_score(note.value, u, note)
+    if hurdle and value > 0:
+        z = tail_z(math.log1p(-note.zeros) + log_tail(z))
+    note.z = note.raw_score = z
+    # One event more or less, however rare, is the least that can happen. Were it kept out, no rate could be learned.
+    step = 1 / note.events if note.law == SHARE else 1.0
+    return 0.0 if note.law >= COUNT and abs(value - note.centre) <= step else size
+
+
+@kernel
+def _predict(note: Any, value: float, own: Any, prior: Prior, field: Any) -> None:
+    """Note the posterior predictive's law, centre, scale and degrees of freedom."""
+    weight, freedom = (0.0, 0.0) if note.restart else (np.float64(own.weight), np.float64(own.freedom))
+    dispersion, strength = prior.dispersion, max(field.strength, _WEAKEST_PRIOR)
+    if freedom:
+        own_dispersion = own.variance / _variance_function(own.mean, field)
+        least, most = _plausible_ratios(freedom)
+        if not least * dispersion <= own_dispersion <= most * dispersion:
+            dispersion, strength = own_dispersion / (most if own_dispersion > dispersion else least), _WEAKEST_PRIOR
+        dispersion += (own_dispersion - dispersion) * freedom / (strength + freedom)
+    freedom += strength
+
+    variance, centre, between = dispersion * _variance_function(prior.mean, field), prior.mean, prior.between
+    if weight:
+        error = max(variance, dispersion * _variance_function(own.mean, field)) / weight
+        between = max(between, (own.mean - centre) ** 2 - _CONFLICT**2 * error)
+    evidence = weight + (variance + 1e-300) / (between + 1e-300)  # the entity's weight, and what its peers are worth
+    centre += (own.mean - centre) * weight / evidence
+    if field.law >= COUNT:  # half an event keeps possible an outcome that has yet to happen (Jeffreys)
+        least = 0.5 / (evidence + 1)
+        centre = min(max(centre, least), 1 - least if field.law == SHARE else math.inf)
+    variance = dispersion * _variance_function(centre, field)
+    noise, doubt = variance / _weight(note, own, field), variance / evidence if weight else between
+    if not weight and doubt:  # few peers say little about how far apart levels lie (Satterthwaite)
+        share = doubt / (noise + doubt)
+        freedom = 1 / ((1 - share) ** 2 / freedom + share**2 / (prior.members + 1))
+    note.centre, note.freedom, note.law = centre, freedom, field.law
+
+    if field.law >= COUNT:
+        # Counts that are far steadier than chance would make them, as a heartbeat's are, are measurements.
+        if own.count < _YOUNG or centre * note.events < 0.5 or 2 * dispersion > _plausible_ratios(freedom)[0]:
+            note.scale = math.sqrt(noise * freedom / max(freedom - 2, 1.0) + doubt)
+            return
+        note.law = MEASUREMENT
+    # Data cannot be steadier than its last decimal place, or than floating point allows.
+    least = abs(own.latest) * (_FIXED_PRICE if own.freedom < 2 * _TIE * (own.count - 1) else 1e-13)
+    note.scale = math.sqrt(noise + doubt)
+    if note.scale < max(least, field.step) * derivative(0.0, field):  # a bound that spares most values the rest
+        least = max(least, _RESOLUTION * (1 / note.events if field.law == SHARE else decimal_step(value, field.step)))
+        note.scale = max(note.scale, least * derivative(inverse(centre, field), field))
+
+
+@kernel
+def _plausible_ratios(freedom: float) -> tuple[float, float]:
+    """How far a sample's variance may lie from the true one, as the least and greatest ratio (Wilson and Hilferty)."""
+    error = _CONFLICT * math.sqrt(2 / (9 * freedom))
+    return max(1 - error, 0.0) ** 3, (1 + error) ** 3
+
+
+@kernel
+def normal_score(value: float, u: float, note: Any) -> float:
+    """Of a transformed value under the note's prediction, an INFLATED field's zeros aside."""
+    events, freedom = np.float64(note.events), np.float64(note.freedom)
+    if note.law == COUNT and value >= 0:
+        return count_z(np.ceil(value), note.centre, note.scale**2, u)
+    if note.law == SHARE and 0 <= value <= 1:
+        excess = note.scale**2 * events / (note.centre * (1 - note.centre)) - 1
+        return share_z(np.rint(value * events), events, note.centre, min(excess / max(events - 1, 1.0), 0.9), u)
+    t = (value - note.centre) / note.scale
+    z = student_z(t, freedom)
+    return t * _CORE / student_t(_CORE, freedom) if abs(z) > _CORE else z
+
+
+@kernel
+def _assess_drift(note: Any, own: Any, happened: bool, clip: float, memory: float) -> float:
+    """The second horizon: an EWMA of the entity's normal scores, against its long-run RMS. Returns that ratio.
+
+    It follows values that the guard keeps out, so that they add up, but not gross ones, which speak for themselves.
+    `drift_square` is stored less 1, so that a row of zeros holds the prior: a drift varies as much as one value.
+    """
+    drift = own.drift + (min(max(note.z, -_GROSS), _GROSS) - own.drift) / _HORIZON
+    rms = math.sqrt(1 + own.drift_square + _WANDER**2)
+    recent = own.recent + (note.value - own.recent) / min(own.seen + 1.0, _HORIZON)
+    # The value must show the drift too, or the ordinary values that follow a shift would be blamed for it.
+    shown = min(abs(drift), abs(note.z)) / rms
+    if shown > abs(note.z) and drift * note.z > 0 and drift * (note.value - note.centre) > 0:
+        note.raw_score, note.recent = math.copysign(shown, drift), recent
+    if happened and abs(note.z) < _GROSS:
+        own.drift, own.recent, own.seen = drift, recent, min(own.seen + 1.0, _LONG_RUN * memory)
+        own.drift_square += (min(abs(drift), clip * rms) ** 2 - 1 - own.drift_square) / (own.seen + _MATURE)
+    return drift / rms
+
+
+@kernel
+def _learn(
+    note: Any, value: float, own: Any, field: Any, groups: Array, peers: Array, row: int, column: int, memory: float
+) -> None:
+    """Welford's update, which becomes an EWMA once the memory is full."""
+    field.step = decimal_step(value, field.step)
+    field.lowest, field.highest = min(field.lowest, value), max(field.highest, value)
+    if note.restart:
+        own.count = own.weight = own.freedom = own.variance = own.mean = 0.0
+    if field.law == INFLATED:
+        own.zeros += ((value == 0) - own.zeros) / min(max(own.seen, 1.0), memory)
+        if value == 0:
+            return
+    weight, discrete = _weight(note, own, field), field.law >= COUNT
+    square = (note.value - own.mean) ** 2 * weight * own.weight / (own.weight + weight)
+    dispersion = square / _variance_function(note.centre, field)
+    news = 1.0 if value != own.latest else 0.0 if value == 0 and discrete else _TIE
+    for level in range(-1, peers.shape[1]):
+        if level < 0 or peers[row, level] >= 0:
+            group = groups[0 if level < 0 else peers[row, level] + 1, column]
+            _join(group, own, note.value, weight, dispersion, 1.0 if discrete else news)
+    if news == 1 and 0 < own.freedom < _MATURE and note.pooled > 0:
+        _estimate_strength(field, own, dispersion, note.pooled)
+    kept = 1.0 if own.count < memory else 1 - 1 / memory
+    if own.count:
+        own.freedom = own.freedom * kept + news
+        own.variance += (square - own.variance) * (1 / np.float64(own.count) if discrete else news / own.freedom)
+    own.count, own.weight, own.latest = min(own.count + 1.0, memory), own.weight * kept + weight, value
+    own.mean += (note.value - own.mean) * min(weight / own.weight, 1.0)
+    own.events += (note.events - own.events) / own.count
+
+
+@kernel
+def _join(group: Any, own: Any, value: float, weight: float, dispersion: float, news: float) -> None:
+    voice = _HALF_VOICE / (_HALF_VOICE + min(np.float64(own.count), _MATURE))
+    group.members += own.count == 0
+    group.weight = min(group.weight + voice, _GROUP_MEMORY)
+    rate, apart = voice / group.weight, value - group.mean
+    group.mean += rate * apart
+    group.variance = (1 - rate) * (group.variance + rate * apart**2)
+    group.noise += rate * (1 / weight - group.noise)
+    if own.count:
+        group.pairs = min(group.pairs + voice * news, _GROUP_MEMORY)
+        group.dispersion += voice * news / group.pairs * (dispersion - group.dispersion)
+
+
+@kernel
+def _estimate_strength(field: Any, own: Any, dispersion: float, pooled: float) -> None:
+    """The prior is worth 2 / v degrees of freedom, where v is the relative variance of the entities' dispersions.
+
+    Whatever the shape of the errors, v is the covariance of an entity's dispersion so far with its next squared error.
+    Both are winsorised, at twice and four times the peers' scale, and v is taken a standard error high.
+    """
+    voice = min(own.freedom / _HALF_VOICE, 1.0)  # a short history is mostly noise
+    field.pairs = min(field.pairs + voice, _LONG_RUN * _GROUP_MEMORY)
+    past = min(own.variance / (_variance_function(own.mean, field) * pooled), 4.0) - field.past
+    coming, rate = min(dispersion / pooled, 16.0) - field.coming, voice / field.pairs
+    field.past += rate * past
+    field.coming += rate * coming
+    field.covariance = (1 - rate) * (field.covariance + rate * past * coming)
+    field.strength = 2 / (max(field.covariance, 0.0) / (field.past * field.coming + 1e-9) + 1 / math.sqrt(field.pairs))
