@@ -38,6 +38,7 @@ class Layout:
     context: int = 0  # how many of the numbers, the last ones, are context and not behaviour
     against_peers: bool = False
     local_time: Callable[[Array], Array] | None = None  # to seconds on the local clock; None when there is no time
+    is_holiday: Callable[[Array], Array] | None = None  # for local days, numbered from 1970
     code_of: Callable[[str], int] | None = None  # hashes a category's text to its code
     follows: bool = False  # a complete row advances sequences and windows even if its action is PEEK
     aggregates: tuple[str, ...] = ()  # each number's aggregate, such as "mean", or ""; may be empty without a window
@@ -185,7 +186,7 @@ class Assessment(NamedTuple):
     `explain(row)` describes the model as it was at that row, whatever has been learned since.
     `youth`, from `youth_of`, has new entities calibrated separately, since their raw scores are distributed otherwise.
     A method that has valid p-values gives `score`, which is -log10 of them. `raw_score` then serves only the guard.
-    `revise(score)` adjusts the calibrated scores by evidence that must stay out of the calibration.
+    `excluded` marks the rows that were kept out of the model, if those are not simply the ones beyond the guard.
     """
 
     raw_score: Array
@@ -193,7 +194,7 @@ class Assessment(NamedTuple):
     explain: Callable[[int], Explanation]
     youth: Array | None = None
     score: Array | None = None
-    revise: Callable[[Array], Array] | None = None
+    excluded: Array | None = None
 
 
 def youth_of(learned: Array) -> Array:
@@ -214,8 +215,9 @@ class Detector(Stateful, ABC):
 
     parameters: ClassVar[type[Parameters]] = Parameters
     takes: ClassVar[Inputs] = Inputs()
-    lingers = False  # one anomalous event raises the next few raw scores too, as through a moving average
-    smooth = False  # its raw scores are continuous, even on counts
+    glitches = False  # its raw scores are a metric's forecast errors, for which the calibration has a prior
+    first_epoch = 32  # observations to learn before the first refit
+    warm_up = 24  # raw scores to calibrate on before the first score
     epoch = 131_072  # the most observations to learn between two refits
     names: ClassVar[int] = 0  # how many of the latest category values' texts to keep, if it gives `members`
     separates: ClassVar[bool] = False  # incidents and verdicts go by `members` or `place`, not by the entity alone
@@ -236,10 +238,6 @@ class Detector(Stateful, ABC):
         self.assess(Observations.of(values, TRUST, codes), UNGUARDED)
         self.refit()
         return self.assess(Observations.of(values, PEEK, codes), UNGUARDED).statistic
-
-    def typical_surprise(self, raw_score: Array) -> Array | None:
-        """Lower and upper bounds on the score of each raw score: the prior for a watch with a short history."""
-        return None
 
     def refit(self) -> None:
         """An epoch has ended."""

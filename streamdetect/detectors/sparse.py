@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.calibration.extrapolation import EDGES, normal_log_survival
+from streamdetect.calibration.tail import EDGES, NORMAL
 from streamdetect.detectors.shared.points import OneHot, Scaling
 
 _ZEROS = 0.3  # the least share of a sparse field's values
@@ -14,7 +14,7 @@ _BY_CHANCE = 1.7  # the correlation that chance can give, times the root of how 
 _SMALL = 1.5  # the mean of a small count, where it is above zero
 _MOST = 1e6  # steps
 _NATS = np.arange(0.0, 40.0, 0.25)
-_NORMAL_NATS = -normal_log_survival(EDGES)
+_NORMAL_NATS = NORMAL * np.log(10)
 _GROSS = 5.5  # standard deviations, past which the method soon has its way: its own oddness may have a heavy tail
 
 

@@ -61,7 +61,7 @@ class Baseline(Detector):
     """
 
     parameters = BaselineParameters
-    smooth = True
+    first_epoch, warm_up = 16, 0  # its distributions allow for a short history, so its first raw scores can be believed
     fields: Array = stored("fields")
     entities: Array = stored("entities", rows=ENTITIES)
     groups: Array = stored("groups", rows=GROUPS)  # everyone, then each peer group

@@ -266,9 +266,7 @@ class Adoption(Stateful):
         if self._per_entity:
             learned = observations.action == LEARN
             rows = slice(None) if learned.all() else np.flatnonzero(learned)
-            # Peers may raise a score that is ordinary for the entity itself, which is no sign that it has moved.
-            moved = np.where(scores.unrevised > 1, scores.score, scores.unrevised)[rows]
-            if (found := self.drift.update(observations.entity[rows], moved, watermark[rows])) is not None:
+            if (found := self.drift.update(observations.entity[rows], scores.score[rows], watermark[rows])) is not None:
                 ceilings = np.zeros(len(watermark))
                 ceilings[rows] = found
                 sampled |= ceilings > 0

@@ -1,20 +1,25 @@
-"""A metric's level, spread, shape and seasons, each compared with the range that it has kept to."""
+"""`series`: a metric against forecasts from its level, its seasons and its latest values."""
 
-from functools import partial
-from typing import Annotated
+import math
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown
-from streamdetect.detectors.contextual.series import habits, seasons
-from streamdetect.detectors.contextual.series.adoption import shift
-from streamdetect.detectors.contextual.series.follow import WATCH, score_and_learn
-from streamdetect.detectors.contextual.series.judging import NOTE
-from streamdetect.detectors.contextual.series.peers import weigh_in
-from streamdetect.detectors.contextual.series.ranges import RANGE
-from streamdetect.detectors.contextual.series.reading import LOOK
-from streamdetect.detectors.contextual.series.views import TRACK, VIEWS, remark
+from streamdetect.arrays import Array, grown, record
+from streamdetect.compiled import kernel
+from streamdetect.detectors.contextual.series import seasons
+from streamdetect.detectors.contextual.series.forecasts import (
+    FAST,
+    FIELD,
+    NOTE,
+    PRIOR_COUNT,
+    ROUGHNESS,
+    SLOW_ERROR,
+    TRACK,
+    VIEWS,
+    score_and_learn,
+)
 from streamdetect.detectors.contract import (
     ENTITIES,
     PEEK,
@@ -27,13 +32,13 @@ from streamdetect.detectors.contract import (
     Parameters,
 )
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
-from streamdetect.stateful import stored
+from streamdetect.detectors.statistical.predictive import SHARE
+from streamdetect.stateful import State, stored
 
-# Oddness is measured against the series' own records, so it means much the same whatever the noise. These are the
-# chances that simulated noise gives over its first few thousand observations: heavy-tailed noise, then lighter.
-_ODDNESS = (0.0, 1.3, 2.3, 3.0, 3.6, 4.2)
-_SURPRISES = ((0.0, 0.3, 1.0, 1.9, 2.9, 3.25), (0.0, 0.3, 1.0, 1.9, 2.9, 3.5))
-_TAIL_INDEXES = (3.5, 7.0)
+# `place` is the entity's row in the tracks, counted from 1. It has none until it has earned one.
+_ENTITY = record(place="i4", seen="f4", events="f4")
+_BUSY = 8.0  # events in a window, or expected successes in a share, from which a normal curve is near enough
+_MONDAY = 4 * 86_400.0  # the first of 1970
 
 
 class SeriesParameters(Parameters, frozen=True):
@@ -42,118 +47,232 @@ class SeriesParameters(Parameters, frozen=True):
 
 
 class Series(Detector):
-    """Finds a metric that leaves its usual level, spread, shape, or daily and weekly rhythm.
+    """Finds a metric that leaves its usual level, jumps, turns erratic or sticks, or breaks its daily or weekly rhythm.
 
-    Each field is seen in several views: the value, its running means, its jumps, its roughness, and its distance from
-    what is usual at this time of the local day and week. Each view is compared with the range that it has kept to.
-    A new entity is judged by `baseline`, and so by its peers, who keep a small say until its history fills the memory.
-    Blind to fields that are odd only together.
-    The statistic is the value's distance from what was expected, in standard deviations.
+    An entity that is new, or whose windows are mostly empty, is scored by `baseline`, and so against its peers.
+    Blind to fields that are odd only together. The statistic is the value's distance from the slow forecast, in
+    standard deviations.
 
-    `memory` is roughly how many observations an entity remembers, or a week's if that is more.
-    `seasons: false` ignores the clock, and takes under half the memory.
+    `memory` is roughly how many observations an entity remembers. `seasons: false` ignores the clock, and takes a
+    fifth of the memory.
     """
 
     parameters = SeriesParameters
-    watch: Array = stored("watch")
+    glitches = True
+    first_epoch, warm_up = Baseline.first_epoch, Baseline.warm_up
     baseline: Baseline = stored("baseline")
-    followed: Array = stored("followed", rows=ENTITIES)
-    tracks: Array = stored("tracks", rows=ENTITIES)
-    ranges: Array = stored("ranges", rows=ENTITIES)
-    days: Array = stored("days", rows=ENTITIES)
-    weeks: Array = stored("weeks", rows=ENTITIES)
-    spells: Array = stored("spells", rows=ENTITIES)
-    lingers = True
+    entities: Array = stored("entities", rows=ENTITIES)
+    taken: Array = stored("taken", rows="tracks")
+    tracks: Array = stored("tracks", rows="tracks")
+    seasons: Array = stored("seasons", rows="tracks")
+    slots: Array = stored("slots", rows="tracks")
 
     def __init__(self, layout: Layout, params: SeriesParameters) -> None:
         super().__init__(layout, params)
         self.baseline = Baseline(layout, BaselineParameters())
-        self.baseline.with_standing = layout.per_entity
-        self._local_time = layout.local_time if params.seasons else None
-        seasonal = self._local_time is not None
-        up, down = layout.direction != "down", layout.direction != "up"
-        self.watch = np.array([(up, down, layout.follows, layout.per_entity, params.memory, 0)], WATCH)
-        self._growing = layout.growing_mask()
-        self._looks = np.zeros(layout.numbers, LOOK)
-        # Each is by entity, then by field.
-        self.followed = np.zeros((0, layout.numbers), np.bool_)  # the other tables hold nothing until this is set
+        self._is_seasonal = params.seasons and layout.local_time is not None
+        self._fields = fields = np.zeros(layout.numbers, FIELD)
+        aggregates = layout.aggregates or ("",) * layout.numbers
+        fields["up"], fields["down"] = layout.direction != "down", layout.direction != "up"
+        fields["growing"], fields["follows"], fields["memory"] = layout.growing_mask(), layout.follows, params.memory
+        fields["counted"] = [name in ("count", "distinct") for name in aggregates]
+        fields["averaged"] = [name not in ("", "count", "distinct", "sum") for name in aggregates]
+        self.entities = np.zeros(0, _ENTITY)
+        # Each is by place, then by field.
+        self.taken = np.zeros(0, np.bool_)
         self.tracks = np.zeros((0, layout.numbers), TRACK)
-        self.ranges = np.zeros((0, layout.numbers, len(VIEWS)), RANGE)
-        self.days = np.zeros((0, layout.numbers, seasons.HOURS * seasonal), seasons.DAY_HOUR)
-        self.weeks = np.zeros((0, layout.numbers, 7 * seasons.HOURS * seasonal), seasons.WEEK_HOUR)
-        self.spells = np.zeros((0, layout.numbers, habits.KEPT * seasonal), habits.SPELL)
+        self.seasons = np.zeros((0, layout.numbers), seasons.SEASONS)
+        self.slots = np.zeros((0, layout.numbers, (seasons.DAY + seasons.WEEK) * self._is_seasonal), seasons.SLOT)
 
-    def _own_tables(self) -> list[Array]:
-        return [self.tracks, self.ranges, self.days, self.weeks, self.spells]
+    @property
+    def bytes_per_entity(self) -> int:
+        """For one that has a track."""
+        return super().bytes_per_entity + sum(each.itemsize * math.prod(each.shape[1:]) for each in self._track_tables())
 
     def entity_tables(self) -> list[Array]:
-        return [self.followed, *self._own_tables(), *self.baseline.entity_tables()]
+        return [self.entities, *self.baseline.entity_tables()]
 
     def reserve(self, entities: int, groups: int) -> None:
+        super().reserve(entities, groups)
         self.baseline.reserve(entities, groups)
-        used = np.flatnonzero(self.followed.any(axis=1))
-        self.followed = grown(self.followed, entities)
-        self.tracks, self.ranges, self.days, self.weeks, self.spells = (
-            grown(table, entities, used) for table in self._own_tables()
-        )
 
     def forget(self, entities: Array) -> None:
-        super().forget(entities)
+        places = self.entities["place"][entities]
+        for table in (self.taken, *self._track_tables()):
+            table[places[places > 0] - 1] = 0
+        self.entities[entities] = 0
         self.baseline.forget(entities)
+
+    def entity_state(self, entity: int) -> State:
+        place = self.entities["place"][entity]
+        track = [table[max(place - 1, 0) : place].copy() for table in self._track_tables()]
+        return self.baseline.entity_state(entity) | {"track": track}
+
+    def restore_entity(self, entity: int, state: State) -> None:
+        self.forget(np.array([entity]))
+        self.baseline.restore_entity(entity, {"rows": state["rows"]})
+        if len(state["track"][0]):
+            self._give_places(np.array([entity]))
+            for table, rows in zip(self._track_tables(), state["track"], strict=True):
+                table[self.entities["place"][entity] - 1] = rows[0]
 
     def refit(self) -> None:
         self.baseline.refit()
 
-    def typical_surprise(self, raw_score: Array) -> Array | None:
-        if self.layout.per_entity:  # where newcomers are common, so are oddnesses of `baseline`'s kind
-            return None
-        within = np.array([np.interp(raw_score, _ODDNESS, score) for score in _SURPRISES])
-        beyond = np.outer(_TAIL_INDEXES, np.log10(np.maximum(raw_score / _ODDNESS[-1], 1)))
-        return np.maximum(within + beyond - np.log10(self.layout.numbers), 0)
-
-    def adopt(self, shadow: Observations) -> bool:
-        """Move each field to its new level and spread, and keep the shape of its seasons."""
-        self.baseline.adopt(shadow)
-        hours = self._hours(shadow)
-        for column, values in enumerate(shadow.values.T):
-            known, place = ~np.isnan(values), (shadow.entity[0], column)
-            if known.any() and self.followed[place]:
-                shift(values[known], hours[known], *(table[place] for table in self._own_tables()[:-1]))
+    def adopt(self, sample: Observations) -> bool:
+        """Move each field to its new level and scale, and keep the shape of its seasons."""
+        self.baseline.adopt(sample)
+        if place := self.entities["place"][sample.entity[0]]:
+            positions = self._positions(sample)
+            for column, values in enumerate(sample.values.T):
+                track, *tables = (table[place - 1, column] for table in self._track_tables())
+                if track["count"] and (known := ~np.isnan(values)).any():
+                    _refit_level(values[known], positions[known], track, *tables)
         return True
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        plain, compared = self.baseline.compare(observations, guard)
+        plain, priors = self.baseline.compare(observations, guard)
         raw_score, statistic = plain.raw_score.copy(), plain.statistic.copy()
-        notes = np.empty(observations.values.shape, NOTE)
-        score_and_learn(
-            observations.values, self._hours(observations), observations.entity, observations.action,
-            observations.partial, compared, self.baseline.fields, self._growing, self.watch, guard.low, guard.high,
-            self.followed, self.tracks, self.ranges, self.days, self.weeks, self.spells, self._looks,
-            raw_score, statistic, notes,
-        )  # fmt: skip
-        revise = partial(weigh_in, notes) if self.layout.per_entity else None
-        return Assessment(
-            raw_score, statistic, lambda row: _explain(notes[row], plain.explain(row)), plain.youth, revise=revise
-        )
+        excluded = (raw_score > guard.high) | (raw_score < guard.low)
+        stratum = np.ones(observations.size, np.uint8) if plain.youth is None else 1 + (plain.youth > 0).view(np.uint8)
+        tracked = np.empty(observations.size, np.uint8)
+        _select(observations.entity, observations.action, observations.events, raw_score, self.entities, tracked)
+        if not len(rows := np.flatnonzero(tracked)):
+            return Assessment(raw_score, statistic, plain.explain, stratum, excluded=excluded)
 
-    def _hours(self, observations: Observations) -> Array:
-        """Hours since 1970 on the local clock. A window, open or closed, is placed at its middle."""
-        if self._local_time is None:
+        self._give_places(observations.entity[tracked == 2])
+        own, priors = (observations, priors) if len(rows) == len(tracked) else (observations.take(rows), priors[rows])
+        values = own.values
+        if (shares := self.baseline.fields["law"] == SHARE).any():  # few successes are far from a normal curve
+            expected = own.events[:, None] * priors["mean"] * (1 - priors["mean"])
+            values = np.where(shares & (expected < _BUSY), np.nan, values)
+        positions, notes = self._positions(own), np.empty(values.shape, NOTE)
+        score_and_learn(
+            values, own.events, own.action, own.partial, positions, self._kinds(positions),
+            self.entities["place"][own.entity] - 1, priors, self._fields, self.tracks, self.seasons, self.slots, notes,
+        )  # fmt: skip
+        _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum)
+
+        def explain(row: int) -> Explanation:
+            return _explain(notes[rows.searchsorted(row)], plain.explain(row)) if tracked[row] else plain.explain(row)
+
+        return Assessment(raw_score, statistic, explain, stratum, excluded=excluded)
+
+    def _track_tables(self) -> list[Array]:
+        return [self.tracks, self.seasons, self.slots]
+
+    def _give_places(self, entities: Array) -> None:
+        if not len(entities):
+            return
+        if (needed := int(np.count_nonzero(self.taken)) + len(entities)) > len(self.taken):
+            size = 1 << (needed - 1).bit_length()
+            self.taken = grown(self.taken, size)
+            self.tracks, self.seasons, self.slots = (grown(table, size) for table in self._track_tables())
+        free = np.flatnonzero(~self.taken)[: len(entities)]
+        self.taken[free], self.entities["place"][entities] = True, free + 1
+
+    def _positions(self, observations: Observations) -> Array:
+        """Half hours since a Monday on the local clock, or 0 with no clock. A window is placed at its middle."""
+        if self.layout.local_time is None:
             return np.zeros(observations.size)
         time = observations.time
         if step := self.layout.step:
             is_open = observations.partial & (observations.action == PEEK)
             time = np.where(is_open, (np.floor(time / step) + 1) * step, time) - self.layout.window / 2
-        return self._local_time(time) / 3600
+        return (self.layout.local_time(time) - _MONDAY) / (86_400 / seasons.DAY)
+
+    def _kinds(self, positions: Array) -> Array:
+        """Whether each position's day is ordinary, a holiday or a month's last."""
+        if not self._is_seasonal:
+            return np.zeros(len(positions), np.int64)
+        days = (positions // seasons.DAY + _MONDAY / 86_400).astype(np.int64)
+        changes = np.flatnonzero(days[1:] != days[:-1]) + 1
+        days, lengths = days[np.r_[0, changes]], np.diff(np.r_[0, changes, len(days)])
+        tomorrow = (days + 1).astype("datetime64[D]")
+        kinds = np.where(tomorrow == tomorrow.astype("datetime64[M]"), seasons.MONTH_END, seasons.ORDINARY)
+        if self.layout.is_holiday:
+            kinds[self.layout.is_holiday(days)] = seasons.HOLIDAY
+        return kinds.repeat(lengths)
+
+
+@kernel
+def _select(entity: Array, action: Array, events: Array, raw_score: Array, entities: Array, tracked: Array) -> None:
+    """Sets `tracked` to 1 for the rows of entities that have a track, and to 2 for the row at which one earns it."""
+    for row in range(len(entity)):
+        own = entities[entity[row]]
+        tracked[row] = own.place != 0
+        if own.place or action[row] == PEEK:
+            continue
+        if own.seen >= PRIOR_COUNT and (own.events >= 1 or events[row] >= _BUSY) and not math.isnan(raw_score[row]):
+            own.place, tracked[row] = -1, 2
+        own.seen = min(own.seen + 1, 4 * PRIOR_COUNT)
+        own.events += (events[row] - own.events) / own.seen
+
+
+@kernel
+def _combine(
+    rows: Array, notes: Array, priors: Array, low_guard: float, high_guard: float,
+    raw_score: Array, statistic: Array, excluded: Array, stratum: Array,
+) -> None:  # fmt: skip
+    """A row's raw score is its largest field's, whether the forecasts or `baseline` gave it."""
+    for index, row in enumerate(rows):
+        plain_statistic, raw_score[row], excluded[row] = statistic[row], 0.0, False
+        for column in range(notes.shape[1]):
+            note = notes[index, column]
+            if note.chosen < 0:
+                note.raw_score, note.statistic = priors[index, column].raw_score, plain_statistic
+                note.excluded = note.raw_score > high_guard or note.raw_score < low_guard
+            else:
+                stratum[row] = 0
+            excluded[row] |= note.excluded != 0
+            if abs(note.raw_score) >= abs(raw_score[row]):
+                raw_score[row], statistic[row] = note.raw_score, note.statistic
 
 
 def _explain(notes: Array, plain: Explanation) -> Explanation:
-    young = notes["oddest"] < 0
-    if young.all():
+    if (untracked := notes["chosen"] < 0).all():
         return plain
-    own = (notes["expected"], notes["low"], notes["high"], notes["raw_score"] ** 2)
-    expected, low, high, weight = (np.where(young, *pair) for pair in zip(plain[:4], own, strict=True))
-    low = np.where(plain.low >= 0, np.maximum(low, 0.0), low)  # no "usually -1 to 1" for a count
+    own = notes["expected"], notes["low"], notes["high"], np.minimum(np.abs(notes["raw_score"]), 1e150) ** 2
+    expected, low, high, weight = (np.where(untracked, *pair) for pair in zip(plain[:4], own, strict=True))
+    recent = np.where(untracked, np.nan if plain.recent is None else plain.recent, notes["recent"])
     column = int(weight.argmax())
-    said = "" if young[column] else remark(notes["oddest"][column], notes["raw_score"][column] > 0, column)
-    return Explanation(expected, low, high, weight, remark=said)
+    return Explanation(expected, low, high, weight, remark=_remark(notes[column], f"{{{column}}}"), recent=recent)
+
+
+def _remark(note: Any, field: str) -> str:
+    view, above = VIEWS[note["chosen"] if note["chosen"] >= 0 else SLOW_ERROR], note["raw_score"] > 0
+    if view["signal"] == ROUGHNESS:
+        return f"and {field} has become unusually {'erratic' if above else 'steady'}"
+    if view["signal"] == FAST and view["span"] > 1:
+        return f"and {field} has been {'rising' if above else 'falling'} unusually fast"
+    if view["signal"] == FAST:
+        return f"a sudden {'rise' if above else 'fall'}"
+    return f"{'high' if above else 'low'} for the time of the week" if note["chosen"] >= 0 and note["seasonal"] else ""
+
+
+def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots: Array) -> None:
+    """Regress the new values on the old seasons. The slope rescales the seasons, and the residuals give the scale."""
+    old = np.zeros(len(values))
+    if len(slots):
+        old[:] = [seasons.expect(season, slots, position, track["slow_variance"])[0] for position in positions.tolist()]
+    track["lowest"], track["highest"] = min(track["lowest"], values.min()), max(track["highest"], values.max())
+    new = (values - track["origin"]) / track["unit"]
+    new = np.clip(new, *np.quantile(new, [0.02, 0.98], method="nearest"))  # a spike among them is no part of the change
+    # Seasons no larger than the noise say nothing of the slope, which is then left at one.
+    doubt = (new.var() + track["slow_variance"]) / len(new) + 1e-300
+    slope = max((np.mean((old - old.mean()) * (new - new.mean())) + doubt) / (old.var() + doubt), 0.0)
+    level, residuals = np.mean(new - slope * old), new - slope * old
+    variance = max(residuals.var(), track["slow_variance"] / len(new))
+    stretch = math.sqrt(variance) or 1.0
+
+    track["origin"] += track["unit"] * level
+    track["unit"] *= stretch
+    track["fast_variance"] = min(track["fast_variance"] / (track["slow_variance"] or 1.0), 1.0) or 1.0
+    track["slow_variance"] = variance / stretch**2
+    track["recent"] = track["short_mean"] = track["long_mean"] = (new[-1] - level) / stretch
+    track["count"] = track["changes"] = PRIOR_COUNT + len(new)  # so that what was guessed wrongly is soon put right
+    for name in ("level", "recent_error", "views", "excursion"):
+        track[name] = 0
+    slots["mean"] *= slope / stretch
+    season["lowest"] *= slope / stretch
+    slots["flagged"] = slots["lenient"] = season["count"] = 0

@@ -1,80 +1,168 @@
-"""What is usual at each hour of the local day and week.
+"""How a metric departs from its level in each half hour of the local day and week.
 
-An hour's values are gathered first and learned together, so that each day counts once however busy it is, and a
-departure cannot move its own expectation.
+The observations of one half hour are a visit to two slots, the day's and the week's. A visit is learned as a whole once
+it is over, so each day counts once however busy it is, and a departure cannot move its own forecast. Means are offsets
+from the level, and variances are multiples of the metric's overall variance.
 """
 
 import math
 from typing import Any
 
+import numpy as np
+
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 
-HOURS = 24
-DAY_HOUR = record(mean="f4", spread="f4", visits="u1")
-WEEK_HOUR = record(mean="f4", visits="u1")
+DAY, WEEK = 48, 7 * 48  # slots. A table holds the day's, then the week's from Monday on.
+ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 
-_DAYS_REMEMBERED = 8
-_WEEKS_REMEMBERED = 4
-_BORROWED = 4.0  # days' worth of the spread over all hours
+# `peak` is the furthest value of the slot's latest excursion. `flagged` says that this was on its latest visit, and for
+# `lenient` more visits values up to it are expected.
+SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
+SEASONS = record(
+    # The visit under way: sums over its observations, and how old an excursion in it was, in slots.
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", excursion_age="f8",
+    has_excursion="?", was_lenient="?",
+    # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
+    visits="f8", per_visit="f8", noise="f8", phase="f8", lowest="f8",
+    # The special day under way, its totals, and for each kind the latest two ratios of them, less one.
+    day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
+)  # fmt: skip
 
-
-@kernel
-def usual(table: Array, hours: float, phase: float) -> float:
-    """On the line between two hours' means, each of which stands `phase` into its hour. NaN for an hour never seen."""
-    hour = math.floor(hours)
-    along = hours - hour - phase
-    here, beside = table[hour % len(table)], table[(hour + (1 if along > 0 else -1)) % len(table)]
-    if not here.visits:
-        return math.nan
-    return here.mean + abs(along) * (beside.mean - here.mean) if beside.visits else here.mean
-
-
-@kernel
-def usual_this_weekday(week: Array, hours: float, phase: float, daily: float, value: float) -> float:
-    """One week may have been the odd one, so until a second, anything between it and the usual day is expected."""
-    weekly = usual(week, hours, phase)
-    if week[math.floor(hours) % len(week)].visits == 1:
-        return min(max(value, min(weekly, daily)), max(weekly, daily))
-    return weekly
+_REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
+_PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 8, 3  # a slot's variance is shrunk; errors within a visit are correlated
+_LENIENT_VISITS, _LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
+_LONGEST_RECURRING = 0.8  # of a cycle. A longer excursion would match any time, and is a change of level.
 
 
 @kernel
-def spread(track: Any, day: Array, hours: float) -> float:
-    """How far values stray from the usual day at this hour."""
-    here = day[math.floor(hours) % HOURS]
-    own = max(here.visits - 1.0, 0.0)
-    return math.sqrt((own * here.spread * here.spread + _BORROWED * track.day_variance) / (own + _BORROWED))
+def expect(seasons: Any, slots: Array, position: float, variance: float) -> tuple[float, float, float, float]:
+    """The offset and relative variance at `position`, in slots since a Monday, and the range of expected offsets."""
+    number = math.floor(position)
+    offset, relative = 0.0, 1.0
+    for first, size in ((0, DAY), (DAY, WEEK)):
+        slot = slots[first + number % size]
+        if slot.visits or size == DAY:
+            # Each cycle corrects the one before, as far as the correction stands out from its sampling error.
+            step = _interpolated(slots, first, size, number, position - number - seasons.phase) - offset
+            offset += step**3 / (step**2 + seasons.noise * variance * relative / max(slot.visits, 1) + 1e-300)
+            worth = slot.visits * min(seasons.per_visit, _MOST_PER_VISIT)
+            relative += worth / (worth + _PRIOR_OBSERVATIONS) * (slot.variance - relative)
+    low = high = offset
+    for slot in (slots[number % DAY], slots[DAY + number % WEEK]):
+        if slot.lenient:
+            reach = offset + _LENIENCY * (slot.peak - offset)
+            low, high = min(low, reach), max(high, reach)
+    return offset, relative, low, high
 
 
 @kernel
-def turn(track: Any, day: Array, week: Array, hours: float) -> None:
-    """Learn the gathered hour if the clock has left it. A straggler from the hour before does not reopen that."""
-    if track.hour - 1 <= hours < track.hour + 1:
+def is_first_weekend(slots: Array, position: float) -> bool:
+    number = math.floor(position) % WEEK
+    return bool(len(slots) and number >= 5 * DAY and not slots[DAY + number].visits)
+
+
+@kernel
+def _interpolated(slots: Array, first: int, size: int, number: int, along: float) -> float:
+    """Linear within the slot, with van Leer's limited slope: exact on a ramp, and flat beside a step."""
+    before, after = slots[first + (number - 1) % size], slots[first + (number + 1) % size]
+    mean = np.float64(slots[first + number % size].mean)
+    left, right = mean - before.mean, after.mean - mean
+    if before.visits and after.visits and left * right > 0:
+        return mean + along * 2 * left * right / (left + right)
+    return mean
+
+
+@kernel
+def gather(seasons: Any, position: float, offset: float, error: float, lenient: bool, excursion_age: float) -> None:
+    """Add an observation to the visit under way. `excursion_age` is negative outside an excursion."""
+    if not seasons.count or abs(error) > abs(seasons.peak_error):
+        seasons.peak, seasons.peak_error = offset, error
+    seasons.count += 1
+    seasons.total += offset
+    seasons.error += error
+    seasons.square += error * error
+    seasons.was_lenient |= lenient
+    if excursion_age >= 0:
+        seasons.has_excursion, seasons.excursion_age = True, excursion_age
+    seen = min(seasons.visits * seasons.per_visit + seasons.count, 1000.0)
+    seasons.phase += (position - math.floor(position) - seasons.phase) / seen
+
+
+@kernel
+def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
+    """Learn the visit under way if the clock has left its slot. A straggler from the slot before does not end it."""
+    if seasons.slot - 1 <= position < seasons.slot + 1:
         return
-    if track.gathered:
-        mean, of_day, of_week = track.total / track.gathered, day[track.hour % HOURS], week[track.hour % len(week)]
-        if of_day.visits:
-            variance = 1.0 * of_day.spread * of_day.spread
-            of_day.spread = math.sqrt(variance + (track.squares / track.gathered - variance) / of_day.visits)
-        _visit(of_day, mean, _DAYS_REMEMBERED)
-        _visit(of_week, mean, _WEEKS_REMEMBERED)
-    track.hour, track.gathered, track.total, track.squares = math.floor(hours), 0, 0.0, 0.0
+    if seasons.count:
+        seasons.visits = min(seasons.visits + 1, WEEK)
+        seasons.per_visit += (seasons.count - seasons.per_visit) / seasons.visits
+        if seasons.has_excursion:
+            _note_excursion(seasons, slots)
+        else:
+            _learn_visit(seasons, slots, variance)
+    before, now = slots[seasons.slot % DAY], slots[math.floor(position) % DAY]
+    seasons.slot = math.floor(position)
+    if not (now.visits or now.lenient):
+        now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
+    seasons.count = seasons.total = seasons.error = seasons.square = 0.0
+    seasons.has_excursion = seasons.was_lenient = False
 
 
 @kernel
-def gather(track: Any, hours: float, value: float, daily: float, least_rate: float) -> None:
-    track.gathered += 1
-    track.total += value
-    track.phase += max(1 / track.count, least_rate) * (hours - math.floor(hours) - track.phase)
-    if not math.isnan(daily):
-        square = (value - daily) ** 2
-        track.squares += square
-        track.compared = min(track.compared + 1, 1e6)
-        track.day_variance += max(1 / track.compared, least_rate) * (square - track.day_variance)
+def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
+    mean, error = seasons.total / seasons.count, seasons.error / seasons.count
+    day, week = slots[seasons.slot % DAY], slots[DAY + seasons.slot % WEEK]
+    if day.visits and not seasons.was_lenient:
+        seasons.noise += (error**2 / variance - seasons.noise) * min(2 / seasons.visits, 1.0)
+    for slot, remembered in ((day, _REMEMBERED[0]), (week, _REMEMBERED[1])):
+        # On a first visit the forecast knew nothing of the slot, so its mean error says little of the next one's.
+        bias = error if slot.visits else math.copysign(min(abs(error), math.sqrt(variance)), error)
+        square = seasons.square / seasons.count - error**2 + bias**2
+        if seasons.was_lenient:  # a job that takes a moment of the slot must lie within three standard deviations
+            square = max(square, (seasons.peak_error - error) ** 2 / 9)
+        slot.lenient = max(slot.lenient, 1) - 1 if slot.visits or seasons.was_lenient else 0
+        slot.visits, slot.flagged = min(slot.visits + 1, remembered), False
+        slot.mean += (mean - slot.mean) / slot.visits
+        slot.variance += (min(square / variance, 1e30) - slot.variance) / slot.visits
+    seasons.lowest = min(seasons.lowest * (1 - 1 / WEEK), day.mean)
 
 
 @kernel
-def _visit(hour: Any, mean: float, remembered: int) -> None:
-    hour.visits = min(hour.visits + 1, remembered)
-    hour.mean += (mean - hour.mean) / hour.visits
+def _note_excursion(seasons: Any, slots: Array) -> None:
+    """It is not learned. But one that comes on two visits running is a schedule, and the slot starts again."""
+    for first, size in ((DAY, WEEK), (0, DAY)):
+        slot = slots[first + seasons.slot % size]
+        if seasons.excursion_age > _LONGEST_RECURRING * size:
+            slot.flagged = False
+            continue
+        recurs = slot.flagged and 1 / _LENIENCY**2 < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < _LENIENCY**2
+        if recurs and size == DAY:  # the week's slots for this time of day would overrule the day's new mean
+            for weekday in range(7):
+                other = slots[DAY + weekday * DAY + seasons.slot % DAY]
+                if other.visits:
+                    other.peak, other.visits, other.lenient = other.mean, 0, _LENIENT_VISITS
+        if recurs or (size == DAY and not slot.visits):  # one seen on the first day needs no second sighting
+            slot.visits, slot.lenient = 0, _LENIENT_VISITS
+        slot.peak, slot.flagged = seasons.peak, True
+
+
+@kernel
+def special_range(seasons: Any, kind: int, base: float) -> tuple[float, float]:
+    """From `base` to as far from it as both of the latest two days of this kind were."""
+    latest, before = seasons.excess[kind, 0], seasons.excess[kind, 1]
+    other = base * (1 + (math.copysign(min(abs(latest), abs(before)), latest) if latest * before > 0 else 0.0))
+    return min(base, other), max(base, other)
+
+
+@kernel
+def gather_special(seasons: Any, position: float, kind: int, value: float, base: float) -> None:
+    """Total the special day under way, against `base`. Its ratio is kept once another day has begun."""
+    if math.floor(position / DAY) != seasons.day:
+        if seasons.day_expected:
+            excess = seasons.excess[seasons.kind]
+            excess[0], excess[1] = seasons.day_total / seasons.day_expected - 1, excess[0]
+        seasons.day, seasons.kind, seasons.day_total, seasons.day_expected = math.floor(position / DAY), kind, 0.0, 0.0
+    if kind != ORDINARY:
+        seasons.day_total += value
+        seasons.day_expected += base

@@ -1,0 +1,126 @@
+"""Keeps a histogram of a watch's raw scores, and looks each new one up in the table of scores last fitted to it."""
+
+import math
+
+import numpy as np
+
+from streamdetect.arrays import Array, grown, record
+from streamdetect.calibration.tail import BINS_PER_OCTAVE, EDGES, NORMAL, SMALLEST, fit_tail
+from streamdetect.compiled import kernel
+from streamdetect.stateful import Stateful, stored
+
+_ENOUGH = (100, 500, 1000)  # observations for each stratum to have a table of its own
+_SETTLED = 4096  # observations, after which becoming common does not make an anomaly normal
+_PLAINLY_ANOMALOUS = 5.0  # a score past which a settled histogram's bins are left out of the fit
+_MEMORY = 4_000_000  # observations
+_CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of extreme ones
+
+# A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. The prior is a
+# power law that passes this size with this chance, and it is worth this many observations.
+_GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX, _GLITCH_WEIGHT = 8.0, 1e-4, 5.0, 30_000
+_GLITCH_SCORE = -math.log10(_GLITCH_CHANCE) + _GLITCH_INDEX * np.log10(np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE)
+
+_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2")  # where its peak was counted
+
+
+class Calibrator(Stateful):
+    """Pools all entities. Each stratum and each side (below, above what was expected) is calibrated separately.
+
+    A detector puts rows in strata 1 and 2 if their raw scores are distributed otherwise, as those of new entities are.
+    """
+
+    counts: Array = stored("counts")
+    tables: Array = stored("tables")
+    guards: Array = stored("guards")
+    clusters: Array = stored("clusters", rows="entities")
+    counted: int = stored("counted")
+    fitted_at: int = stored("fitted_at")
+    bytes_per_entity = _CLUSTER.itemsize
+
+    def __init__(self, *, glitches: bool = False) -> None:
+        """With `glitches`, stratum 0 holds the forecast errors of a metric."""
+        self._glitches = glitches
+        self.counts = np.zeros((len(_ENOUGH), 2, len(EDGES)))
+        self.tables = np.zeros_like(self.counts)
+        self.guards = np.array([8.0, 8.0])  # until the first fit, only the grossest values are kept out
+        self.clusters = np.zeros(0, _CLUSTER)
+        self.counted = self.fitted_at = 0
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.tables[0, 0, -1])
+
+    def reserve(self, entities: int) -> None:
+        self.clusters = grown(self.clusters, entities)
+
+    def forget(self, entities: Array) -> None:
+        self.clusters[entities] = 0
+
+    def score(self, raw_score: Array, stratum: Array, entity: Array, counts: Array) -> Array:
+        """NaN before the first fit. The rows where `counts` is not zero go into the histogram."""
+        score = np.empty(len(raw_score))
+        self.counted += _look_up_and_count(
+            raw_score, stratum, entity, counts, self.clusters, self.guards, self.tables, self.counts, score
+        )
+        return score
+
+    def refit(self, least: int) -> None:
+        """If the histogram holds at least this many raw scores, and has grown by a fifth since the last fit."""
+        fresh = self.counted - self.fitted_at
+        if self.counted < least or fresh < min(self.fitted_at / 5, _MEMORY / 8):
+            return
+        apart = (self.counts.sum(axis=(1, 2)) >= _ENOUGH) & self.counts[1:].any()
+        fits = [([stratum], self.counts[stratum]) for stratum in np.flatnonzero(apart).tolist()]
+        if not apart.all():
+            fits.append((np.flatnonzero(~apart).tolist(), self.counts.sum(axis=0)))
+        self.guards = np.zeros(2)
+        for strata, counts in fits:
+            if self.fitted_at >= _SETTLED and counts.sum() >= _SETTLED / 2:
+                counts = counts * (self.tables[strata[0]] < _PLAINLY_ANOMALOUS)
+            for side in range(2):
+                score, guard = fit_tail(counts[side], counts.sum())
+                # No score passes the normal curve's, or a constant's first small change would be an anomaly.
+                self.tables[strata, side], self.guards[side] = np.minimum(score, NORMAL), max(self.guards[side], guard)
+        if self._glitches:
+            most = np.maximum(_GLITCH_SCORE + math.log10(1 + self.counts[0].sum() / _GLITCH_WEIGHT), 0.0)
+            self.tables[0] = np.minimum(self.tables[0], most)
+        self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
+        if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little
+            self.counts *= 1 - fresh / min(self.counted, _MEMORY)
+        self.fitted_at = self.counted
+
+
+@kernel
+def _look_up_and_count(
+    raw_score: Array, strata: Array, entity: Array, wanted: Array,
+    clusters: Array, guards: Array, tables: Array, counts: Array, score: Array,
+) -> int:  # fmt: skip
+    """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
+
+    They make one incident, and counted singly a long attack would make its like look common.
+    """
+    counted, fitted = 0, tables[0, 0, -1] > 0
+    for row in range(len(raw_score)):
+        size = abs(raw_score[row])
+        if math.isnan(size):
+            score[row] = math.nan
+            continue
+        place = size / SMALLEST if size < SMALLEST else 1 + BINS_PER_OCTAVE * math.log2(min(size, 1e300) / SMALLEST)
+        edge, stratum, side = min(int(place), tables.shape[2] - 2), strata[row], int(raw_score[row] >= 0)
+        below, above = tables[stratum, side, edge], tables[stratum, side, edge + 1]
+        score[row] = below + (above - below) * (place - edge) if fitted else math.nan
+        if not wanted[row]:
+            continue
+        cluster, extreme = clusters[entity[row]], fitted and size > guards[side]
+        under_way, cluster.gap_left = cluster.gap_left > 0, _CLUSTER_GAP if extreme else max(cluster.gap_left, 1) - 1
+        if not (extreme and under_way):
+            counted += 1
+        elif edge > cluster.bin:
+            peak = counts[cluster.stratum, cluster.side]
+            peak[cluster.bin] = max(peak[cluster.bin] - 1, 0.0)
+        else:
+            continue
+        counts[stratum, side, edge] += 1
+        if extreme:
+            cluster.stratum, cluster.side, cluster.bin = stratum, side, edge
+    return counted
