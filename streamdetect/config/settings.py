@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec.structs import replace
 
+from streamdetect.config.calendar import Holidays, read_holidays
 from streamdetect.config.destinations import Destination, read_destination
 from streamdetect.config.document import read_document
 from streamdetect.config.measures import Name
@@ -125,6 +126,7 @@ class Config(Settings, frozen=True, kw_only=True):
     time: TimeField | None = None
     time_format: TimeFormat | None = None
     timezone: Timezone = "UTC"
+    holidays: Annotated[Holidays, read_holidays] | None = None
     decimal: Literal[".", ","] | None = None
     budget: Rate = parse_budget("1/week", has_time=True)
     lateness: Annotated[float, _read_lateness] | None = None

@@ -122,6 +122,7 @@ def _layout(config: WatchConfig, monitor: Config) -> Layout:
         context=config.context,
         against_peers=config.against == "peers",
         local_time=local_time if monitor.time else None,
+        is_holiday=monitor.holidays.include if monitor.holidays else None,
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
         aggregates=tuple(measure.aggregate or "" for measure in config.fields),

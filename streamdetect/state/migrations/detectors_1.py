@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamdetect.arrays import Array, record
+from streamdetect.state.migrations import series_1
 from streamdetect.stateful import State, unpack
 
 Renames = dict[tuple[str, ...], dict[str, str]]  # by the names that identify a part: its old names, and their new ones
@@ -73,6 +74,10 @@ def model(tree: State) -> State:
 
 def entity(tree: State) -> State:
     """What a detector knew of one entity, kept so that an adoption can be undone."""
+    rows = tree["rows"]
+    if len(rows) == 7 and "common_swing" in (rows[1].dtype.names or ()):
+        _, tracks, ranges, days, weeks, spells, baseline = rows
+        return {"rows": [_renamed(baseline)], "track": series_1.tracks(tracks, ranges, days, weeks, spells)[1:]}
     return _renamed(tree)
 
 
@@ -82,6 +87,10 @@ def examples(tree: State) -> State:
 
 
 def _renamed(value: Any) -> Any:
+    if isinstance(value, dict) and {"unsettled", "runs"} <= set(value):
+        return _scorer(value)
+    if isinstance(value, dict) and {"tracks", "ranges"} <= set(value):
+        return series_1.detector(value) | {"baseline": _baseline(value["baseline"])}
     if isinstance(value, dict) and {"fields", "entities", "groups", "opening"} <= set(value):
         return _baseline(value)
     if isinstance(value, np.ndarray) and "suspicion" in (value.dtype.names or ()):
@@ -94,6 +103,18 @@ def _renamed(value: Any) -> Any:
         new = _new_names(old, _RECORD_FIELDS)
         return value.view([(name, value.dtype[place]) for place, name in enumerate(new)])
     return value
+
+
+def _scorer(tree: State) -> State:
+    """The histogram keeps its bins. The tables stand until they are next fitted to it."""
+    calibrator = {key: tree[key] for key in ("counts", "tables", "guards", "counted")} | {
+        "fitted_at": tree["calibrated"],
+        "clusters": np.zeros(len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2")),
+    }
+    if "tracks" in tree["detector"].get("inner", tree["detector"]):
+        calibrator = series_1.calibrator(calibrator)
+    kept = {key: tree[key] for key in ("seen", "epoch_end")}
+    return kept | {"detector": _renamed(tree["detector"]), "calibrator": calibrator}
 
 
 def _baseline(tree: State) -> State:

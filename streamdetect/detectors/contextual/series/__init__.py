@@ -87,7 +87,9 @@ class Series(Detector):
     @property
     def bytes_per_entity(self) -> int:
         """For one that has a track."""
-        return super().bytes_per_entity + sum(each.itemsize * math.prod(each.shape[1:]) for each in self._track_tables())
+        return super().bytes_per_entity + sum(
+            each.itemsize * math.prod(each.shape[1:]) for each in self._track_tables()
+        )
 
     def entity_tables(self) -> list[Array]:
         return [self.entities, *self.baseline.entity_tables()]

@@ -219,7 +219,9 @@ def _fast_forecast(track: Any, slow: float) -> tuple[float, float]:
     a, b, c, d, e = track.recent[0], track.recent[1], track.recent[2], track.recent[3], track.recent[4]
     lower, upper = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     forecast = median = min(max(e, min(lower, upper)), max(lower, upper))
-    for index, each in enumerate((a, b, track.short_mean, track.long_mean, track.level, slow, slow + track.recent_error)):
+    for index, each in enumerate(
+        (a, b, track.short_mean, track.long_mean, track.level, slow, slow + track.recent_error)
+    ):
         track.inputs[index] = each - median
         forecast += track.weights[index] * (each - median)
     return median, forecast
@@ -269,7 +271,9 @@ def _update_views(track: Any, fast_z: float, slow_z: float, field: Any) -> tuple
         z, clip = (slow_z, _CLIP) if signal == SLOW else (fast_z, _FAST_CLIP)
         if signal == ROUGHNESS:
             z = min(abs(z), _CLIP) - track.roughness
-        track.views[view] = z if span == 1 else track.views[view] + (min(max(z, -clip), clip) - track.views[view]) / span
+        track.views[view] = (
+            z if span == 1 else track.views[view] + (min(max(z, -clip), clip) - track.views[view]) / span
+        )
         size = track.views[view] / _view_scale(track, view)
         begins |= signal == SLOW and abs(size) > _EXCURSION
         watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field, False)

@@ -1,0 +1,95 @@
+"""Format 1 to 2: `series` was a different model. Its levels, scales, seasonal shapes and schedules carry over."""
+
+import numpy as np
+
+from streamdetect.arrays import Array, record
+from streamdetect.stateful import State
+
+_TRACK = record(
+    origin="f8", unit="f8", resolution="f8", lowest="f8", highest="f8",
+    count="f8", changes="f8", position="f8", pace="f8", events="f8",
+    level="f8", slow_variance="f8", fast_variance="f8", roughness="f8", views="9f8", view_variances="9f8",
+    recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
+    inputs="7f8", weights="7f8", moments="7f8", gram="(7,7)f8",
+    excursion="f8", excursion_start="f8", excursion_mean="f8", return_evidence="f8",
+)  # fmt: skip
+_SEASONS = record(
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", excursion_age="f8",
+    has_excursion="?", was_lenient="?", visits="f8", per_visit="f8", noise="f8", phase="f8", lowest="f8",
+    day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
+)  # fmt: skip
+_SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
+_FOLLOWED = 32  # observations, under which format 1 left a field to its baseline
+_MONDAY = 96  # hours since 1970
+_EDGES = np.r_[0.0, 2.0 ** (np.arange(1024) / 16 - 6)]
+
+
+def detector(tree: State) -> State:
+    followed, *tables = tracks(*(tree[key] for key in ("tracks", "ranges", "days", "weeks", "spells")))
+    entities = np.zeros(len(followed), record(place="i4", seen="f4", events="f4"))
+    entities["place"] = followed * followed.cumsum()
+    entities["seen"] = np.minimum(tree["baseline"]["entities"]["count"].max(axis=1), 16)
+    taken = np.ones(len(tables[0]), np.bool_)
+    return {"entities": entities, "taken": taken} | dict(zip(("tracks", "seasons", "slots"), tables, strict=True))
+
+
+def calibrator(tree: State) -> State:
+    """Forecast errors are on a new scale, so they start from their prior. Rows left to `baseline` move up a stratum."""
+    counts, tables = tree["counts"][[0, 0, 1]], tree["tables"][[0, 0, 1]]
+    counts[0] = 0.0
+    if tables.any():
+        tables[0] = np.maximum(4 + 5 * np.log10(np.maximum(_EDGES, 1e-9) / 8), 0.0) + 1e-4 * np.arange(len(_EDGES))
+    return tree | {"counts": counts, "tables": tables}
+
+
+def tracks(old: Array, ranges: Array, days: Array, weeks: Array, spells: Array) -> list[Array]:
+    """Which entities were followed, and the tracks, seasons and slots of those."""
+    followed = (old["count"] >= _FOLLOWED).any(axis=1)
+    old, value, days, weeks, spells = (table[followed] for table in (old, ranges[:, :, 0], days, weeks, spells))
+    centre, spread = value["centre"].astype(np.float64), value["spread"].astype(np.float64)
+    track, seasons = np.zeros(old.shape, _TRACK), np.zeros(old.shape, _SEASONS)
+    track["origin"], track["unit"], track["resolution"] = old["origin"] + old["unit"] * centre, old["unit"], old["step"]
+    track["lowest"] = track["origin"] - old["unit"] * value["reach"][..., 0]
+    track["highest"] = track["origin"] + old["unit"] * value["reach"][..., 1]
+    track["count"] = track["changes"] = np.where(old["count"] >= _FOLLOWED, old["count"], 0)
+    track["slow_variance"] = np.where(old["compared"] >= _FOLLOWED, old["day_variance"], spread**2)
+    track["fast_variance"], track["roughness"] = old["usual_jumps"], 0.8
+    track["view_variances"] = 1.0  # as if errors never averaged out, until they have been seen to
+    track["short_mean"] = track["long_mean"] = old["previous"] - centre
+    track["recent"] = track["short_mean"][..., None]
+    track["position"] = np.where(old["latest"], 2 * (old["latest"] - _MONDAY), 0.0)
+
+    slots = np.zeros((*old.shape, 2 * (days.shape[2] + weeks.shape[2])), _SLOT)
+    if slots.size:
+        halves = np.concatenate([_half_hours(days, 0), _half_hours(weeks, _MONDAY)], axis=2)
+        slots["visits"], slots["variance"] = halves["visits"], 1.0
+        slots["mean"] = np.where(halves["visits"], halves["mean"] - centre[..., None], 0.0)
+        seasons["slot"], seasons["phase"], seasons["lowest"] = (
+            track["position"],
+            old["phase"],
+            slots["mean"].min(axis=2),
+        )
+        seasons["visits"], seasons["per_visit"], seasons["noise"] = 48, 1.0, 0.1
+        for place in np.ndindex(old.shape):
+            _keep_schedules(spells[place], slots[place])
+    return [followed, track, seasons, slots]
+
+
+def _half_hours(hours: Array, first: int) -> Array:
+    """From hour `first` on. Each half leans toward its neighbour, as the line between two hours' means did."""
+    hours = np.roll(hours[["mean", "visits"]].astype(record(mean="f8", visits="u1")), -first, axis=2)
+    halves = hours.repeat(2, axis=2)
+    for half, shift in enumerate((1, -1)):
+        beside = np.roll(hours, shift, axis=2)
+        halves["mean"][..., half::2] += np.where(beside["visits"], (beside["mean"] - hours["mean"]) / 4, 0.0)
+    return halves
+
+
+def _keep_schedules(spells: Array, slots: Array) -> None:
+    """An excursion that came a day or a week after another was excused, and its slots now expect it."""
+    for spell in spells[spells["peak"] != 0]:
+        for first, hours in ((0, 24), (48, 168)):
+            if (np.abs(spell["start"] - hours - spells["start"]) <= 0.25).any():
+                start = 2 * (spell["start"] - _MONDAY)
+                covered = first + np.arange(int(start), int(start + 2 * spell["hours"]) + 1) % (2 * hours)
+                slots["peak"][covered], slots["lenient"][covered] = spell["peak"], 3
