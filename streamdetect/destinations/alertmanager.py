@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import outcome
+from streamdetect.destinations.wording import verdict_in_words
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
@@ -52,7 +52,8 @@ def message(incident: Incident, alert: Receipt, now: float) -> dict[str, object]
         "opened": incident.opened,
         "ended": incident.ended,
         "runbook_url": incident.runbook,
-        "verdict": outcome(incident),
+        "resolution": incident.resolution,
+        "verdict": verdict_in_words(incident),
     }
     return ({"generatorURL": incident.url} if incident.url else {}) | {
         "labels": alert["labels"],

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from streamdetect.destinations.queue import DeliveryQueue
 from streamdetect.destinations.route import Route, successors
 from streamdetect.destinations.schema import DeliveryState, DestinationId, OutboxDelta, Progress, QueueDelta
-from streamdetect.monitor import Change, Incident
+from streamdetect.monitor import Change, Incident, resolved
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ class Outbox:
         for queue in self.queues:
             for key, incident in queue.firing().items():
                 if key not in firing:
-                    queue.offer(replace(incident, status="resolved", ended=incident.opened))
+                    queue.offer(resolved(incident, "interrupted", incident.opened))
         gone = [key for key in self._progress if key not in firing]
         # Resolved incidents stay known, since later ticks may open and resolve them once more.
         kept = set([key for key in gone if self._progress[key].resolved][-MOST_KEPT_RESOLVED:])

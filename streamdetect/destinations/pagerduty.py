@@ -6,7 +6,7 @@ import msgspec
 
 from streamdetect.destinations.sender import Notice, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import headline, links, one_line
+from streamdetect.destinations.wording import headline, links, one_line, outcome
 from streamdetect.monitor import Incident
 
 MOST_SUMMARY = 1024
@@ -48,7 +48,7 @@ class PagerDuty(Sender):
 
     def send(self, notices: Sequence[Notice]) -> None:
         incident = notices[0].incident
-        event = trigger(incident) if incident.status == "firing" or incident.verdicts else {}
-        if incident.status == "resolved":  # after a verdict it has a payload, which says why
+        event = trigger(incident) if incident.status == "firing" or incident.verdicts or outcome(incident) else {}
+        if incident.status == "resolved":  # unless it simply recovered, it has a payload that says why
             event["event_action"] = "resolve"
         self._endpoint.post({"routing_key": self._key, "dedup_key": incident.id, **event}, SETUP_ERRORS)

@@ -16,7 +16,13 @@ def one_line(text: str, most: int) -> str:
 
 
 def outcome(incident: Incident) -> str:
-    """The verdict in force, in words short enough to go before a summary that may be cut."""
+    """The verdict in force, or why it ended if it did not recover, in words to go before a summary that may be cut."""
+    if incident.resolution in ("still_silent", "watch_edited", "interrupted"):
+        return incident.resolution.replace("_", " ")
+    return verdict_in_words(incident)
+
+
+def verdict_in_words(incident: Incident) -> str:
     if (kind := current_verdict(incident)) == "adopted":
         return "adopted as the new normal"
     by = f" by {one_line(incident.verdicts[-1].by, 60)}" if kind and incident.verdicts[-1].by else ""

@@ -9,11 +9,13 @@ from streamdetect.monitor.incidents.incident import (
     Example,
     FieldEvidence,
     Incident,
+    Resolution,
     Verdict,
     current_verdict,
     incident_id,
     iso,
     moment,
+    resolved,
 )
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.monitor import Monitor, Result
@@ -29,6 +31,7 @@ __all__ = [
     "Incident",
     "LabelStatus",
     "Monitor",
+    "Resolution",
     "Result",
     "Shard",
     "Verdict",
@@ -38,4 +41,5 @@ __all__ = [
     "incident_id",
     "iso",
     "moment",
+    "resolved",
 ]

@@ -230,7 +230,7 @@ class Watch(Stateful):
     def reset_clock(self) -> list[Change]:
         """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""
         self.feedback.adoption.reset()
-        self.incidents.tracker.resolve_all()
+        self.incidents.tracker.resolve_all("interrupted")
         return _without_steps(self.incidents.tracker.take_changes())
 
     # What others may ask.
@@ -294,7 +294,7 @@ def resolve_stored(monitor: str, shard: Shard, name: str, state: State, *, timed
         if not isinstance(incidents, dict) or "tracker" not in incidents:
             raise SchemaError("it is missing")
         tracker.restore(incidents["tracker"])
-    tracker.resolve_all()
+    tracker.resolve_all("watch_edited")
     return _without_steps(tracker.take_changes())
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.events.rejection import NEARLY_ALL
-from streamdetect.monitor import Change, Evidence, Example, Incident, Monitor, incident_id, iso
+from streamdetect.monitor import Change, Evidence, Example, Incident, Monitor, incident_id, iso, resolved
 from streamdetect.service.schema import OwnAlert
 from streamdetect.text import printable
 
@@ -134,7 +134,7 @@ class Alerts:
         )
 
     def _ended(self, incident: Incident) -> Incident:
-        return replace(incident, status="resolved", ended=iso(int(self._wall_clock())))
+        return resolved(incident, "recovered", iso(int(self._wall_clock())))
 
 
 class InputAlerts:

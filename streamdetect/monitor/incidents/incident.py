@@ -18,7 +18,15 @@ UNDOINGS = {
     "real": "It still alerts, but may be taken for normal if it lasts.",
     "adopted": "The same behaviour alerts again, and is not adopted while it lasts.",
 }
-ADOPTED = "; this has lasted, and is now taken for normal unless you undo that"
+Resolution = Literal["recovered", "adopted", "marked_normal", "still_silent", "watch_edited", "interrupted"]
+# What a resolved incident adds to its summary.
+ENDINGS: dict[Resolution | None, str] = {
+    "adopted": "; this has lasted, and is now taken for normal unless you undo that",
+    "marked_normal": "; marked normal",
+    "still_silent": "; it is still silent, and no longer expected back",
+    "watch_edited": "; closed because its watch was edited, and may not be over",
+    "interrupted": "; closed because the monitor lost track of it, and may not be over",
+}
 
 
 class FieldEvidence(msgspec.Struct, frozen=True):
@@ -72,6 +80,7 @@ class Incident(msgspec.Struct, frozen=True):
 
     `opened` and `ended` are ISO 8601 event times, or None when the config has no `time`.
     `position` counts the events before the one at which the incident opened.
+    `resolution` says why it ended.
     `storm` is the id of the incident that pages in place of this one and many like it.
     """
 
@@ -91,6 +100,7 @@ class Incident(msgspec.Struct, frozen=True):
     evidence: Evidence
     storm: str | None = None
     verdicts: list[Verdict] = []
+    resolution: Resolution | None = None
     url: str | msgspec.UnsetType = msgspec.UNSET  # of its page, added on the way to a destination
 
 
@@ -99,6 +109,12 @@ class Change(msgspec.Struct, frozen=True):
 
     kind: Literal["opened", "updated", "resolved"]
     incident: Incident
+
+
+def resolved(incident: Incident, resolution: Resolution, ended: str | None) -> Incident:
+    """The same incident once it has ended, saying why."""
+    summary = incident.summary + ENDINGS.get(resolution, "")
+    return msgspec.structs.replace(incident, status="resolved", resolution=resolution, ended=ended, summary=summary)
 
 
 def current_verdict(incident: Incident) -> str | None:

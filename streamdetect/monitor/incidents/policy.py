@@ -15,7 +15,7 @@ from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
-from streamdetect.monitor.incidents.incident import ADOPTED, Evidence, Incident, Verdict, incident_id, moment
+from streamdetect.monitor.incidents.incident import ENDINGS, Evidence, Incident, Verdict, incident_id, moment
 from streamdetect.monitor.incidents.threshold import Exceedances, Threshold
 from streamdetect.monitor.incidents.tracker import Anomaly, SharedCause, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
@@ -177,7 +177,8 @@ class IncidentPolicy(Stateful):
             opened=verdict.at,
             ended=verdict.at,
             position=position,
-            summary=f"most entities have moved together{ADOPTED}",
+            summary="most entities have moved together" + ENDINGS["adopted"],
+            resolution="adopted",
             verdicts=[verdict],
         )
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from streamdetect.monitor.incidents.incident import ADOPTED, Change, Incident, Verdict, current_verdict, incident_id
+from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, incident_id, resolved
 from streamdetect.stateful import Stateful, stored
 from streamdetect.text import printable
 
@@ -112,7 +112,8 @@ class Storms(Stateful):
         if storm.adoption and not current_verdict(storm.incident):
             self.add_verdict(storm.incident.id, storm.adoption)
         del self.storms[storm.incident.id]
-        return replace(_described(storm), status="resolved", ended=member.ended)
+        assert member.resolution
+        return resolved(_described(storm), "adopted" if storm.adoption else member.resolution, member.ended)
 
     def _start(self, member: Incident, candidate: StormCandidate) -> str:
         storm_id = incident_id(member.monitor, member.watch, {"storm": self._shard}, candidate.time, candidate.key)
@@ -135,5 +136,5 @@ def _described(storm: _Storm) -> Incident:
     ]
     summary = ", ".join([f"storm of {storm.members:,} incidents", *shared]) + f"; the worst is {storm.worst_summary}"
     if storm.adopted_members:
-        summary += f"; {storm.adopted_members:,} adopted{ADOPTED}"
+        summary += f"; {storm.adopted_members:,} adopted"
     return replace(storm.incident, summary=printable(summary), anomalies=storm.members)

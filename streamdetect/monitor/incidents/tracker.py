@@ -19,14 +19,16 @@ from streamdetect.monitor.incidents.archive import EVERYONE, AnomalySample, Inci
 from streamdetect.monitor.incidents.collectives import Collectives, Footprint
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
 from streamdetect.monitor.incidents.incident import (
-    ADOPTED,
+    ENDINGS,
     Change,
     Evidence,
     Example,
     Incident,
+    Resolution,
     Verdict,
     incident_id,
     iso,
+    resolved,
 )
 from streamdetect.monitor.incidents.storms import StormCandidate, Storms
 from streamdetect.stateful import State, Stateful, stored
@@ -37,6 +39,7 @@ _STORM_SECONDS = 300.0
 _CLEARLY_WORSE = 2.0  # times the score last announced
 _EXAMPLES = 3
 _FIRST_SAMPLES = 8
+_RESOLVING_VERDICTS: dict[str, Resolution] = {"normal": "marked_normal", "adopted": "adopted"}
 
 
 class Anomaly(NamedTuple):
@@ -140,7 +143,7 @@ class Tracker(Stateful):
         self._reindex()
 
     def firing(self) -> list[Incident]:
-        return [self._incident(key, "firing") for key, each in self.open.items() if each.id] + self.storms.firing()
+        return [self._incident(key) for key, each in self.open.items() if each.id] + self.storms.firing()
 
     def count_firing(self) -> int:
         """Storms are not counted, though their members are."""
@@ -150,22 +153,22 @@ class Tracker(Stateful):
         return self._firing.keys() | self.storms.storms.keys()
 
     def firing_records(self) -> list[IncidentRecord]:
-        return [self._record(key, "firing") for key, each in self.open.items() if each.id] + self._storm_records()
+        return [self._record(key) for key, each in self.open.items() if each.id] + self._storm_records()
 
     def firing_collectives(self) -> list[tuple[IncidentRecord, float]]:
         """Each with the seconds that it has lasted."""
         lasting = ((key, each.lasted) for key, each in self.open.items() if each.id and each.lasted)
-        return [(self._record(key, "firing"), lasted) for key, lasted in lasting]
+        return [(self._record(key), lasted) for key, lasted in lasting]
 
     def find(self, incident: str) -> IncidentRecord | None:
         if incident in self._firing:
-            return self._record(self._firing[incident], "firing")
+            return self._record(self._firing[incident])
         storms = (record for record in self._storm_records() if record.incident.id == incident)
         return next(storms, None) or self.archive.get(incident)
 
     def members(self, storm: str) -> list[IncidentRecord]:
         resolved = [record for record in self.archive.latest(storm) if record.incident.storm == storm]
-        return resolved[::-1] + [self._record(key, "firing") for key, each in self.open.items() if each.storm == storm]
+        return resolved[::-1] + [self._record(key) for key, each in self.open.items() if each.storm == storm]
 
     def add(
         self, anomaly: Anomaly, cause: SharedCause | None, builder: EvidenceBuilder, timeline: Timeline
@@ -215,26 +218,28 @@ class Tracker(Stateful):
             if current.deadline > deadline:
                 heapq.heappush(self._deadlines, (current.deadline, key))
             else:
-                self._resolve(key, step)
+                self._resolve(key, step, "recovered")
 
     def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
         """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
-        resolves = verdict.kind in ("normal", "adopted")
+        resolution = _RESOLVING_VERDICTS.get(verdict.kind)
         # Storms go first: a storm resolves with its last member, and must carry the verdict by then.
         for incident in sorted(incidents, key=lambda each: each not in self.storms):
             if incident in self.storms:
                 storm = self.storms.add_verdict(incident, verdict)
-                if not resolves:
+                if not resolution:
                     self._changes.append((step, Change("updated", storm)))
             elif (key := self._firing.get(incident)) is not None:
                 self.open[key].verdicts += (verdict,)
-                if resolves:
-                    self._resolve(key, step)
+                if resolution:
+                    self._resolve(key, step, resolution)
                 else:
                     self._announce("updated", key, step)
             elif record := self.archive.get(incident):
                 old = record.incident
-                summary, verdicts = old.summary.removesuffix(ADOPTED), [*old.verdicts, verdict]
+                # The ending that an earlier verdict added to the summary is no longer true.
+                ending = ENDINGS[old.resolution] if old.resolution in _RESOLVING_VERDICTS.values() else ""
+                summary, verdicts = old.summary.removesuffix(ending), [*old.verdicts, verdict]
                 self.archive.put(replace(record, incident=replace(old, summary=summary, verdicts=verdicts)))
         self._reindex()
 
@@ -243,9 +248,9 @@ class Tracker(Stateful):
         self.archive.put(IncidentRecord(incident, EVERYONE, []))
         self._changes.append((step, Change("resolved", incident)))
 
-    def resolve_all(self) -> None:
+    def resolve_all(self, resolution: Resolution) -> None:
         for _, key in sorted((each.deadline, key) for key, each in self.open.items()):
-            self._resolve(key, 0)
+            self._resolve(key, 0, resolution)
         self._deadlines = []
 
     def take_changes(self) -> list[tuple[int, Change]]:
@@ -281,7 +286,7 @@ class Tracker(Stateful):
         """Open the incident as a member, if it starts or joins a storm. A new storm also takes in earlier incidents."""
         current = self.open[key]
         opening = StormCandidate(current.id, key, current.opened, traits + current.direction())
-        storm, joining = self.storms.assign(self._incident(key, "firing"), opening, drifting=anomaly.drifting)
+        storm, joining = self.storms.assign(self._incident(key), opening, drifting=anomaly.drifting)
         for candidate in joining:
             if (member := self.open.get(candidate.key)) and member.id == candidate.id:
                 member.storm = storm
@@ -291,21 +296,23 @@ class Tracker(Stateful):
             self._changes.append((anomaly.step, change))
         return storm is not None
 
-    def _resolve(self, key: int, step: int) -> None:
+    def _resolve(self, key: int, step: int, resolution: Resolution) -> None:
         """A pending incident is dropped without a change."""
-        if self.open[key].id:
-            incident = self._announce("resolved", key, step)
-            self.archive.put(self._record(key, "resolved"))
+        if (current := self.open[key]).id:
+            record, ended = self._record(key), iso(max(current.last, current.opened)) if self._timed else None
+            incident = record.incident = resolved(record.incident, resolution, ended)
+            self.archive.put(record)
+            self._changes.append((step, Change("resolved", incident)))
             del self._firing[incident.id]
             if incident.storm and (storm := self.storms.leave(incident)):
                 self.add_resolved(storm, step)
         self.collectives.drop(self.open.pop(key).owner, key)
         self._peaks.pop(key, None)
 
-    def _announce(self, kind: Literal["opened", "updated", "resolved"], key: int, step: int) -> Incident:
+    def _announce(self, kind: Literal["opened", "updated"], key: int, step: int) -> Incident:
         self._explain_peak(key)
         self.open[key].announced_score = self.open[key].score
-        incident = self._incident(key, "resolved" if kind == "resolved" else "firing")
+        incident = self._incident(key)
         self._changes.append((step, Change(kind, incident)))
         return incident
 
@@ -318,7 +325,7 @@ class Tracker(Stateful):
     def _storm_records(self) -> list[IncidentRecord]:
         return [IncidentRecord(storm, EVERYONE, []) for storm in self.storms.firing()]
 
-    def _record(self, key: int, status: Literal["firing", "resolved"]) -> IncidentRecord:
+    def _record(self, key: int) -> IncidentRecord:
         self._explain_peak(key)
         current, samples = self.open[key], []
         # The anomalies of a drift or an overflow have no values in common that a verdict could suppress.
@@ -327,25 +334,24 @@ class Tracker(Stateful):
         if whole := self.collectives.whole(current.owner, key):
             samples.append(AnomalySample(footprint=whole))
         entity_key = EVERYONE if current.preface else current.owner or key
-        return IncidentRecord(self._incident(key, status), entity_key, samples)
+        return IncidentRecord(self._incident(key), entity_key, samples)
 
-    def _incident(self, key: int, status: Literal["firing", "resolved"]) -> Incident:
+    def _incident(self, key: int) -> Incident:
         current = self.open[key]
         assert current.evidence
-        is_adopted = current.verdicts and current.verdicts[-1].kind == "adopted"
         return Incident(
             id=current.id,
             monitor=self._monitor,
             watch=self._watch,
             entity=current.entity,
-            status=status,
+            status="firing",
             severity=current.severity,
             opened=iso(current.opened) if self._timed else None,
-            ended=iso(max(current.last, current.opened)) if self._timed and status == "resolved" else None,
+            ended=None,
             position=current.position,
             score=round(current.score, 4),
             anomalies=current.anomalies,
-            summary=current.summary + (ADOPTED if is_adopted else ""),
+            summary=current.summary,
             runbook=self._config.runbook,
             evidence=replace(current.evidence, examples=list(current.examples)),
             storm=current.storm,

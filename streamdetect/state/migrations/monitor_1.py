@@ -158,6 +158,9 @@ def _open_incident(case: list[Any]) -> State:
 
 
 def _record(incident: State, key: int, samples: list[Any]) -> bytes:
+    """Of the reasons why an incident ends, format 1 recorded only adoption."""
+    if any(verdict["kind"] == "adopted" for verdict in incident["verdicts"]):
+        incident["resolution"] = "adopted"
     return msgspec.msgpack.encode({"incident": incident, "key": key, "samples": list(map(_sample, samples))})
 
 

@@ -38,6 +38,7 @@ def test_a_lasting_shift_is_one_incident_and_then_the_new_normal(watch):
     shift, spike = replay(config(**watch), events).incidents
     assert (shift.position, shift.status, current_verdict(shift)) == (3 * DAY, "resolved", "adopted")
     assert DAY <= shift.anomalies <= 1.2 * DAY
+    assert shift.resolution == "adopted"
     assert shift.summary.endswith("is now taken for normal unless you undo that")
     assert shift.verdicts[0].undo_until.startswith("2023-11-26")
     assert spike.position == 8 * DAY
