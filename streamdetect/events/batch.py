@@ -40,8 +40,12 @@ class Batch:
 
     @property
     def samples(self) -> list[tuple[Rejection, str]]:
-        """A few of the rejected events, as short printable text."""
-        return [(Rejection(self.rejected[row]), text) for row, text in sorted(self._samples.items())]
+        """A few of the rejected events: each one's shape, or what is wrong with its time."""
+        return [(Rejection(self.rejected[row]), self._samples[row]) for row in self.sampled_rows]
+
+    @property
+    def sampled_rows(self) -> list[int]:
+        return sorted(self._samples)
 
     def column(self, name: str) -> Column:
         return self.columns[name]

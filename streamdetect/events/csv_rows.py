@@ -14,7 +14,7 @@ from streamdetect.events.column import Column, PackedTexts, TextColumn
 from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.date_formats import date_ambiguity, epoch_ambiguity, patterns
 from streamdetect.events.decoder import Decoder
-from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of
+from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of, shape_of
 from streamdetect.events.values import plain
 
 _SEPARATORS = ",;\t|"
@@ -85,6 +85,9 @@ def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
         return
     if re.search("[\0\udc80-\udcff]", "".join(header.cells)) or not header.cells:
         raise not_text(name)
+    if not header.positions and any(re.match(r"\s*[-+]?[0-9]", cell) for cell in header.cells):
+        shape = shape_of(header.separator.join(header.cells))  # it is an event, whose values may be private
+        raise InputError(f"{name} has no column {lacking[0]!r}, and its first row ({shape}) is no header. Add one.")
     problems = " and ".join(
         f"no column {field!r} (the nearest is {sample_of(nearest(field, header.cells, cutoff=0) or '')!r})"
         for field in lacking

@@ -14,7 +14,7 @@ from streamdetect.events.column import Column
 from streamdetect.events.date_formats import date_ambiguity
 from streamdetect.events.expression import Schema
 from streamdetect.events.json_rows import JsonRows
-from streamdetect.events.rejection import Rejection, Rejects, sample_of
+from streamdetect.events.rejection import Rejection, Rejects, sample_of, shape_of
 from streamdetect.events.values import find, outer_keys, plain, values_at
 
 SAMPLES_PER_REASON = 3
@@ -77,7 +77,7 @@ class Decoder:
             rejected[row] = reason
             seen[reason] += 1
             if seen[reason] <= SAMPLES_PER_REASON:
-                samples[row] = sample_of(event)
+                samples[row] = shape_of(event, self.schema.fields)
 
         batch = Batch(columns, None, rejected)
         for name, expression in self.schema.derive.items():

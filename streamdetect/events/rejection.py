@@ -1,5 +1,7 @@
 """Why an event cannot be used, and the limits on one."""
 
+import re
+from collections.abc import Collection
 from enum import IntEnum
 
 from streamdetect.text import printable
@@ -9,6 +11,7 @@ MAX_DEPTH = 128
 MAX_COLUMNS = 10_000
 SAMPLE_LENGTH = 200
 NEARLY_ALL = 0.9  # when this share of events is rejected, the config or the source must be wrong
+_WORD = re.compile(r"""[^{}\[\]"':,;=|\t\r\n ]+""")  # whatever lies between the separators of JSON, CSV and logs
 
 
 class Rejection(IntEnum):
@@ -28,11 +31,24 @@ class Rejection(IntEnum):
 Rejects = dict[int, tuple[Rejection, bytes | str]]
 
 
-def sample_of(event: bytes | str) -> str:
-    """The start of a rejected event, safe to print."""
-    start = event[:SAMPLE_LENGTH]
-    text = printable(start if isinstance(start, str) else bytes(start).decode(errors="backslashreplace"))
-    return text if max(len(event), len(text)) <= SAMPLE_LENGTH else text[:SAMPLE_LENGTH] + "..."
+def shape_of(event: bytes | str, fields: Collection[str] = ()) -> str:
+    """A rejected event without its contents, which may be private: its separators, 9 for a number and a for a word.
+
+    The names of `fields` are kept, since the config holds them anyway.
+    """
+
+    def masked(word: re.Match[str]) -> str:
+        return word[0] if word[0] in fields else "9" if re.fullmatch("[-+.0-9]+", word[0]) else "a"
+
+    data = event.encode(errors="replace") if isinstance(event, str) else bytes(event)
+    shape = _WORD.sub(masked, data[: 20 * SAMPLE_LENGTH].decode(errors="replace"))
+    return sample_of(f"{len(data):,} bytes like {shape}" if data else "0 bytes")
+
+
+def sample_of(text: str) -> str:
+    """The start of a text, safe to print."""
+    start = printable(text[:SAMPLE_LENGTH])
+    return start if max(len(text), len(start)) <= SAMPLE_LENGTH else start[:SAMPLE_LENGTH] + "..."
 
 
 def is_utf8(data: bytes) -> bool:

@@ -99,7 +99,7 @@ class Monitor:
         self._fields = config.schema.fields
         self.events = 0
         self.rejected = {reason.name.lower(): 0 for reason in Rejection if reason}
-        self.samples: list[tuple[str, str]] = []  # of the latest rejected events, each with its reason
+        self.samples: list[tuple[str, str]] = []  # of the latest rejected events: reason, then position and shape
         self.present: list[str] = []  # the fields that some event has held
         self.restarted: list[str] = []  # the watches that `restore` found edited
         self.leftovers: list[Change] = []  # from `restore`: they resolve the incidents of edited and removed watches
@@ -291,7 +291,9 @@ class Monitor:
         if np.count_nonzero(batch.rejected):
             for reason, count in zip(*np.unique(batch.rejected[batch.rejected != 0], return_counts=True), strict=True):
                 self.rejected[Rejection(reason).name.lower()] += int(count)
-            self.samples = [*self.samples, *((reason.name.lower(), text) for reason, text in batch.samples)][-_SAMPLES:]
+            for row, (rejection, shape) in zip(batch.sampled_rows, batch.samples, strict=True):
+                self.samples.append((rejection.name.lower(), f"event {self.events + row + 1:,}: {shape}"))
+            del self.samples[:-_SAMPLES]
         self.present += [field for field in self.absent_fields() if not batch.column(field).missing.all()]
 
     def _idle(self, time: float, *, last: bool) -> Result:

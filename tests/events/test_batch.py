@@ -26,7 +26,7 @@ def test_slices_join_up_again_with_each_sample_once():
     batch = DECODER.messages(LINES)
     joined = Batch.concat([batch.slice(0, 1), batch.slice(1, 1), batch.slice(1, 4)])
     assert contents(joined) == contents(batch)
-    assert joined.samples == [(Rejection.BROKEN_JSON, "{broken")]
+    assert joined.samples == [(Rejection.BROKEN_JSON, "7 bytes like {a")]
 
 
 @pytest.mark.parametrize("lines", [LINES, []])

@@ -152,3 +152,15 @@ def test_long_ids_in_arrays_stay_exact():
 def test_columns_of_the_wrong_shape_are_refused(table, message):
     with pytest.raises(InputError, match=message):
         DECODER.columns(table)
+
+
+@pytest.mark.parametrize(
+    ("event", "shape"),
+    [
+        (b'{"ts":17,"pan":"4242424242424242","who":"Zo\xc3\xab p@ss!"', '52 bytes like {"ts":9,"a":"9","a":"a a"'),
+        (b"pan=4242-4242 name=\xff", "20 bytes like a=9 a=a"),
+        (b"", "0 bytes"),
+    ],
+)
+def test_a_rejected_event_shows_its_shape_and_none_of_its_contents(event, shape):
+    assert [text for _, text in Decoder(Schema(time="ts")).messages([event]).samples] == [shape]

@@ -179,3 +179,9 @@ def test_an_unreadable_file_is_named(tmp_path):
     for name, message in (("cut.gz", "cut.gz is a damaged or unfinished gzip"), ("absent", "absent: No such file")):
         with pytest.raises(InputError, match=message):
             list(read_file(tmp_path / name, Decoder(Schema(FIELDS))))
+
+
+def test_an_event_in_place_of_a_header_is_not_quoted():
+    reader = StreamReader(Decoder(Schema(["amount"])), "events.csv")
+    with pytest.raises(InputError, match=r"first row \(24 bytes like a,9,9\) is no header"):
+        reader.feed(b"Ann,4242424242424242,5.5\n" * 3), reader.finish()

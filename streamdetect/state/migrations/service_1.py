@@ -5,6 +5,7 @@ their parts as lists. A position did not say which kind of source it was from.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.msgpack import decode
@@ -68,7 +69,15 @@ def _verdict(encoded: bytes) -> Tree:
 
 
 def _alerts(encoded: bytes) -> list[Tree]:
-    return [_named(alert, "problem", "about", "incident", "until") for alert in decode(encoded)]
+    alerts = [_named(alert, "problem", "about", "incident", "until") for alert in decode(encoded)]
+    return [alert | {"incident": _scrubbed(alert["incident"])} for alert in alerts]
+
+
+def _scrubbed(incident: Tree) -> Tree:
+    """The alert on rejected events quoted them whole, with fields that the config does not name."""
+    if incident["watch"] == "streamdetect":
+        incident["evidence"]["examples"] = []
+    return incident
 
 
 def _outbox(encoded: bytes) -> Tree:
@@ -79,15 +88,21 @@ def _outbox(encoded: bytes) -> Tree:
             old["marks"], lambda mark: _named(mark, "resolved", "anomalies", "in_storm", "score", "verdicts")
         ),
         "queues": [
-            {"destination": _named(identity, "kind", "address", "match"), "states": _each(accounts, _delivery_state)}
+            {
+                "destination": _named(identity, "kind", "address", "match"),
+                "states": _each(accounts, partial(_delivery_state, identity[0])),
+            }
             for identity, accounts in old["accounts"]
         ],
     }
 
 
-def _delivery_state(account: list[Any]) -> Tree:
+def _delivery_state(kind: str, account: list[Any]) -> Tree:
     waiting, told, receipt = account
-    return {"waiting": [_named(letter, "serial", "incident") for letter in waiting], "sent": told, "receipt": receipt}
+    if kind == "pagerduty" and told:
+        receipt = {"status": told["status"]}
+    changes = [{"serial": serial, "incident": _scrubbed(incident)} for serial, incident in waiting]
+    return {"waiting": changes, "sent": told and _scrubbed(told), "receipt": receipt}
 
 
 def _traces(old: Tree) -> Tree:
