@@ -82,10 +82,12 @@ class FileReader(SingleReader):
                 self._cursor.mark = replace(mark, finished=True)
             return
         self._rotations += 1
+        if later := rotated_after(self._path, mark):
+            self._open(later[0])
         if mark.offset:
             self._report_gap(
                 f"{self._path} was truncated or replaced after {mark.offset:,} bytes had been read, and no copy of it "
-                "is in its directory. Any events after those are lost."
+                "is in its directory. Any events from there to the start of the oldest later file are lost."
             )
 
     def _next(self) -> Batch | Idle:
@@ -123,11 +125,26 @@ class FileReader(SingleReader):
             return None
         elif not cursor.mark.finished:
             return cursor.finish()
-        elif self._open(next(iter(rotated_after(self._path, cursor.mark)), self._path)):
-            self._rotations += 1
         else:
-            self._replaced_at = None
+            self._leave(cursor)
         return nothing([])
+
+    def _leave(self, cursor: "FileCursor") -> None:
+        """Go on to the file that followed this one."""
+        later = rotated_after(self._path, cursor.mark)
+        # Each rotation deletes the oldest file. So if this one is gone, and a whole file has been written and rotated
+        # since it went, then so is the one that followed it.
+        is_gone = bool(later and cursor.mark.boundary) and not find(self._path, cursor.mark)
+        has_gap = is_gone and _relatives(self._path).get(later[-1], 0) > cursor.status().st_ctime_ns
+        if not self._open(later[0] if later else self._path):
+            self._replaced_at = None
+            return
+        self._rotations += 1
+        if has_gap:
+            self._report_gap(
+                f"{self._path} went on rotating after the file being read was deleted. Any files between that one and "
+                f"{later[0].name} were deleted unread. Keep more rotated files."
+            )
 
     def _open(self, path: Path) -> bool:
         try:
@@ -186,7 +203,8 @@ class FileCursor:
         self._stream = StreamReader(decoder, str(path))
         self._recent = b""  # the bytes just before the mark's offset
         self._unfed = b""  # the bytes read from beyond the offset, and not yet parsed
-        self.mark = FileMark(modified=self.status().st_mtime_ns)
+        # Until its first event a file is found by having changed since the mark, so unread contents must count as that.
+        self.mark = FileMark(modified=self.status().st_mtime_ns - bool(self.status().st_size))
 
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
@@ -231,7 +249,7 @@ class FileCursor:
 
     def finish(self) -> Batch:
         """The events that are left in a file that will grow no more."""
-        self.mark = replace(self.mark, finished=True)
+        self.mark = replace(self.mark, finished=True, modified=self.status().st_mtime_ns)
         return Batch.concat([self._stream.feed(self._unfed), self._stream.finish()])
 
     def is_overwritten(self) -> bool:
@@ -291,13 +309,9 @@ def find(path: Path, mark: FileMark) -> Path | None:
     """The file that `mark` was made in: `path` itself, or what it has been rotated to."""
     if not mark.boundary:
         # Before the first event the checksums cannot tell files apart, so go by their times.
-        numbered = re.compile(rf"{re.escape(path.name)}[._-]#|{re.escape(path.stem)}[._-]#{re.escape(path.suffix)}")
-        since = [
-            relative
-            for relative, modified in _relatives(path).items()
-            if modified > mark.modified and numbered.fullmatch(_scheme(path, relative))
-        ]
-        return next((each for each in [*since, path] if _passes(each, _holds, mark)), None)
+        return next(
+            (each for each in [*_rotated_since(path, mark.modified), path] if _passes(each, _holds, mark)), None
+        )
     if _passes(path, _holds, mark):
         return path
     newest_first = list(reversed(_relatives(path)))
@@ -309,10 +323,19 @@ def find(path: Path, mark: FileMark) -> Path | None:
 def rotated_after(path: Path, mark: FileMark) -> list[Path]:
     """The files that came between the one of `mark` and the one now at `path`, oldest first."""
     found, relatives = find(path, mark), list(_relatives(path))
+    if found is None or not mark.boundary:
+        return _rotated_since(path, mark.modified)
     if found not in relatives:
         return []
     later = relatives[relatives.index(found) + 1 :]
     return [each for each in later if _scheme(path, each) == _scheme(path, found)]
+
+
+def _rotated_since(path: Path, modified: int) -> list[Path]:
+    """The numbered or dated files that were written to after that time, oldest first."""
+    numbered = re.compile(rf"{re.escape(path.name)}[._-]#|{re.escape(path.stem)}[._-]#{re.escape(path.suffix)}")
+    relatives = _relatives(path)
+    return [each for each in relatives if relatives[each] > modified and numbered.fullmatch(_scheme(path, each))]
 
 
 def _passes(path: Path, test: Callable[[BufferedIOBase, FileMark], bool], mark: FileMark) -> bool:

@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+import time
 
 import pytest
 
@@ -213,3 +214,33 @@ def test_a_file_that_has_gone_is_waited_for(log):
 def test_what_cannot_be_followed_is_named(tmp_path, name, cause):
     with pytest.raises(InputError, match=f"{tmp_path / name}.*{cause}"):
         Reading(tmp_path / name).start()
+
+
+def rotate_keeping_two(log, first):
+    """Rotate, and write ten events to the new file. The pauses let the file system's clock tell the steps apart."""
+    log.rotations = min(log.rotations, 1)  # the rename replaces the oldest
+    log.rotate("rename")
+    time.sleep(0.02)
+    log.write(range(first, first + 10))
+    time.sleep(0.02)
+
+
+@pytest.mark.parametrize(("rotations", "is_down", "gaps"), [(3, False, 0), (4, False, 1), (3, True, 1)])
+def test_later_files_are_read_when_this_one_was_deleted_and_a_loss_is_a_gap(log, rotations, is_down, gaps):
+    log.write(range(10))
+    with Reading(log.path) as reading:
+        reading.take(10)
+        for turn in range(1, rotations + 1):
+            rotate_keeping_two(log, 10 * turn)
+        numbers, _, found = read_all(log, reading.position()) if is_down else (reading.until(), None, reading.gaps)
+    assert (numbers, len(found)) == (list(range(10 * rotations - 20, 10 * rotations + 10)), gaps)
+
+
+def test_an_empty_rotated_file_hides_no_later_one(log):
+    log.write([0])
+    position = read_all(log)[1]
+    for numbers in ([], [1], [2]):
+        log.rotate("rename")
+        time.sleep(0.02)
+        log.write(numbers)
+    assert read_all(log, position)[::2] == ([1, 2], [])
