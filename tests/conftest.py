@@ -11,6 +11,10 @@ from tests.servers import HOST, Alertmanager, Broker, Receiver, Redis, Topic
 
 pytest.register_assert_rewrite("tests.service.payments", "tests.service.running", "tests.service.soak")
 
+# Tests talk only to their own servers on loopback, and so do the programs that they start.
+for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+    del os.environ[name]
+
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path_factory, monkeypatch):

@@ -140,6 +140,18 @@ class Redis(Server):
             return pipeline.execute()
 
 
+class Sentinel(Redis):
+    """Watches a Redis under the name `main`."""
+
+    def __init__(self, directory, primary):
+        super().__init__(directory)
+        (directory / "sentinel.conf").write_text(f"sentinel monitor main {HOST} {primary.port} 1\n")
+
+    def command(self):
+        server, *options = super().command()
+        return [server, self.directory / "sentinel.conf", "--sentinel", *options[:6]]
+
+
 class Alertmanager(Server):
     """Notifies a receiver of each alert on its own, a second after it first arrives."""
 
@@ -180,7 +192,7 @@ class Prometheus(Server):
 class Receiver:
     """A webhook receiver. It answers with the statuses in `answers`, then with `status`, and keeps what it took."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.bodies, self.headers, self.answers, self.status, self.attempts = [], [], [], 200, 0
         receiver = self
 
@@ -204,7 +216,9 @@ class Receiver:
                 pass
 
         self._server = ThreadingHTTPServer((HOST, 0), Handler)
-        self.url = f"http://{HOST}:{self._server.server_port}/hook"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://{HOST}:{self._server.server_port}/hook"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()

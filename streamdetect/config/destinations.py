@@ -17,7 +17,7 @@ from streamdetect.config.reading import (
     read_plugin,
     unless_unset,
 )
-from streamdetect.config.sources import KafkaConnection, parse_kafka_url, parse_topics
+from streamdetect.config.sources import KafkaConnection, Tls, parse_kafka_url, parse_topics, read_tls
 
 Severity = Literal["critical", "error", "warning", "info"]
 
@@ -25,7 +25,7 @@ OWN_WATCH = "streamdetect"  # the `watch` of the alerts that the monitor raises 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 
 _KINDS = ("stdout", "webhook", "alertmanager", "pagerduty", "slack", "grafana", "kafka")
-_COMMON_KEYS = ("headers", "match")
+_COMMON_KEYS = ("headers", "tls", "match")
 _expanded = unless_unset(Node.expanded)
 
 
@@ -35,6 +35,7 @@ class Destination(Settings, frozen=True):
     kind: str
     urls: list[str] = []
     headers: dict[str, str] = {}
+    tls: Tls | None = None
     match: dict[str, list[str]] = {}
     key: str = ""  # PagerDuty's
     dashboard: str | None = None  # Grafana's
@@ -145,9 +146,12 @@ def read_destination(node: Node) -> Destination:
     kind = _read_kind(node)
     destination = Destination(kind, match=_read_match(node["match"]) if "match" in node else {})
     try:
-        return _with_settings(destination, node)
+        destination = _with_settings(destination, node)
     except UnsetVariableError:
         return destination
+    if destination.tls and any(url.lower().startswith("http://") for url in destination.urls):
+        raise node["tls"].error("an http:// URL is not encrypted. Write https://, or remove `tls`.")
+    return destination
 
 
 def _read_kind(node: Node) -> str:
@@ -165,6 +169,8 @@ def _read_kind(node: Node) -> str:
 def _with_settings(destination: Destination, node: Node) -> Destination:
     kind = destination.kind
     settings = node[kind]
+    if "tls" in node and (kind in ("stdout", "kafka") or kind not in _KINDS):
+        raise node["tls"].error(f"`tls` here is for HTTP destinations. Any settings of {kind} go inside `{kind}`.")
     if kind == "stdout":
         if "headers" in node or settings.value not in (None, True, "true", {}):
             raise node.error("stdout takes no value and no headers, only `match`.")
@@ -181,6 +187,7 @@ def _with_settings(destination: Destination, node: Node) -> Destination:
         connection, topic = _read_kafka(settings)
         return replace(destination, connection=connection, topic=topic)
     headers = _read_headers(node["headers"]) if "headers" in node else {}
+    destination = replace(destination, tls=read_tls(node["tls"]) if "tls" in node else None)
     if kind == "pagerduty":
         keys = read(settings, _PagerDutyKeys) if settings.is_mapping else _PagerDutyKeys(_read_pagerduty_key(settings))
         return replace(destination, urls=[keys.url], headers=headers, key=keys.key)

@@ -21,7 +21,7 @@ from streamdetect.config.reading import (
 )
 from streamdetect.errors import ConfigError
 
-_KAFKA_PORT, _REDIS_PORT = 9092, 6379
+_KAFKA_PORT, _REDIS_PORT, _SENTINEL_PORT = 9092, 6379, 26379
 _KAFKA_EXAMPLE = "kafka://localhost:9092/payments"
 _REDIS_EXAMPLE = "redis://localhost:6379/0/payments"
 _MAPPING_EXAMPLE = "{brokers: [localhost:9092], topics: [payments]} or {redis: redis://localhost/0, stream: payments}"
@@ -76,7 +76,7 @@ class Tls(Settings, frozen=True):
         return context
 
 
-def _read_tls(node: Node) -> Tls | None:
+def read_tls(node: Node) -> Tls | None:
     if node.is_mapping:
         return read(node, Tls)
     if node.text().lower() not in ("true", "false"):
@@ -120,7 +120,7 @@ def _joined(node: Node) -> str:
 
 class KafkaConnection(Settings, frozen=True):
     brokers: Annotated[list[str], lambda node: _parse_brokers(_joined(node), node)]
-    tls: Annotated[Tls | None, _read_tls] = None
+    tls: Annotated[Tls | None, read_tls] = None
     sasl: Sasl | None = None
 
     def completed(self, node: Node) -> Self:
@@ -159,21 +159,24 @@ def parse_kafka_url(url: str, node: Node) -> tuple[KafkaConnection, list[str]]:
 
 
 class RedisServer(Settings, frozen=True):
-    secrets = ("username", "password")
+    secrets = ("username", "password", "sentinel_password")
 
-    address: Address
+    address: Address  # with `sentinels`, its host is the name by which they know the primary
     database: int = 0
     username: str | None = None
     password: str | None = None
     tls: Tls | None = None
+    sentinels: tuple[Address, ...] = ()
+    sentinel_password: str | None = None
 
     def __str__(self) -> str:
+        if self.sentinels:
+            return f"Redis {self.address.host}/{self.database} of the Sentinel at {self.sentinels[0]}"
         return f"Redis at {self.address}/{self.database}"
 
     def arguments(self) -> dict[str, Any]:
-        """For redis-py's client. Raises a ConfigError if a TLS file cannot be loaded."""
-        arguments: dict[str, Any] = {"host": self.address.host, "port": self.address.port, "db": self.database}
-        arguments |= {"username": self.username, "password": self.password}
+        """The login and TLS, for redis-py's client. Raises a ConfigError if a TLS file cannot be loaded."""
+        arguments: dict[str, Any] = {"username": self.username, "password": self.password}
         if tls := self.tls:
             tls.context()  # redis-py loads the files itself, and would report a bad one as a server that is away
             arguments |= {"ssl": True, "ssl_check_hostname": True, "ssl_ca_certs": tls.ca}
@@ -187,16 +190,25 @@ class RedisSource(Struct, frozen=True):
     json_field: str | None = None
 
 
+def _read_sentinels(node: Node) -> tuple[Address, ...]:
+    addresses = [parse_address(each.strip(), _SENTINEL_PORT) for each in _joined(node).split(",")]
+    if not all(address and address.port for address in addresses):
+        raise node.error("each Sentinel must be HOST:PORT, as in [sentinel-1:26379, sentinel-2:26379].")
+    return tuple(filter(None, addresses))
+
+
 class _RedisKeys(Settings, frozen=True):
     """A Redis server as it is written. These keys override what the URL says."""
 
     example = "{redis: redis://localhost:6379/0}"
-    secrets = ("redis", "username", "password")
+    secrets = ("redis", "username", "password", "sentinel_password")
 
     redis: Expanded
     username: Expanded | None = None
     password: Expanded | None = None
-    tls: Annotated[Tls | None, _read_tls] = None
+    tls: Annotated[Tls | None, read_tls] = None
+    sentinels: Annotated[tuple[Address, ...], _read_sentinels] = ()
+    sentinel_password: Expanded | None = None
 
 
 class _RedisStreamKeys(_RedisKeys, frozen=True):
@@ -219,7 +231,8 @@ def _redis_server(node: Node, keys: _RedisKeys, path: str) -> tuple[RedisServer,
         raise node.error("a username needs a `password`.")
     database = int(parts["database"] or parts["numbered"] or 0)
     tls = keys.tls or (Tls() if parts["tls"] else None)
-    return RedisServer(address, database, username, password, tls), unquote(parts["stream"] or "")
+    server = RedisServer(address, database, username, password, tls, keys.sentinels, keys.sentinel_password)
+    return server, unquote(parts["stream"] or "")
 
 
 def read_redis_server(node: Node) -> RedisServer:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import verdict_in_words
@@ -67,8 +68,8 @@ class Alertmanager(Sender):
     batch_size = 200
     repeat_seconds = 30  # it forgets its alerts when it restarts, and ends those that are not repeated
 
-    def __init__(self, url: str, headers: dict[str, str], clock: Callable[[], float] = time.time) -> None:
-        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, headers)
+    def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:
+        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, settings)
         self._clock = clock
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:

@@ -34,11 +34,11 @@ MAX_RETRY_AFTER_SECONDS = 3600.0
 IDLE_SECONDS = 1.0
 
 URL_SENDERS: dict[str, Callable[[str, Destination], Sender]] = {
-    "webhook": lambda url, settings: Webhook(url, settings.headers),
-    "alertmanager": lambda url, settings: Alertmanager(url, settings.headers),
-    "pagerduty": lambda url, settings: PagerDuty(url, settings.headers, settings.key),
-    "slack": lambda url, settings: Slack(url, settings.headers),
-    "grafana": lambda url, settings: Grafana(url, settings.headers, settings.dashboard),
+    "webhook": Webhook,
+    "alertmanager": Alertmanager,
+    "pagerduty": PagerDuty,
+    "slack": Slack,
+    "grafana": Grafana,
 }
 
 

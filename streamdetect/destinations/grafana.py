@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
 from streamdetect.destinations.webhook import Endpoint, check
 from streamdetect.destinations.wording import epoch, headline, links, one_line
@@ -43,11 +44,9 @@ def read(body: bytes, shape: type[Body]) -> Body:
 
 
 class Grafana(Sender):
-    def __init__(
-        self, url: str, headers: dict[str, str], dashboard: str | None, clock: Callable[[], float] = time.time
-    ) -> None:
-        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, headers)
-        self._place = {"dashboardUID": dashboard} if dashboard else {}
+    def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:
+        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, settings)
+        self._place = {"dashboardUID": settings.dashboard} if settings.dashboard else {}
         self._clock = clock
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:

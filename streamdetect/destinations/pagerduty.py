@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from streamdetect.destinations.sender import Notice, Sender
+from streamdetect.config import Destination
+from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import headline, links, one_line, outcome
 from streamdetect.monitor import Incident
@@ -42,13 +43,18 @@ class PagerDuty(Sender):
     pause_seconds = 0.5  # 120 a minute for each key
     drops_stray_resolves = True
 
-    def __init__(self, url: str, headers: dict[str, str], key: str) -> None:
-        self._endpoint = Endpoint(url, headers)
-        self._key = key
+    def __init__(self, url: str, settings: Destination) -> None:
+        self._endpoint = Endpoint(url, settings)
+        self._key = settings.key
 
-    def send(self, notices: Sequence[Notice]) -> None:
-        incident = notices[0].incident
+    def send(self, notices: Sequence[Notice]) -> list[Receipt]:
+        incident, before = notices[0]
+        receipt = {"status": incident.status}
+        if receipt == before:
+            # PagerDuty has no update, only another trigger, which pages again if a person has resolved the alert.
+            return [receipt]
         event = trigger(incident) if incident.status == "firing" or incident.verdicts or outcome(incident) else {}
         if incident.status == "resolved":  # unless it simply recovered, it has a payload that says why
             event["event_action"] = "resolve"
         self._endpoint.post({"routing_key": self._key, "dedup_key": incident.id, **event}, SETUP_ERRORS)
+        return [receipt]

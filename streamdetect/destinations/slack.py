@@ -3,6 +3,7 @@
 import html
 from collections.abc import Sequence
 
+from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
 from streamdetect.destinations.wording import epoch, one_line, outcome, runbook_link
@@ -71,8 +72,8 @@ def message(incident: Incident, is_update: bool) -> dict[str, object]:
 class Slack(Sender):
     pause_seconds = 1.0
 
-    def __init__(self, url: str, headers: dict[str, str]) -> None:
-        self._endpoint = Endpoint(url, headers)
+    def __init__(self, url: str, settings: Destination) -> None:
+        self._endpoint = Endpoint(url, settings)
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
         incident, receipt = notices[0]

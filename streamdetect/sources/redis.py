@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from streamdetect.config.sources import RedisServer, RedisSource
+from streamdetect.config.sources import RedisSource
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder
 from streamdetect.sources.positions import Position, RedisPosition
 from streamdetect.sources.reader import OTHER_SOURCE, READ_SECONDS, Idle, SingleReader
+from streamdetect.state.redis import connect, describe, refuse_unsupported
 
 log = logging.getLogger(__name__)
 
@@ -61,17 +60,21 @@ class RedisReader(SingleReader):
         self._json_field = source.json_field.encode() if source.json_field else None
         self._where = str(source.server)
         self._decoder = decoder
-        self._connection = _connection(source.server)
+        self._client = connect(source.server, TIMEOUT_SECONDS)
+        self._connection = self._client.connection_pool.make_connection()
         self._cursor = StreamCursor()
         self._history_end: Id | None = None
         self._is_untouched = False  # on a first start, entries trimmed before the first read are not a gap
         self._entries: list[Any] = []  # fetched, and held back until a gap before them has been reported
         try:
+            with self._client:
+                refuse_unsupported(self._client, source.server)
             self._extent = self._first_extent = self._fetch(count=1)[0]
         except redis.RedisError as error:
             self.close()
             raise InputError(
-                f"cannot read from {self._where} ({str(error).rstrip('.')}). Check `source`, and that Redis is running."
+                f"cannot read from {self._where} ({describe(error, source.server)}). "
+                "Check `source`, and that Redis is running."
             ) from None
         if not self._extent.added:
             log.warning("%s has no entry in a stream %r yet; waiting for the first", self._where, self._stream)
@@ -168,6 +171,7 @@ class RedisReader(SingleReader):
 
     def _call(self, *commands: tuple[Any, ...]) -> Any:
         """The last command's reply, as it came: the client's own parsing would cost more than scoring does."""
+        self._connection.connect()  # if it is closed; with Sentinel, to the primary of this moment
         self._connection.send_packed_command(self._connection.pack_commands(commands))
         return [self._connection.read_response() for _ in commands][-1]
 
@@ -190,13 +194,6 @@ class RedisReader(SingleReader):
         self._connection.disconnect()
 
 
-def _connection(server: RedisServer) -> Any:
-    timeouts: dict[str, Any] = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-    # The shape of replies depends on the protocol.
-    pool = redis.Redis(**server.arguments(), **timeouts, protocol=2, retry=Retry(NoBackoff(), 0)).connection_pool
-    return pool.make_connection()
-
-
 def messages_of(entries: Sequence[Any], json_field: bytes | None) -> list[bytes | None]:
     """Each entry, which is an id and a list of alternating names and values, as one JSON message."""
     if json_field is not None:
@@ -214,4 +211,4 @@ def _message_of(fields: list[bytes]) -> bytes:
     try:
         return msgspec.json.encode(dict(zip(texts, texts, strict=True)))
     except UnicodeDecodeError:
-        return b" ".join(fields)  # the decoder rejects this as not UTF-8, and keeps a sample
+        return b" ".join(fields)  # the decoder rejects this as not UTF-8

@@ -10,11 +10,12 @@ from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from redis.exceptions import AuthenticationError, NoPermissionError, ReadOnlyError, RedisError, ResponseError
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
 from streamdetect.config.sources import RedisServer
-from streamdetect.errors import FencedError, StateError
+from streamdetect.errors import ConfigError, FencedError, StateError
 from streamdetect.state.store import ShardFiles, UnavailableError
 from streamdetect.stateful import Part
 
@@ -51,20 +52,50 @@ _CHANGES = {
 }
 
 
+def connect(server: RedisServer, timeout: float) -> Any:
+    """A client that does not retry. With Sentinel, each new connection goes to the primary of that moment."""
+    options = server.arguments() | {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+    options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2}  # the shape of replies depends on the protocol
+    if not server.sentinels:
+        return redis.Redis(server.address.host, server.address.port, server.database, **options)
+    login = {"username": None, "password": server.sentinel_password}
+    addresses = [(each.host, each.port) for each in server.sentinels]
+    sentinel: Any = redis.Sentinel
+    return sentinel(addresses, sentinel_kwargs=options | login).master_for(
+        server.address.host, db=server.database, **options
+    )
+
+
+def refuse_unsupported(client: Any, server: RedisServer) -> None:
+    """Raises a ConfigError for a Cluster node or a Sentinel, where some commands would work and others never."""
+    try:
+        greeting = client.execute_command("HELLO", 2)  # every user may ask this
+    except ResponseError as error:
+        greeting = [b"mode", b"cluster"] if "cluster mode" in str(error) else []  # it has no database but 0
+    mode = dict(zip(greeting[::2], greeting[1::2], strict=True)).get(b"mode")
+    if mode == b"cluster":
+        raise ConfigError(f"{server} is part of a Redis Cluster, which is not supported. Use one Redis, or Sentinel.")
+    if mode == b"sentinel":
+        raise ConfigError(f"{server} is a Sentinel. Write {{redis: redis://NAME/0, sentinels: [{server.address}]}}.")
+
+
+def describe(error: RedisError, server: RedisServer) -> str:
+    if isinstance(error, MasterNotFoundError):  # its text lists each client's settings
+        return "no Sentinel names a primary; check `sentinels`, `sentinel_password` and the name"
+    reason = str(error).partition(" script: ")[0].rstrip(".")
+    # A server's refusal can quote the command that it refused.
+    return reason.replace(server.password, "***") if server.password else reason
+
+
 class RedisStore:
     def __init__(self, server: RedisServer, monitor: str) -> None:
         self.place = str(server)
-        self._password = server.password
+        self._server = server
         self.prefix = f"streamdetect:{quote(monitor, safe='')}"
-        self.client: Any = redis.Redis(
-            **server.arguments(),
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-            protocol=2,
-        )
+        self.client = connect(server, TIMEOUT_SECONDS)
         # An unreachable Redis is waited for. A wrong login fails now, or a standby would find out only on taking over.
         try:
+            refuse_unsupported(self.client, server)
             self.client.exists(self.prefix)
         except RedisError as error:
             if isinstance(error, AuthenticationError | NoPermissionError) or "DB index" in str(error):
@@ -73,6 +104,8 @@ class RedisStore:
                 ) from None
 
     def claim(self, shard: str) -> ShardFiles:
+        with self.reaching():  # it may have been away at the start
+            refuse_unsupported(self.client, self._server)
         return RedisFiles(self, shard, f"{self.prefix}:{shard}")
 
     def exchange(self, slots: list[int], values: list[int]) -> list[int]:
@@ -92,12 +125,14 @@ class RedisStore:
         try:
             yield
         except RedisError as error:
+            if isinstance(error, ReadOnlyError):
+                # After a failover the address leads to the new primary, but open connections stay with the old one.
+                self.client.connection_pool.update_active_connections_for_reconnect()
+                self.client.connection_pool.disconnect(inuse_connections=False)
             raise UnavailableError(self._describe(error)) from None
 
     def _describe(self, error: RedisError) -> str:
-        reason = str(error).partition(" script: ")[0].rstrip(".")
-        # A server's refusal can quote the command that it refused.
-        return f"cannot use {self.place}: {reason.replace(self._password, '***') if self._password else reason}"
+        return f"cannot use {self.place}: {describe(error, self._server)}"
 
 
 class RedisFiles:

@@ -3,6 +3,7 @@ from datetime import datetime
 
 import pytest
 
+from streamdetect.config import Destination
 from streamdetect.destinations.alertmanager import HOLD_SECONDS, REPEAT_RESOLVED_SECONDS, Alertmanager
 from streamdetect.destinations.sender import Notice
 from tests.destinations.incidents import incident, opened, resolved
@@ -36,7 +37,7 @@ def test_an_old_incident_that_resolved_at_once_still_notifies(alertmanager):
 def test_any_field_name_makes_a_label_that_alertmanager_takes(alertmanager):
     fields = ["host.name", "host_name", "severity", "2nd", "__name__", "größe"]
     entity = {field: f"{field}\n" for field in fields}
-    Alertmanager(alertmanager.url + "/", {}).send([Notice(incident(entity=entity))])
+    Alertmanager(alertmanager.url + "/", Destination("alertmanager")).send([Notice(incident(entity=entity))])
     [alert] = alertmanager.active()
     assert alert["labels"]["severity"] == "warning"
     assert {f"{field}\\n" for field in fields} < set(alert["labels"].values())
@@ -44,7 +45,7 @@ def test_any_field_name_makes_a_label_that_alertmanager_takes(alertmanager):
 
 def test_a_long_incident_stays_one_alert_and_ends_though_its_severity_was_edited(alertmanager):
     clock = Clock(ago=HOLD_SECONDS + 60)
-    sender = Alertmanager(alertmanager.url, {}, clock)
+    sender = Alertmanager(alertmanager.url, Destination("alertmanager"), clock)
     [receipt] = sender.send([Notice(incident())])
     clock.now = time.time()
     sender.send([Notice(incident(), receipt)])
@@ -71,7 +72,7 @@ def test_firing_alerts_are_repeated_across_restarts_of_either_side(alertmanager,
 
 def test_a_resolve_is_held_from_delivery_and_repeated_unchanged_for_a_while(receiver):
     clock = Clock()
-    sender = Alertmanager(receiver.url, {}, clock)
+    sender = Alertmanager(receiver.url, Destination("alertmanager"), clock)
     [receipt] = sender.send([Notice(incident(status="resolved"))])
     clock.now = ends = clock.now + HOLD_SECONDS
     clock.now += REPEAT_RESOLVED_SECONDS - 1

@@ -1,10 +1,11 @@
 import pytest
 
+from streamdetect.config import Destination
 from streamdetect.destinations.grafana import Grafana
 from streamdetect.destinations.sender import Notice, SendError
 from tests.destinations import stand_ins
 from tests.destinations.incidents import incident, opened, resolved
-from tests.destinations.sending import Process
+from tests.destinations.sending import Process, configured
 
 BEGAN = 1_522_540_800_000
 
@@ -67,7 +68,7 @@ def test_users_text_is_not_html_and_long_names_fit(grafana):
 
 
 def test_without_event_time_the_wall_clock_is_used(grafana):
-    sender = Grafana(grafana.url, {"Authorization": f"Bearer {grafana.token}"}, None, iter([100, 160]).__next__)
+    sender = Grafana(grafana.url, *configured(grafana.destination), iter([100, 160]).__next__)
     [receipt] = sender.send([Notice(incident(opened=None))])
     sender.send([Notice(incident(opened=None, status="resolved"), receipt)])
     assert spans(grafana) == [(100_000, 160_000)]
@@ -76,4 +77,4 @@ def test_without_event_time_the_wall_clock_is_used(grafana):
 def test_a_login_page_is_not_taken_for_grafana(grafana):
     grafana.outage = 200
     with pytest.raises(SendError, match="not Grafana's"):
-        Grafana(grafana.url, {}, None).send([Notice(incident())])
+        Grafana(grafana.url, Destination("grafana")).send([Notice(incident())])

@@ -57,3 +57,13 @@ def test_lost_answers_page_nobody_twice(pagerduty):
         pagerduty.lost_answers = 5
         process.deliver(opened("a", "b") + resolved("a", "b"))
     assert pagerduty.paged() == [("a", "resolved"), ("b", "resolved")]
+
+
+def test_an_update_does_not_page_again_what_a_person_resolved(pagerduty):
+    with Process(pagerduty.destination) as first:
+        first.deliver(opened("a"))
+    pagerduty.alerts[0]["status"] = "resolved"
+    with Process(pagerduty.destination, after=first) as second:
+        second.deliver(updated("a"))
+        second.deliver(resolved("a"))
+    assert pagerduty.paged() == [("a", "resolved")]

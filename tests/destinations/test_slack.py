@@ -1,5 +1,6 @@
 import pytest
 
+from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice
 from streamdetect.destinations.slack import Slack
 from tests.destinations.incidents import incident, opened, resolved, updated
@@ -28,7 +29,7 @@ def test_messages_say_what_happened_and_keep_to_one_a_second(slack):
 @pytest.mark.parametrize("runbook", [HOSTILE, "https://wiki.example/><!channel", "https://wiki.example/a|b"])
 def test_users_text_is_never_a_mention_a_link_or_markup(slack, runbook):
     words = {"summary": HOSTILE, "monitor": HOSTILE, "watch": HOSTILE, "runbook": runbook, "opened": None}
-    Slack(slack.url, {}).send([Notice(incident(**words))])
+    Slack(slack.url, Destination("slack")).send([Notice(incident(**words))])
     assert slack.controls == []
     assert slack.marked_up == ["1 anomaly, score 8.2  ·  `a1`"]
     assert slack.shown[0][0].endswith(HOSTILE.replace("\x1b", "\\x1b").replace("\n", "\\n"))
@@ -37,7 +38,7 @@ def test_users_text_is_never_a_mention_a_link_or_markup(slack, runbook):
 @pytest.mark.parametrize("runbook", ["&" * 10_000, "https://" + "&" * 490])
 def test_a_long_text_still_fits_once_it_is_escaped(slack, runbook):
     long = "&" * 10_000
-    Slack(slack.url, {}).send([Notice(incident(summary=long, watch=long, runbook=runbook))])
+    Slack(slack.url, Destination("slack")).send([Notice(incident(summary=long, watch=long, runbook=runbook))])
     assert slack.shown[0][0].endswith("&&…")
 
 
