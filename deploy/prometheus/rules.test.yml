@@ -185,3 +185,22 @@ tests:
             exp_annotations:
               summary: payments lost a change meant for slack-1. Read its log.
       - {eval_time: 30m, alertname: StreamdetectDeliveriesLost, exp_alerts: []}
+
+  - name: a field stops being a number, whereas a filter may take any share
+    interval: 1m
+    input_series:
+      - series: streamdetect_own_alerts_firing{monitor="payments", shard="0", problem="not_a_number"}
+        values: 0x9 1x10 0x5
+      - series: streamdetect_own_alerts_firing{monitor="payments", shard="0", problem="failing_saves"}
+        values: 1x26
+      - series: streamdetect_watch_events_total{monitor="hosts", watch="errors", outcome="filtered"}
+        values: 0x5 0+1000x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: StreamdetectBlind, exp_alerts: []}
+      - eval_time: 15m
+        alertname: StreamdetectBlind
+        exp_alerts:
+          - exp_labels: {monitor: payments, problem: not_a_number, severity: error}
+            exp_annotations:
+              summary: payments cannot score many of its events (not_a_number). Its page says why.
+      - {eval_time: 22m, alertname: StreamdetectBlind, exp_alerts: []}

@@ -1,4 +1,4 @@
-# What a monitor cannot report itself. Its incidents and its own alerts go straight to its destinations.
+# What a monitor cannot report itself, or may report unheard. Its incidents and its own alerts go straight to its destinations.
 groups:
   - name: streamdetect
     rules:
@@ -65,6 +65,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.monitor }} has had no event for 15 minutes. Check the producers."
+
+      # The monitor also sends this itself, but only to the destinations whose `match` takes its own alerts.
+      - alert: StreamdetectBlind
+        expr: |
+          sum by (monitor, problem) (
+            streamdetect_own_alerts_firing{problem=~"rejected_events|absent_field|not_a_number|late_events"}
+          ) > 0
+        for: 5m
+        labels: {severity: error}
+        annotations:
+          summary: "{{ $labels.monitor }} cannot score many of its events ({{ $labels.problem }}). Its page says why."
 
       - alert: StreamdetectDeliveriesStuck
         expr: sum by (monitor, destination) (streamdetect_deliveries_pending) > 0

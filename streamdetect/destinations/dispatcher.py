@@ -176,7 +176,7 @@ class Worker:
             receipts, outcome = None, "refused"
         self._backoffs[retries] = Backoff()
         with self._lock:
-            self.route.count(outcome, len(keys))
+            self.route.count(outcome, len(keys), notices[0].incident)
             for place, key in enumerate(keys):
                 queue.done(key, receipts[place] if receipts else None)
 

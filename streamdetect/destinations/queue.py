@@ -157,7 +157,7 @@ class DeliveryQueue:
             self._lane(key)[change.serial, key] = None
             self._set(key, replace(state, waiting=(*state.waiting, change)))
         else:
-            self.route.count("dropped", 1)
+            self.route.count("dropped", 1, incident)
             return
         self._awaits_journal = True
         if resolves and key in self._untried:

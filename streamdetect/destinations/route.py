@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
+from streamdetect.config import OWN_WATCH
 from streamdetect.destinations.schema import DestinationId
 from streamdetect.destinations.sender import Sender
 from streamdetect.monitor import Incident
@@ -20,6 +21,9 @@ class Route:
         self.name, self.identity, self.match, self.sender = name, identity, match, sender
         self.outcomes = dict.fromkeys(("delivered", "folded", "withheld", "refused", "dropped"), 0)
         self.failures = 0
+        self.missed = (
+            0  # changes lost, but not of the monitor's own alerts, or the one that reports this would never end
+        )
         self.error: str | None = None  # why deliveries are failing, while they are
 
     @property
@@ -34,10 +38,12 @@ class Route:
     def matches(self, incident: Incident) -> bool:
         return all(getattr(incident, key) in allowed for key, allowed in self.match.items())
 
-    def count(self, outcome: str, changes: int) -> None:
+    def count(self, outcome: str, changes: int, incident: Incident | None = None) -> None:
         if outcome == "dropped" and not self.outcomes[outcome]:
             log.error("%s: too many changes are waiting; dropping some that it has not heard of", self.name)
         self.outcomes[outcome] += changes
+        if outcome in ("refused", "dropped") and not (incident and incident.watch == OWN_WATCH):
+            self.missed += changes
 
     def note_failure(self, error: str) -> None:
         self.failures += 1

@@ -45,6 +45,7 @@ class LiveLoop:
         self._loaders: dict[str, ShardLoader] = {}
         self._stats_at_load: dict[str, ShardStats] = {}
         self._fenced: set[str] = set()  # taken over by another member, though the source has not said so
+        self._lost: dict[str, int] = {}  # by destination, the lost changes already reported
         self._peaks = Peaks(self.config.watches)
         self._reader = connect()
         self._reviewed = self._clock()
@@ -199,6 +200,7 @@ class LiveLoop:
             self._rejoin()
         if self._split_keys:
             self._report_split_keys(self._split_keys)
+        self._report_lost_deliveries()
         # The longest overdue first, and one at a time, so that the copies of many shards are never held at once.
         for name, shard in sorted(self.shards.items(), key=lambda item: item[1].saver.due):
             with self._unless_fenced(name):
@@ -214,6 +216,15 @@ class LiveLoop:
                 f"{self.config.shard_by} {key[:100]} arrived on partitions {other} and {name}, so each sees only "
                 f"a part of it; key the topic by {self.config.shard_by} in every producer, or remove shard_by",
             )
+
+    def _report_lost_deliveries(self) -> None:
+        for route in (worker.route for worker in self._member.dispatcher.workers if self.shards):
+            if route.missed > self._lost.get(route.name, 0):
+                self._lost[route.name] = route.missed
+                summary = (
+                    f"{route.name} refused changes of incidents, or had too many waiting; see the log and the page"
+                )
+                next(iter(self.shards.values())).alerts.open("lost_deliveries", summary, route.name)
 
     def _take_snapshot(self) -> None:
         self.snapshot = Snapshot(

@@ -1,5 +1,7 @@
 """A checkpoint's header and a journal entry. The field names are the stored names: changing one needs a migration."""
 
+from msgspec import field
+
 from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.monitor import Incident
 from streamdetect.monitor.traces import StoredTraces
@@ -27,6 +29,13 @@ class OwnAlert(StoredStruct, frozen=True):
     until: float  # the wall-clock time at which it resolves by itself, or infinity
 
 
+class UsualShare(StoredStruct, frozen=True):
+    """Of the events that pass one step on the way to being scored."""
+
+    share: float
+    spans: int  # how many it was learned from
+
+
 class LoggedVerdict(StoredStruct, frozen=True):
     incident: str
     kind: VerdictKind
@@ -51,6 +60,7 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     outbox: OutboxDelta
     alerts: list[OwnAlert]
     traces: dict[str, StoredTraces]  # by watch, for the incidents' charts
+    usual_shares: dict[str, UsualShare] = field(default_factory=dict)
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):

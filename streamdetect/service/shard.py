@@ -16,7 +16,8 @@ from streamdetect.errors import FencedError
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, current_verdict
 from streamdetect.monitor.traces import Traces
-from streamdetect.service.alerts import Alerts, FiringAlerts, InputAlerts
+from streamdetect.service.alerts import Alerts, FiringAlerts
+from streamdetect.service.coverage import Coverage
 from streamdetect.service.loader import LoadedShard
 from streamdetect.service.saver import Saver
 from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry, LoggedVerdict
@@ -69,7 +70,7 @@ class LiveShard:
         self._idle_clock = IdleClock(header.idle if header else None)
         latest = journal[-1] if journal else header
         self.alerts = Alerts(config.name, name, latest.alerts if latest else [], member.alerts, member.wall_clock)
-        self._input_alerts = InputAlerts(self.monitor, self.alerts, member.clock)
+        self._coverage = Coverage(self.monitor, self.alerts, header.usual_shares if header else {}, member.clock)
         kept_at = max([header.saved_at if header else 0.0, *(entry.saved_at for entry in journal)])
         self.saver = Saver(loaded.checkpoints, kept_at, config.storage.checkpoint_every, member.executor, member.clock)
         verdicts = [*(header.verdicts if header else []), *(entry.verdict for entry in journal if entry.verdict)]
@@ -104,6 +105,7 @@ class LiveShard:
     def _score(self, batch: Batch) -> list[Change]:
         if self.monitor.now is None and (event_time := self.monitor.decoder.schema.event_time):
             event_time.check_first(batch, self._title)
+        self._coverage.note(batch)
         changes = []
         for part in self.verdicts.split(batch):  # one part, except in a replay
             changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
@@ -213,7 +215,7 @@ class LiveShard:
         """The periodic work, a few times a second: labels, the monitor's own alerts, the journal and checkpoints."""
         self._take_labels()
         self._publish([])
-        self._input_alerts.review()
+        self._coverage.review()
         self._collect_checkpoint()
         self.journal_outbox()
         if may_save and self._member.clock() >= self.saver.due:
@@ -223,7 +225,7 @@ class LiveShard:
         """The input has ended."""
         self._take_labels()
         self.apply(Tick(is_final=True))
-        self._input_alerts.review(ended=True)
+        self._coverage.review(ended=True)
         self._send(self.alerts.drain())
 
     def save(self) -> bool:
@@ -278,6 +280,7 @@ class LiveShard:
             outbox=self._outbox.save(),
             alerts=self.alerts.save(),
             traces=self._traces.save(),
+            usual_shares=self._coverage.save(),
         )
         self.saver.begin(header, self.monitor.state(), started)
 

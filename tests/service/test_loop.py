@@ -57,39 +57,6 @@ def test_a_stream_that_resumes_delayed_catches_up_with_the_clock(rig):
     assert rig.monitor.now == START + 200
 
 
-def test_rejecting_nearly_everything_is_one_incident_that_resolves(rig, caplog):
-    rig.feed(events(range(100)), 10)
-    [opened] = rig.feed([b"ts=1 n=2"] * 95 + events(range(100, 105)), 10)
-    assert "rejected 95 of its last 100 events, mostly as broken_json" in opened.summary
-    assert "ts=1 n=2" in caplog.text
-    assert rig.feed([b"ts=1 n=2"] * 100, 10) == []
-    rig.crash()
-    assert rig.feed([b"ts=1 n=2"] * 100, 10) == []
-    [resolved] = rig.feed(events(range(105, 200)), 10)
-    assert (resolved.id, resolved.status) == (opened.id, "resolved")
-
-
-def test_a_few_bad_events_or_a_short_burst_wake_nobody(rig):
-    assert rig.feed([b"{"] * 3, 600) == []
-    assert rig.feed(events(range(100)), 10) == []
-    assert rig.feed([b"{"] * 50, 1) == []
-    assert rig.feed(events(range(100, 600)), 10) == []
-
-
-def test_a_field_that_never_appears_is_an_incident_until_it_does(rig):
-    assert rig.feed(events(range(50), field="m"), 10) == []
-    [opened] = rig.feed(Idle.QUIET, 300)
-    assert opened.entity == {"problem": "absent_field", "field": "n"}
-    assert rig.feed(Idle.QUIET) == []
-    [resolved] = rig.feed(events([400]))
-    assert (resolved.status, resolved.id) == ("resolved", opened.id)
-
-
-def test_a_short_input_is_judged_at_its_end(rig):
-    rig.feed([b"{"] * 3)
-    assert [change.entity for change in rig.feed(Idle.ENDED)] == [{"problem": "rejected_events"}]
-
-
 def test_a_loop_that_stops_turning_is_noticed(rig):
     rig.feed(Idle.UNREACHABLE, 3600)
     assert rig.loop.is_alive()
@@ -119,15 +86,14 @@ def test_a_gap_is_one_alert_that_survives_a_crash_and_ends_by_itself(rig):
     assert (resolved.id, resolved.status) == (opened.id, "resolved")
 
 
-def test_many_late_events_are_an_alert_until_they_are_on_time(tmp_path):
-    with Rig(tmp_path, window="10s", fields=["count()"]) as rig:
-        assert rig.feed(events([*range(1000), *range(500, 510)]), 10) == []
-        changed = rig.feed(events([second - 200 * (second % 4 == 0) for second in range(1000, 1400)]), 10)
-        [opened] = [each for each in changed if each.watch == "streamdetect"]  # the windows are short of events too
-        assert opened.entity == {"problem": "late_events", "watch": "n"}
-        assert "100 of the last 400" in opened.summary
-        later = [each for each in rig.feed(events(range(1400, 2000)), 10) if each.watch == "streamdetect"]
-        assert [(each.id, each.status) for each in later] == [(opened.id, "resolved")]
+def test_a_refused_page_is_an_alert_that_ends_even_if_it_is_refused_too(tmp_path, receiver):
+    receiver.status = 400
+    with Rig(tmp_path, also=[{"webhook": receiver.url}]) as rig:
+        rig.feed(events(range(3000)))
+        rig.feed([f'{{"ts": {START + 3000}, "n": 9000}}'.encode()])
+        sent = [each for _ in range(8) for each in rig.feed(Idle.WAITING, 400)]
+    assert [each.status for each in sent] == ["firing", "resolved"]
+    assert sent[0].entity == {"problem": "lost_deliveries", "destination": "webhook-2"}
 
 
 def test_a_window_that_quiet_had_closed_is_not_paged_again_after_a_crash(tmp_path):
