@@ -124,16 +124,20 @@ def _on_disk(file: Path, most: int | None = None) -> Path:
 
 @click.command()
 @click.argument("config", type=CONFIG)
-def check(config: Path) -> None:
-    """Validate a config and say what each watch resolved to.
+@click.option("--connect", is_flag=True, help="Also read the saved state when it is in Redis.")
+def check(config: Path, connect: bool) -> None:
+    """Validate a config, say what each watch resolved to, and which would restart.
 
-    Reads no events and connects to nothing.
+    Reads no events, changes no state, and without --connect connects to nothing.
     """
-    from streamdetect.cli.description import show_description
+    from streamdetect.cli.description import show_description, show_state
     from streamdetect.cli.terminal import open_console
     from streamdetect.monitor import Monitor
 
-    show_description(open_console(), config, Monitor.from_config(config))
+    console, monitor = open_console(), Monitor.from_config(config)
+    show_description(console, config, monitor)
+    if monitor.config.source and monitor.config.storage.keep:
+        show_state(console, monitor.config, connect)
 
 
 @click.command()

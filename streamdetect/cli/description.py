@@ -9,6 +9,7 @@ from rich.text import Text
 
 from streamdetect.cli.terminal import Indented, column, counted, table
 from streamdetect.config import Config, WatchConfig, format_duration
+from streamdetect.errors import StateError
 from streamdetect.monitor import Monitor, WatchStatus
 from streamdetect.text import printable
 
@@ -23,6 +24,20 @@ def show_description(console: Console, path: Path, monitor: Monitor) -> None:
         console.print()
         heading = Text.assemble("Watch ", (printable(status.name), "bold"))
         show_facts(console, heading, about_watch(config.watches[status.name], status))
+
+
+def show_state(console: Console, config: Config, connect: bool) -> None:
+    """A state that cannot be read does not make the config invalid."""
+    from streamdetect.service.preview import preview
+
+    try:
+        is_remote = config.storage.redis and not connect
+        lines = ["it is in Redis: add --connect to see which watches would restart"] if is_remote else preview(config)
+    except (StateError, OSError) as error:
+        lines = [f"it cannot be read: {error}"]
+    console.print()
+    console.print(Text("Saved state", "bold"))
+    console.print(Indented(Text("\n".join(map(printable, lines)))))
 
 
 def show_facts(console: Console, heading: Text, facts: Facts) -> None:

@@ -66,6 +66,15 @@ class Outbox:
             for queue in self.queues:
                 queue.retract(resolved)
 
+    def inherit(self, saved: OutboxDelta | None, journal: Iterable[OutboxDelta]) -> None:
+        """Take over the outbox of a shard that no longer exists: deliver what waits, and resolve what was firing."""
+        _, _, before = _add_up(saved or OutboxDelta(0, {}, []), journal)
+        states = _reassign(before, [queue.route.identity for queue in self.queues])
+        with self._lock:
+            for queue in self.queues:
+                for state in states[queue.route.identity].values():
+                    queue.inherit(state)
+
     def reconcile(self, firing: Sequence[Incident]) -> None:
         """Resolve what was sent and is not `firing`, and send what is `firing` and was not. Safe to call again.
 

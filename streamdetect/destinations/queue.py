@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamdetect.destinations.route import Route
 from streamdetect.destinations.schema import DeliveryState, QueuedChange, QueueDelta
 from streamdetect.destinations.sender import Notice, Receipt
-from streamdetect.monitor import Incident
+from streamdetect.monitor import Incident, resolved
 
 MOST_WAITING = 100_000
 TRIES_IN_MAIN_LANE = 3
@@ -71,9 +71,20 @@ class DeliveryQueue:
         elif is_known or (self.route.matches(incident) and not (resolves and self._sender.is_pager)):
             self._add(incident)
 
-    def retract(self, resolved: Incident) -> None:
-        if self._sender.drops_stray_resolves and self.route.matches(resolved) and resolved.id not in self.states:
-            self._add(resolved)
+    def retract(self, ended: Incident) -> None:
+        if self._sender.drops_stray_resolves and self.route.matches(ended) and ended.id not in self.states:
+            self._add(ended)
+
+    def inherit(self, state: DeliveryState) -> None:
+        last = state.versions()[-1]
+        if last.id in self.states:  # it was inherited before a crash
+            return
+        if state.sent:
+            self._set(last.id, replace(state, waiting=()))
+        for change in state.waiting:
+            self._add(change.incident)
+        if last.status == "firing":
+            self._add(resolved(last, "watch_edited", last.opened))
 
     def take_delta(self) -> QueueDelta:
         """What has changed since the last call. If anything has, sending waits for `confirm`."""

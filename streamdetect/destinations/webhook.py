@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass_environment
+from urllib.request import getproxies_environment, proxy_bypass
 
 import msgspec
 import urllib3
@@ -83,7 +83,7 @@ def _login(url: str, header: str) -> dict[str, str]:
 def _pool(url: str, **options: Any) -> urllib3.PoolManager:
     """Connections to the URL's host, through the proxy that the environment names for it."""
     parts, proxies = urlsplit(url), getproxies_environment()
-    is_exempt = proxy_bypass_environment(f"{parts.hostname}:{parts.port or _PORTS[parts.scheme]}", proxies)
+    is_exempt = proxy_bypass(f"{parts.hostname}:{parts.port or _PORTS[parts.scheme]}")
     for network in proxies.get("no", "").split(","):
         with suppress(ValueError):  # one of the two is a name
             is_exempt |= ipaddress.ip_address(str(parts.hostname)) in ipaddress.ip_network(network.strip(), False)

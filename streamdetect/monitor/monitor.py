@@ -16,6 +16,7 @@ from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
 from streamdetect.events.rejection import NEARLY_ALL
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
+from streamdetect.monitor.edits import Fingerprint
 from streamdetect.monitor.feedback.labels import Labels, LabelStatus, LabelUpdates, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
@@ -102,6 +103,7 @@ class Monitor:
         self.samples: list[tuple[str, str]] = []  # of the latest rejected events: reason, then position and shape
         self.present: list[str] = []  # the fields that some event has held
         self.restarted: list[str] = []  # the watches that `restore` found edited
+        self.added: list[str] = []  # those that it did not find
         self.leftovers: list[Change] = []  # from `restore`: they resolve the incidents of edited and removed watches
 
     @classmethod
@@ -239,15 +241,30 @@ class Monitor:
         restored = []
         for name, tree in stored.watches.items():
             with under("watches", name):
-                if "fingerprint" not in tree:
-                    raise SchemaError("it is missing", "fingerprint")
-                if name in self.watches and tree["fingerprint"] == self.watches[name].fingerprint:
-                    self.watches[name].restore(tree)
+                old, watch = _fingerprint_in(tree), self.watches.get(name)
+                if watch and watch.can_restore(old):
+                    watch.restore(tree)
                     restored.append(name)
-                else:
-                    self.restarted += [name] if name in self.watches else []
-                    self.leftovers += resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
+                    continue
+                changes, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
+                self.leftovers += changes
+                if watch:
+                    watch.inherit(records, old)
+                    self.restarted.append(name)
+        self.added = [name for name in self.watches if name not in stored.watches]
         return restored
+
+    def copy_of(self, names: Collection[str]) -> "Monitor":
+        """A monitor at the start of the stream, with copies of these watches and new ones for the scores they read."""
+        copy, needed = Monitor(self.config, self.shard), set(names)
+        for watch in reversed(self._scoring_order):
+            needed.update(watch.scores_read if watch.name in needed else ())
+        copy.labels = None
+        copy.watches = {name: watch for name, watch in copy.watches.items() if name in needed}
+        copy._scoring_order = [watch for watch in copy._scoring_order if watch.name in needed]
+        for name in names:
+            copy.watches[name].restore(self.watches[name].state())
+        return copy
 
     def _train(self, path: Path, restored: list[str]) -> None:
         """Teach the other watches a file that is known to be normal. It has a clock of its own, and may be unsorted."""
@@ -311,6 +328,13 @@ class Monitor:
         if self.labels:
             self.labels.join.reset_clock(time)
         return Result.joined(self.watches, [], changes)
+
+
+def _fingerprint_in(watch: State) -> Fingerprint:
+    try:
+        return msgspec.convert(watch.get("fingerprint"), Fingerprint)
+    except msgspec.ValidationError as error:
+        raise SchemaError(str(error), "fingerprint") from None
 
 
 def _process_in_order(

@@ -73,8 +73,7 @@ class Traces:
     def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None) -> None:
         before = saved or {}
         self._watches = {
-            name: _WatchTraces(watch, StoredTraces() if name in monitor.restarted else before.get(name, StoredTraces()))
-            for name, watch in monitor.watches.items()
+            name: _WatchTraces(watch, before.get(name, StoredTraces())) for name, watch in monitor.watches.items()
         }
 
     def note(self, changes: Iterable[Change]) -> None:

@@ -1,7 +1,6 @@
 """One watch: the path from events to scores and incidents, and the path of a verdict back to the model."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
@@ -15,6 +14,7 @@ from streamdetect.detectors.scorer import Scores
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.edits import Fingerprint, format_1_hash
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
 from streamdetect.monitor.feedback.labels import LabelUpdates
@@ -61,7 +61,7 @@ class Subscriber(Protocol):
 class Watch(Stateful):
     """Owns four parts, and is the only one to call them or to pass one to another."""
 
-    fingerprint: str = stored("fingerprint")
+    fingerprint: Fingerprint = stored("fingerprint")
     features: Features = stored("features")
     model: WatchModel = stored("model", own_rows=True)
     feedback: Feedback = stored("feedback")
@@ -79,17 +79,48 @@ class Watch(Stateful):
         self.features = Features(self.config, monitor.lateness, catalogue.find(method).names)
         self.feedback = Feedback(name, monitor, method, self.model.layout.growing_mask(), self.features.entities)
         self.incidents = IncidentPolicy(name, monitor, shard, method, self.features.lateness)
-        self.fingerprint, self.anomalous = _fingerprint(monitor, self.config, method), 0
+        self.fingerprint, self.anomalous = Fingerprint.of(monitor, self.config, method), 0
+        self._format_1_hash = format_1_hash(monitor, self.config, method)
+        self.is_paused = False  # it takes no events, because a copy of it is relearning and will take them
         self._subscribers: list[Subscriber] = []
         self._reserve()
 
     def restore(self, state: State) -> None:
+        fingerprint = self.fingerprint
         super().restore(state)
+        if self.fingerprint.filter != fingerprint.filter:
+            self.features.close_filtered()
+        self.fingerprint = fingerprint
         # A model that has seen no entity may have been saved before it made room for any.
         entities, rows = self.features.entities, row_count(self.model, "entities")
         if len(entities) and rows not in (None, entities.capacity):
             raise SchemaError(f"it has rows for {rows} entities, but the watch has {entities.capacity}", "model")
         self._reserve()
+
+    # After an edit of the config.
+
+    def can_restore(self, old: Fingerprint) -> bool:
+        return old.model in (self.fingerprint.model, self._format_1_hash)
+
+    def inherit(self, records: Iterable[IncidentRecord], old: Fingerprint) -> None:
+        """Keep the resolved incidents of this watch's earlier form, and obey the verdicts that people gave on them."""
+        for record in (self.fingerprint.converted(each, old) for each in records):
+            self.incidents.tracker.archive.put(record)
+            if record.samples and current_verdict(record.incident) in ("normal", "real"):
+                self.feedback.apply_verdict([record], record.incident.verdicts[-1], self.model)
+
+    def forget_history(self, start: "Watch") -> None:
+        """Keep what was learned, but go back to the incidents and counts of `start`."""
+        self.incidents.tracker.restore(start.incidents.tracker.state())
+        self.features.outcomes, self.anomalous = dict(start.outcomes), start.anomalous
+        self.feedback.adopted = start.feedback.adopted
+
+    def take_over(self, relearned: "Watch") -> None:
+        """End a pause, and go on from where a copy has come to."""
+        records = self.incidents.tracker.archive.oldest_first()
+        self.restore(relearned.state())
+        self.inherit(records, self.fingerprint)  # verdicts may have been given meanwhile
+        self.is_paused = False
 
     # The path of an event.
 
@@ -98,6 +129,8 @@ class Watch(Stateful):
     ) -> WatchResult:
         """With `training`, the events are known to be normal: they are learned, and open no incident."""
         result = WatchResult(np.full(len(batch), np.nan), np.zeros(len(batch), np.bool_), [])
+        if self.is_paused:
+            return result
         with self._learning(labels, timeline, len(batch)):
             for events in self.features.index(batch, timeline):
                 start = events.timeline.position - timeline.position
@@ -112,6 +145,8 @@ class Watch(Stateful):
         self, empty: Batch, timeline: Timeline, labels: LabelUpdates | None, *, last: bool, training: bool = False
     ) -> list[Change]:
         """One step without an event. With `last`, the stream has ended."""
+        if self.is_paused:
+            return []
         events = self.features.idle(empty, timeline, last=last)
         with self._learning(labels, timeline, 0):
             return _without_steps(self._process(events, np.empty(1), np.zeros(1, np.bool_), training))
@@ -287,37 +322,18 @@ class Watch(Stateful):
         )
 
 
-def resolve_stored(monitor: str, shard: Shard, name: str, state: State, *, timed: bool) -> list[Change]:
-    """Resolve the firing incidents in the stored state of a watch that has since been edited or removed."""
+def resolve_stored(
+    monitor: str, shard: Shard, name: str, state: State, *, timed: bool
+) -> tuple[list[Change], list[IncidentRecord]]:
+    """Resolve the firing incidents of a stored watch that has since been edited or removed. Also returns them all."""
     tracker, incidents = Tracker(monitor, shard.name, name, WatchConfig(), timed=timed), state.get("incidents")
     with under("incidents", "tracker"):
         if not isinstance(incidents, dict) or "tracker" not in incidents:
             raise SchemaError("it is missing")
         tracker.restore(incidents["tracker"])
     tracker.resolve_all("watch_edited")
-    return _without_steps(tracker.take_changes())
+    return _without_steps(tracker.take_changes()), tracker.archive.oldest_first()
 
 
 def _without_steps(changes: list[tuple[int, Change]]) -> list[Change]:
     return [change for _, change in changes]
-
-
-def _fingerprint(monitor: Config, watch: WatchConfig, method: str) -> str:
-    """A hash of the settings on which a watch's stored state depends. An edit to any other setting keeps the state.
-
-    Stored states hold it, so changing what goes into it restarts every watch.
-    """
-    read = {measure.field for measure in watch.fields}
-    read.update(watch.categories, watch.by, watch.peers, watch.where.fields if watch.where else ())
-    derived = []
-    for field, expression in reversed(monitor.derive.items()):
-        if field in read:
-            read.update(expression.fields)
-            derived.append((field, expression.text))
-    settings = [
-        [(measure.aggregate, measure.reading, measure.field) for measure in watch.fields],
-        [watch.categories, watch.by, watch.peers, watch.where and watch.where.text, sorted(derived)],
-        [watch.window, watch.step, watch.direction, watch.context, watch.against, monitor.time is not None],
-        [method, sorted((key, str(value)) for key, value in watch.params.items())],
-    ]
-    return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:16]

@@ -7,11 +7,12 @@ from concurrent.futures import Executor, Future, wait
 from typing import NamedTuple
 
 from streamdetect.config import Config
+from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.errors import StateError
 from streamdetect.monitor import Monitor, Shard
 from streamdetect.service.labels import LabelFeed
 from streamdetect.service.schema import CheckpointHeader, JournalEntry
-from streamdetect.sources import Assigned
+from streamdetect.sources import ALL, Assigned
 from streamdetect.state import Checkpoints, Store, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -21,12 +22,22 @@ REMIND_SECONDS = 60.0
 LABELS_NAP_SECONDS = 0.02
 
 
+class FormerShard(NamedTuple):
+    """One from before `shard_by` was added or removed, which nobody will hold again."""
+
+    checkpoints: Checkpoints
+    outbox: OutboxDelta | None
+    deltas: list[OutboxDelta]
+
+
 class LoadedShard(NamedTuple):
     checkpoints: Checkpoints
     monitor: Monitor
     header: CheckpointHeader | None
     journal: list[JournalEntry]
     damaged: list[str]
+    former: list[FormerShard]  # whose incidents this shard must resolve
+    resharded: bool  # there have been former shards at some time
     labels: LabelFeed | None = None
 
 
@@ -77,6 +88,8 @@ class ShardLoader:
         return None
 
     def _load(self) -> LoadedShard:
+        former = former_shards(self._config, self._store)
+        inherited = [self._inherit(name) for name in former if self._store.view(name).names()]
         checkpoints = Checkpoints(self._store, self._config.name, self._assigned.shard)
         header, learned, journal, damaged = checkpoints.load(CheckpointHeader, JournalEntry)
         shard = Shard(self._assigned.shard, self._assigned.count) if self._config.shard_by else Shard()
@@ -84,4 +97,18 @@ class ShardLoader:
             monitor = Monitor.from_config(self._config, learned, shard)
         except StateError as error:
             raise StateError(f"cannot use the checkpoint in {checkpoints.place}: {error}") from None
-        return LoadedShard(checkpoints, monitor, header, journal, damaged)
+        return LoadedShard(checkpoints, monitor, header, journal, damaged, inherited, bool(former))
+
+    def _inherit(self, name: str) -> FormerShard:
+        if self._assigned.shard not in (ALL, "0"):
+            # This shard's history may bring up one of those incidents again, and that must come after its resolve.
+            raise UnavailableError("partition 0 has yet to take over the state from before `shard_by`")
+        checkpoints = Checkpoints(self._store, self._config.name, name)
+        header, _, journal, _ = checkpoints.load(CheckpointHeader, JournalEntry)
+        deltas = [entry.outbox for entry in journal if entry.outbox]
+        return FormerShard(checkpoints, header.outbox if header else None, deltas)
+
+
+def former_shards(config: Config, store: Store) -> list[str]:
+    """The shards that the store has had under the other setting of `shard_by`."""
+    return [name for name in store.shards() if (name == ALL) == bool(config.shard_by)]

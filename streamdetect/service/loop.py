@@ -13,6 +13,7 @@ from streamdetect.service.loader import ShardLoader
 from streamdetect.service.shard import LiveShard, MemberContext, Tick
 from streamdetect.service.snapshot import Peaks, ShardStats, Snapshot
 from streamdetect.sources import Assigned, Events, Gap, Idle, Reader, Revoked
+from streamdetect.sources.reader import READ_SECONDS
 from streamdetect.state import Store
 from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ShardRequest, TryAgainError, VerdictRequest
 
@@ -55,6 +56,7 @@ class LiveLoop:
 
     def step(self) -> bool:
         """Handle one read. False once the input has ended."""
+        started = self._clock()
         self._start_loaded()
         self._serve_requests()
         read = self._reader.read()
@@ -74,6 +76,11 @@ class LiveLoop:
                 for shard in self.shards.values():
                     shard.finish()
                 return False
+        # Relearning gets as much time as the live stream took, so that neither starves the other.
+        seconds = min(self._clock() - started, READ_SECONDS) / max(len(self.shards), 1)
+        for name, shard in list(self.shards.items()):
+            with self._unless_fenced(name):
+                shard.relearn(seconds)
         if self._clock() - self._reviewed >= REVIEW_SECONDS:
             self._review(all_quiet=read is Idle.QUIET)
         return True

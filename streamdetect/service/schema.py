@@ -36,6 +36,13 @@ class UsualShare(StoredStruct, frozen=True):
     spans: int  # how many it was learned from
 
 
+class Relearning(StoredStruct, frozen=True):
+    """Watches that are paused while copies of them read the source again."""
+
+    watches: list[str]
+    since: float  # the event time of the edit, or without one, the count of events
+
+
 class LoggedVerdict(StoredStruct, frozen=True):
     incident: str
     kind: VerdictKind
@@ -61,6 +68,7 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     alerts: list[OwnAlert]
     traces: dict[str, StoredTraces]  # by watch, for the incidents' charts
     usual_shares: dict[str, UsualShare] = field(default_factory=dict)
+    relearning: Relearning | None = None
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):

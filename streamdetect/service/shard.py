@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,10 +20,12 @@ from streamdetect.monitor.traces import Traces
 from streamdetect.service.alerts import Alerts, FiringAlerts
 from streamdetect.service.coverage import Coverage
 from streamdetect.service.loader import LoadedShard
+from streamdetect.service.relearning import Relearner, plan
 from streamdetect.service.saver import Saver
 from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry, LoggedVerdict
 from streamdetect.service.verdicts import VerdictLog
 from streamdetect.sources import Events, Position, Reader
+from streamdetect.sources.positions import PipePosition
 from streamdetect.state import UnavailableError
 from streamdetect.web.incidents import Answer, Query, TryAgainError, VerdictRequest, search
 
@@ -78,6 +81,11 @@ class LiveShard:
         self._traces = Traces(self.monitor, header.traces if header else None)
         deltas = [entry.outbox for entry in journal if entry.outbox]
         self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
+        self._former = list(loaded.former)
+        self._relearner: Relearner | None = None
+        if header and not isinstance(reader.position(name), PipePosition):
+            task = plan(self.monitor, header.relearning)
+            self._relearner = Relearner(self.monitor, name, task, member.clock) if task else None
 
     @property
     def in_history(self) -> bool:
@@ -98,6 +106,15 @@ class LiveShard:
             case VerdictRequest():
                 changes = self._give(step)
         self._publish(changes)
+
+    def relearn(self, seconds: float) -> None:
+        """Give so much time to the watches that are relearning, if any."""
+        if self._relearner:
+            changes = self._relearner.advance(seconds, self._reader.position(self.name))
+            if changes is not None:
+                self._relearner = None
+                self._publish(changes)
+                self.saver.hurry()
 
     def search(self, query: Query) -> Answer:
         return search(self.name, self.monitor, self._traces, query, self.alerts.firing())
@@ -195,7 +212,12 @@ class LiveShard:
                 f"{self._title} found {', '.join(loaded.damaged)} damaged in {place}, and went back to the checkpoint "
                 "before; it reads the events since then again, but check the storage",
             )
-        if not loaded.header and self._member.config.storage.keep and self._reader.has_commits(self.name):
+        if (
+            not loaded.header
+            and self._member.config.storage.keep
+            and not loaded.resharded
+            and self._reader.has_commits(self.name)
+        ):
             self.alerts.open(
                 "missing_state",
                 f"{self._title} has run before, since its consumer group has commits, but {place} holds no state; "
@@ -207,6 +229,10 @@ class LiveShard:
             log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
         self._take_labels()
         self._publish(self.monitor.leftovers)
+        for former in loaded.former:
+            log.warning("%s: `shard_by` was added or removed, so the incidents from before are resolved", self._title)
+            self._outbox.inherit(former.outbox, former.deltas)
+        self.journal_outbox()
         if not loaded.header:
             # Before any event is read: a crash must not move where the history begins or ends.
             self.save()
@@ -248,6 +274,8 @@ class LiveShard:
         self.alerts.close()
         if self._labels:
             self._labels.close()
+        if self._relearner:
+            self._relearner.close()
 
     def _end_unrecorded_alert(self, header: CheckpointHeader) -> None:
         """An owner that was killed while it could not save may have sent `failing_saves`, and left no record of it."""
@@ -281,6 +309,7 @@ class LiveShard:
             alerts=self.alerts.save(),
             traces=self._traces.save(),
             usual_shares=self._coverage.save(),
+            relearning=self._relearner.task if self._relearner else None,
         )
         self.saver.begin(header, self.monitor.state(), started)
 
@@ -288,6 +317,7 @@ class LiveShard:
         if (position := self.saver.collect(wait)) is not None:
             self.alerts.resolve("failing_saves")
             self._reader.commit(self.name, position)
+            self._remove_former()
         elif self.saver.failures >= FAILURES_TO_ALERT:
             self.alerts.open(
                 "failing_saves",
@@ -296,6 +326,13 @@ class LiveShard:
                 since=self.saver.kept_at,
             )
         self._send(self.alerts.drain())
+
+    def _remove_former(self) -> None:
+        """A checkpoint now holds what was inherited from them."""
+        with suppress(UnavailableError):  # the next checkpoint tries again
+            while self._former:
+                self._former[-1].checkpoints.remove()
+                self._former.pop()
 
     def _bookmark(self) -> Bookmark:
         return Bookmark(self._reader.position(self.name), self._idle_clock.watermark)

@@ -10,7 +10,7 @@ from streamdetect.state.store import NullStore, Store, UnavailableError
 __all__ = ["Checkpoints", "OwnedHeader", "Store", "StoredStruct", "UnavailableError", "open_store"]
 
 
-def open_store(config: Config) -> Store:
+def open_store(config: Config, *, read_only: bool = False) -> Store:
     storage = config.storage
     if not storage.keep:
         return NullStore()
@@ -18,4 +18,5 @@ def open_store(config: Config) -> Store:
         from streamdetect.state.redis import RedisStore  # redis-py is slow to import
 
         return RedisStore(storage.redis, config.name)
-    return Directory(Path(storage.directory).expanduser() if storage.directory else default_directory(config.name))
+    path = Path(storage.directory).expanduser() if storage.directory else default_directory(config.name)
+    return Directory(path, read_only=read_only)

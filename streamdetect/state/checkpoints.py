@@ -47,10 +47,10 @@ class Recovered(NamedTuple, Generic[HeaderType, EntryType]):
 
 
 class Checkpoints:
-    def __init__(self, store: Store, monitor: str, shard: str) -> None:
-        """Claims the shard: from here on, its earlier owner can change nothing."""
+    def __init__(self, store: Store, monitor: str, shard: str, *, read_only: bool = False) -> None:
+        """Unless `read_only`, claims the shard: from here on, its earlier owner can change nothing."""
         self.place = store.place
-        self._files = store.claim(shard)
+        self._files = store.view(shard) if read_only else store.claim(shard)
         self._monitor = monitor
         self._usable = 0  # the newest checkpoint known to be whole
         # Always a new journal: an old one may end in a torn entry, which would hide those appended after it.
@@ -99,6 +99,11 @@ class Checkpoints:
             if other < before or (kind == "checkpoint" and other not in (before, number)):
                 self._files.remove(_name(kind, other))
         return sum(map(len, parts))
+
+    def remove(self) -> None:
+        """Delete everything, the newest last."""
+        for number, kind in self._list():
+            self._files.remove(_name(kind, number))
 
     def _list(self) -> list[tuple[int, str]]:
         return sorted((int(match[2]), match[1]) for name in self._files.names() if (match := _NAME.fullmatch(name)))

@@ -27,9 +27,11 @@ def _private(path: str, flags: int) -> int:
 class Directory:
     """It holds one shard: `shard_by` needs Redis."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path.absolute()
-        self.place = str(self._path)
+        self.place, self._read_only = str(self._path), read_only
+        if read_only:
+            return
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             self._handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -50,8 +52,13 @@ class Directory:
     def claim(self, shard: str) -> ShardFiles:
         return self
 
+    view = claim
+
+    def shards(self) -> list[str]:
+        return []
+
     def names(self) -> list[str]:
-        return [path.name for path in self._path.iterdir()]
+        return [path.name for path in self._path.glob("*")]
 
     def read(self, name: str) -> bytes:
         return (self._path / name).read_bytes()
@@ -87,7 +94,8 @@ class Directory:
             (self._path / name).unlink(missing_ok=True)
 
     def close(self) -> None:
-        os.close(self._handle)
+        if not self._read_only:
+            os.close(self._handle)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

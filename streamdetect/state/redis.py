@@ -5,6 +5,7 @@ A file is a list of chunks, since a string holds at most 512 MB and a large comm
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from typing import Any
 from urllib.parse import quote
 
@@ -54,7 +55,7 @@ _CHANGES = {
 
 def connect(server: RedisServer, timeout: float) -> Any:
     """A client that does not retry. With Sentinel, each new connection goes to the primary of that moment."""
-    options = server.arguments() | {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+    options: dict[str, Any] = server.arguments() | {"socket_timeout": timeout, "socket_connect_timeout": timeout}
     options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2}  # the shape of replies depends on the protocol
     if not server.sentinels:
         return redis.Redis(server.address.host, server.address.port, server.database, **options)
@@ -106,7 +107,19 @@ class RedisStore:
     def claim(self, shard: str) -> ShardFiles:
         with self.reaching():  # it may have been away at the start
             refuse_unsupported(self.client, self._server)
-        return RedisFiles(self, shard, f"{self.prefix}:{shard}")
+        return RedisFiles(self, shard, claim=True)
+
+    def view(self, shard: str) -> ShardFiles:
+        return RedisFiles(self, shard, claim=False)
+
+    def shards(self) -> list[str]:
+        """Partitions are numbered from 0, so they are found without scanning a Redis that others share."""
+
+        def exists(shard: str) -> bool:
+            return bool(self.client.exists(f"{self.prefix}:{shard}:owner"))
+
+        with self.reaching():
+            return [*filter(exists, ["all"]), *takewhile(exists, map(str, count()))]
 
     def exchange(self, slots: list[int], values: list[int]) -> list[int]:
         """Put 64-bit values in a table that all members share, in order, and return those that they replaced."""
@@ -136,11 +149,12 @@ class RedisStore:
 
 
 class RedisFiles:
-    def __init__(self, store: RedisStore, shard: str, prefix: str) -> None:
+    def __init__(self, store: RedisStore, shard: str, *, claim: bool) -> None:
+        prefix = f"{store.prefix}:{shard}"
         self._store, self._shard, self._prefix = store, shard, prefix
         self._keys = owner, self._names, unfinished = [f"{prefix}:{key}" for key in ("owner", "names", "unfinished")]
         with store.reaching():
-            self._token = store.client.eval(_CLAIM, 2, owner, unfinished)
+            self._token = store.client.eval(_CLAIM, 2, owner, unfinished) if claim else None
 
     def names(self) -> list[str]:
         with self._store.reaching():
@@ -151,17 +165,18 @@ class RedisFiles:
         with self._store.reaching():
             while more := self._store.client.lrange(f"{self._prefix}:{name}", len(chunks), len(chunks) + 63):
                 chunks += more
-        self._change("discard", name)  # a successor may have removed it in mid-read, which is not damage
+        if self._token:
+            self._change("discard", name)  # a successor may have removed it in mid-read, which is not damage
         return b"".join(chunks)
 
     def write(self, name: str, parts: Sequence[Part]) -> None:
         self._change("discard", name)
         try:
-            count = 0
+            written = 0
             for chunk in _chunks(parts):
                 self._change("extend", name, chunk)
-                count += 1
-            self._change("finish", name, count)
+                written += 1
+            self._change("finish", name, written)
         except UnavailableError:
             with suppress(UnavailableError):
                 self._change("discard", name)  # in a full Redis, the journal needs the room

@@ -32,6 +32,12 @@ class Store(Protocol):
     def claim(self, shard: str) -> ShardFiles:
         """Become the shard's only owner."""
 
+    def view(self, shard: str) -> ShardFiles:
+        """The shard's files, only to be read. Their owner is not disturbed."""
+
+    def shards(self) -> list[str]:
+        """Those that have ever been claimed, in a store that can hold several."""
+
     def close(self) -> None: ...
 
 
@@ -42,6 +48,11 @@ class NullStore:
 
     def claim(self, shard: str) -> ShardFiles:
         return self
+
+    view = claim
+
+    def shards(self) -> list[str]:
+        return []
 
     def names(self) -> list[str]:
         return []

@@ -143,7 +143,8 @@ TWO = {
     [
         ({"budget": "1/10000", "destinations": [{"webhook": "http://127.0.0.1:1"}], "lateness": "1h"}, [], []),
         ({"watches": TWO["watches"] | {"kept": {"fields": ["x"], "severity": "info", "max_entities": 5}}}, [], []),
-        ({"watches": TWO["watches"] | {"edited": {"fields": ["double"], "direction": "up"}}}, ["edited"], ["edited"]),
+        ({"watches": TWO["watches"] | {"edited": {"fields": ["double"], "direction": "up", "where": "x > 0"}}}, [], []),
+        ({"watches": TWO["watches"] | {"edited": {"fields": ["double", "x"]}}}, ["edited"], ["edited"]),
         ({"derive": {"double": "x * 3"}}, ["edited"], ["edited"]),
         ({"watches": {"kept": {"fields": ["x"]}}}, [], ["edited"]),
     ],

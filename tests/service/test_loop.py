@@ -90,8 +90,8 @@ def test_a_refused_page_is_an_alert_that_ends_even_if_it_is_refused_too(tmp_path
     receiver.status = 400
     with Rig(tmp_path, also=[{"webhook": receiver.url}]) as rig:
         rig.feed(events(range(3000)))
-        rig.feed([f'{{"ts": {START + 3000}, "n": 9000}}'.encode()])
-        sent = [each for _ in range(8) for each in rig.feed(Idle.WAITING, 400)]
+        reads = [[f'{{"ts": {START + 3000}, "n": 9000}}'.encode()], *[Idle.WAITING] * 8]
+        sent = [each for read in reads for each in rig.feed(read, 400) if each.watch == "streamdetect"]
     assert [each.status for each in sent] == ["firing", "resolved"]
     assert sent[0].entity == {"problem": "lost_deliveries", "destination": "webhook-2"}
 

@@ -8,7 +8,7 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.config import WatchConfig
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
-from streamdetect.events import Batch, combine_codes
+from streamdetect.events import Batch, Column, combine_codes
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
@@ -135,6 +135,15 @@ class Features(Stateful):
         self.outcomes["scored"] += scored
         self.outcomes["late"] += late
         self.outcomes["warming_up"] += _count(events.entity >= 0) - scored - late
+
+    def close_filtered(self) -> None:
+        """Drop the windows of the entities that a new `where` leaves out by name, or they would seem to fall silent."""
+        names, where = self.entity_names, self._config.where
+        fields = self._config.by + self._config.peers
+        if self.windows and names and where and set(where.fields) <= set(fields):
+            columns = {field: Column(list(texts)) for field, texts in zip(fields, names.texts, strict=True)}
+            entities = Batch(columns, None, np.zeros(len(names.peers), np.uint8))
+            self.windows.forget(np.flatnonzero(~where.holds(entities)).astype(np.int32))
 
     def end_training(self) -> None:
         """The stream does not continue the training file, so no gap, rate or count may span the two."""

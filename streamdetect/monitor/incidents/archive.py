@@ -60,6 +60,9 @@ class IncidentArchive(Stateful):
     def get(self, incident: str) -> IncidentRecord | None:
         return _decode(self.records[incident]) if incident in self.records else None
 
+    def oldest_first(self) -> list[IncidentRecord]:
+        return list(map(_decode, self.records.values()))
+
     def latest(self, containing: str = "") -> Iterator[IncidentRecord]:
         """The most recently written first. Those in which the text appears nowhere are skipped without decoding."""
         wanted = containing.encode()

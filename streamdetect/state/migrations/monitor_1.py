@@ -50,7 +50,7 @@ def _watch(watch: State) -> State:
     entities, reporter = len(watch["intake"]["entities"]["rows"]), watch["reporter"]
     alarm, seen = reporter["alarm"], _decode(reporter["recurrences"]["seen"])
     return {
-        "fingerprint": watch["meaning"],
+        "fingerprint": {"model": watch["meaning"], "filter": "", "unit": "", "numbers": [], "categories": []},
         "features": _features(watch["intake"], watch["subject"], reporter["members"], entities),
         "model": {
             "scorer": detectors_1.model(watch["scorer"]),
