@@ -1,17 +1,19 @@
 """What a scan found, and what the summary and the report say about each watch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streamdetect.backtest.evaluation import Evaluation
 from streamdetect.backtest.inputs import RejectedEvents
 from streamdetect.monitor import Incident, LabelStatus, WatchStatus
+from streamdetect.text import printable
 
 UNSCORED = {
     "warming_up": "while warming up",
     "filtered": "filtered out by `where`",
     "missing_field": "missing a field",
     "late": "late",
+    "duplicate": "duplicates",
     "rejected": "rejected",
 }
 
@@ -30,6 +32,14 @@ class ScanResult:
     rejected: list[RejectedEvents]
     evaluation: Evaluation | None = None
     labels: LabelStatus | None = None
+    late_unsorted: dict[str, int] = field(default_factory=dict)  # by watch, the events that only sorting kept
+    short_of_memory: list[str] = field(default_factory=list)  # watches, and "dedupe"
+
+    def warnings(self) -> Iterator[str]:
+        for watch, late in self.late_unsorted.items():
+            yield f"In the order given, `run` would have dropped {late:,} of them as late for {printable(watch)}."
+        if self.short_of_memory:
+            yield f"`max_memory` was too little for {printable(', '.join(self.short_of_memory))}: raise it."
 
 
 def unscored(watch: WatchStatus) -> str:
@@ -47,4 +57,5 @@ def warnings(watch: WatchStatus) -> Iterator[str]:
     if watch.awaits_labels:
         yield "has had too few labels to learn from, and scored without them: see --label and --label-delay"
     if watch.evicted:
-        yield f"forgot {watch.evicted:,} {'entity' if watch.evicted == 1 else 'entities'} to stay within `max_entities`"
+        entities = f"{watch.evicted:,} {'entity' if watch.evicted == 1 else 'entities'}"
+        yield f"forgot {entities} to stay within `max_entities` and `max_memory`"

@@ -108,6 +108,7 @@ class Scan:
         self._orders = [TimeOrder(file.name) for file in inputs]
         self._overall = TimeOrder("")
         self._sorting = False
+        self._late_unsorted: dict[str, int] = {}
 
     def run(self, keep_order: bool) -> None:
         keep_freed_memory()
@@ -135,6 +136,8 @@ class Scan:
             rejected=self._rejections.by_reason,
             evaluation=self.replay.evaluator.evaluate(self.replay.incidents) if self.replay.evaluator else None,
             labels=self.replay.monitor.label_status(),
+            late_unsorted=self._late_unsorted,
+            short_of_memory=list(self.replay.monitor.lost_to_memory()),
         )
 
     def close(self) -> None:
@@ -166,12 +169,15 @@ class Scan:
                     self._overall.extend(batch.time)
                 if self._overall.falls and not keep_order:
                     self._sorting, self._stage = True, "Reading"
+                    self.replay.monitor.count_late(batch)
                     continue
                 result = self.replay.process(batch)
                 if scores := self.replay.scores:
                     scores.write(scores.rows_of(result))
 
     def _replay_sorted(self) -> None:
+        watches = self.replay.monitor.watches.items()
+        self._late_unsorted = {name: watch.outcomes["late"] for name, watch in watches if watch.outcomes["late"]}
         self.replay.close()
         self.replay = self._new_replay()
         self._stage, scores, total = "Sorting", self.replay.scores, 0

@@ -75,10 +75,10 @@ def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
         budget = f", past a statistic of {watch.statistic_threshold:g} whatever the budget"
     yield "opens", f"{watch.severity} incidents for {DIRECTIONS[watch.direction]}{budget}"
     if watch.by:
-        most = f"{decimal(status.bytes_per_entity * watch.max_entities)} at the cap of"
+        most = f"{decimal(status.bytes_per_entity * status.most_entities)} at the cap of"
         yield (
             "memory",
-            f"{status.bytes_per_entity:,} B per entity, {most} {counted(watch.max_entities, 'entity', 'entities')}",
+            f"{status.bytes_per_entity:,} B per entity, {most} {counted(status.most_entities, 'entity', 'entities')}",
         )
     else:
         yield "memory", f"{status.bytes_per_entity:,} B per entity, of which there is one"

@@ -31,6 +31,7 @@ def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[Ren
         yield "The events were out of order, so they were sorted by time. --keep-order replays them as they come."
     elif not report.in_order:
         yield Text("The events were out of order, and were replayed as they came.", "yellow")
+    yield from (Text(warning, "yellow") for warning in report.warnings())
 
 
 def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:

@@ -107,6 +107,16 @@ def parse_min_change(text: str) -> MinChange:
     return MinChange(float(match[1]) / (100 if match[2] else 1), relative=bool(match[2]))
 
 
+def parse_bytes(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER}) *([mgt])(i?)b?", text.strip().lower())
+    if not match:
+        raise ConfigError(f"{text!r} is no amount of memory. Write one such as 512MB, 2GB or 2Gi.")
+    size = float(match[1]) * float((1024 if match[3] else 1000) ** ("mgt".index(match[2]) + 2))
+    if size < 1e6:
+        raise ConfigError("this must be at least 1MB.")
+    return size
+
+
 def read_duration(node: Node) -> float:
     return node.parse(parse_duration, node.scope.has_time)
 

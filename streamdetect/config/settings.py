@@ -9,13 +9,14 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdetect.config.calendar import Holidays, read_holidays
 from streamdetect.config.destinations import Destination, read_destination
 from streamdetect.config.document import read_document
 from streamdetect.config.measures import Name
-from streamdetect.config.quantities import Duration, Rate, parse_budget, read_duration, require_time
+from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_bytes, read_duration, require_time
 from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
 from streamdetect.config.service import Storage, Web, parse_listen
 from streamdetect.config.sources import Address, Source, StandardInput, read_source
@@ -98,6 +99,11 @@ def _read_lateness(node: Node) -> float:
     return read_duration(node)
 
 
+class Dedupe(Struct, frozen=True):
+    within: float
+    field: str = ""  # the config's `id`, which `scan` clears in order to join labels by position
+
+
 def _read_derive(node: Node) -> dict[str, Expression]:
     children = node.mapping("`declined: \"status != 'ok'\"`")
     derive: dict[str, Expression] = {}
@@ -136,6 +142,8 @@ class Config(Settings, frozen=True, kw_only=True):
     shard_by: Name | None = None
     train: str | None = None
     id: Name | None = None
+    dedupe: Annotated[Dedupe, lambda node: Dedupe(read_duration(node))] | None = None
+    max_memory: Annotated[float, lambda node: node.parse(parse_bytes)] = 2e9
     labels: LabelsConfig | None = None
     maintenance: list[Annotated[Maintenance, _read_maintenance]] = []
     derive: Annotated[dict[str, Expression], _read_derive] = {}
@@ -153,6 +161,7 @@ class Config(Settings, frozen=True, kw_only=True):
     def schema_with(self, more: list[str]) -> Schema:
         numbers = [*more, *(name for expression in self.derive.values() for name in expression.fields)]
         fields = [self.id] if self.id and self.labels else []
+        fields += [self.dedupe.field] if self.dedupe else []
         for watch in self.watches.values():
             tested = watch.where.fields if watch.where else []
             read = [measure for measure in watch.fields if not measure.computed]
@@ -167,6 +176,8 @@ class Config(Settings, frozen=True, kw_only=True):
     def completed(self, node: Node) -> Self:
         if self.labels and not self.id:
             raise node["labels"].error("labels are joined on each event's id. Name that field, as in `id: payment_id`.")
+        if self.dedupe and not self.id:
+            raise node["dedupe"].error("duplicates are found by their id. Name that field, as in `id: payment_id`.")
         if self.labels and self.labels.source == StandardInput() and (self.shard_by or self.source == StandardInput()):
             raise node["labels"].error("standard input can have only one reader. Read labels from a file or a server.")
         places = node["watches"].mapping()
@@ -187,7 +198,8 @@ class Config(Settings, frozen=True, kw_only=True):
                 f"a watch cannot depend on its own score, as in {' reads '.join(circle)}. Remove one score() of these."
             ) from None
         budget = self.budget if self.time or "budget" in node else parse_budget("1/10000", has_time=False)
-        return replace(self, budget=budget, destinations=self.destinations or [Destination("stdout")])
+        dedupe = self.dedupe and Dedupe(self.dedupe.within, str(self.id))
+        return replace(self, budget=budget, dedupe=dedupe, destinations=self.destinations or [Destination("stdout")])
 
     def _check_computed_fields(self, watch: WatchConfig, node: Node) -> None:
         for other in watch.scores_read:

@@ -42,6 +42,7 @@ class Layout:
     code_of: Callable[[str], int] | None = None  # hashes a category's text to its code
     follows: bool = False  # a complete row advances sequences and windows even if its action is PEEK
     aggregates: tuple[str, ...] = ()  # each number's aggregate, such as "mean", or ""; may be empty without a window
+    pool_bytes: float = float("inf")  # for tables that only some entities earn
 
     def growing_mask(self) -> Array:
         return np.isin(np.arange(self.numbers), self.growing)
@@ -281,6 +282,16 @@ class Detector(Stateful, ABC):
         self.forget(sample.entity[:1])
         self.assess(sample, UNGUARDED)
         return True
+
+    @property
+    def pooled_bytes_per_entity(self) -> int:
+        """The part of `bytes_per_entity` that only some entities have, within the layout's `pool_bytes`."""
+        return 0
+
+    @property
+    def refused(self) -> int:
+        """How often, since this process started, an entity that had earned a place in the pool found it full."""
+        return 0
 
     @property
     def bytes_per_entity(self) -> int:

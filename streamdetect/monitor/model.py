@@ -23,9 +23,9 @@ class WatchModel(Stateful):
     scorer: Scorer = stored("scorer")
     examples: Examples | None = stored("examples")  # for a supervised method. They outlive a relearning
 
-    def __init__(self, config: WatchConfig, monitor: Config) -> None:
+    def __init__(self, config: WatchConfig, monitor: Config, pool_bytes: float) -> None:
         """Raises ValueError, saying why, if the method cannot serve this watch."""
-        self._config, self.layout = config, _layout(config, monitor)
+        self._config, self.layout = config, _layout(config, monitor, pool_bytes)
         self.method = catalogue.automatic(self.layout) if config.method == "auto" else config.method
         self.scorer = Scorer(catalogue.build(self.method, self.layout, config.params))
         self._supervised = _supervised_in(self.scorer.detector)
@@ -107,7 +107,7 @@ class WatchModel(Stateful):
         self.scorer.forget(reused)
 
 
-def _layout(config: WatchConfig, monitor: Config) -> Layout:
+def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
     times = TimeReader("s", monitor.timezone)
     local_time = np.copy if monitor.timezone == "UTC" else lambda time: times.local_seconds(Column(time))
     return Layout(
@@ -125,6 +125,7 @@ def _layout(config: WatchConfig, monitor: Config) -> Layout:
         is_holiday=monitor.holidays.include if monitor.holidays else None,
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
+        pool_bytes=pool_bytes,
         aggregates=tuple(measure.aggregate or "" for measure in config.fields),
     )
 

@@ -1,5 +1,6 @@
 """The monitor: every watch of a config, on one clock."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -16,11 +17,13 @@ from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
 from streamdetect.events.rejection import NEARLY_ALL
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
+from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
 from streamdetect.monitor.feedback.labels import Labels, LabelStatus, LabelUpdates, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
+from streamdetect.monitor.memory import memory_share
 from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
 from streamdetect.state.migrations import FORMAT, migrated
 from streamdetect.stateful import SchemaError, State, pack, under, unpack
@@ -82,6 +85,7 @@ class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
     events: int
     rejected: dict[str, int]
     present: list[str]
+    recent_ids: State | None
     labels: State | None
     watches: dict[str, State]
 
@@ -97,6 +101,7 @@ class Monitor:
         self.labels = Labels(config) if config.labels else None
         latenesses = [watch.features.lateness for watch in self.watches.values() if watch.config.aggregated]
         self.clock = Clock(tolerance=min(latenesses, default=30.0))
+        self.recent_ids = config.dedupe and RecentIds(config.dedupe.within, memory_share(config, shard.count))
         self._fields = config.schema.fields
         self.events = 0
         self.rejected = {reason.name.lower(): 0 for reason in Rejection if reason}
@@ -133,9 +138,8 @@ class Monitor:
         self._count_input(batch)
         parts = []
         while len(batch):
-            timeline = self.clock.follow(batch, self.events)
-            steps = len(timeline.time)
-            run = batch if steps == len(batch) else batch.slice(0, steps)
+            run, timeline = self._follow_clock(batch)
+            steps = len(run)
             labels = self._follow_labels(run, timeline)
             results = _process_in_order(self._scoring_order, run, timeline, labels.columns if labels else {}, labels)
             parts.append(Result.of({name: results[name] for name in self.watches}))
@@ -146,6 +150,18 @@ class Monitor:
                 break
             batch = batch.slice(steps, len(batch))
         return parts[0] if len(parts) == 1 else Result.joined(self.watches, parts)
+
+    def count_late(self, batch: Batch) -> None:
+        """Score nothing, and only count each watch's `late` events. The monitor is of no other use after this."""
+        windowed = [watch for watch in self.watches.values() if watch.config.aggregated]
+        parts = [each.features for each in windowed if not (each.scores_read or each.config.tallies_read)]
+        while parts and len(batch):
+            run, timeline = self._follow_clock(batch)
+            for features in parts:
+                features.count_late(run, timeline)
+            if self.clock.needs_reset:
+                self._reset_clock()
+            batch = batch.slice(len(run), len(batch))
 
     def label(self, ids: Any, anomalous: Any = True, at: Any = None) -> None:
         """Say of earlier events, by their `id`, whether they were anomalous. Each argument is one value or several.
@@ -201,6 +217,12 @@ class Monitor:
     def status(self) -> list[WatchStatus]:
         return [watch.status() for watch in self.watches.values()]
 
+    def lost_to_memory(self) -> dict[str, int]:
+        """What `max_memory` has cost since this process started: entities by watch, and ids under "dedupe"."""
+        lost = Counter({name: watch.lost_to_memory for name, watch in self.watches.items()})
+        lost["dedupe"] += self.recent_ids.forgotten if self.recent_ids else 0
+        return dict(+lost)
+
     def absent_fields(self) -> list[str]:
         """The fields that the config reads and no event has held."""
         present = set(self.present)
@@ -215,6 +237,7 @@ class Monitor:
             events=self.events,
             rejected=dict(self.rejected),
             present=list(self.present),
+            recent_ids=self.recent_ids.state() if self.recent_ids else None,
             labels=self.labels.state() if self.labels else None,
             watches={name: watch.state() for name, watch in self.watches.items()},
         )
@@ -235,6 +258,9 @@ class Monitor:
         self.rejected |= stored.rejected
         with under("clock"):
             self.clock.restore(stored.clock)
+        if self.recent_ids and stored.recent_ids:
+            with under("recent_ids"):
+                self.recent_ids.restore(stored.recent_ids)
         if self.labels and stored.labels:
             with under("labels"):
                 self.labels.restore(stored.labels)
@@ -288,6 +314,16 @@ class Monitor:
         for watch in watches:
             watch.end_training(events.slice(0, 0), Timeline.idle(clock.watermark, len(events)))
 
+    def _follow_clock(self, batch: Batch) -> tuple[Batch, Timeline]:
+        """The events, or those up to one after which the clock needs a reset, with their timeline."""
+        timeline = self.clock.follow(batch, self.events)
+        if len(timeline.time) < len(batch):
+            batch = batch.slice(0, len(timeline.time))
+        if self.recent_ids and self.config.dedupe:
+            ids = batch.column(self.config.dedupe.field).codes
+            timeline = timeline._replace(duplicate=self.recent_ids.find_duplicates(ids, timeline))
+        return batch, timeline
+
     def _follow_labels(self, batch: Batch, timeline: Timeline) -> LabelUpdates | None:
         return self.labels.follow(batch, timeline) if self.labels else None
 
@@ -325,6 +361,8 @@ class Monitor:
         """The watermark was wrongly far ahead. Windows and incidents that wait for it to move end here."""
         changes = self.finish().changes + [each for watch in self.watches.values() for each in watch.reset_clock()]
         time = self.clock.reset()
+        if self.recent_ids:
+            self.recent_ids.reset_clock(time)
         if self.labels:
             self.labels.join.reset_clock(time)
         return Result.joined(self.watches, [], changes)

@@ -1,5 +1,6 @@
 """One watch: the path from events to scores and incidents, and the path of a verdict back to the model."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
@@ -22,6 +23,7 @@ from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
 from streamdetect.monitor.incidents.tracker import Tracker
+from streamdetect.monitor.memory import memory_share
 from streamdetect.monitor.model import WatchModel
 from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored, under
 
@@ -40,6 +42,7 @@ class WatchStatus(msgspec.Struct, frozen=True):
     anomalous: int
     outcomes: dict[str, int]
     awaits_labels: bool = False  # its method learns from labels, and has not had enough
+    most_entities: int = 1  # that `max_entities` and `max_memory` allow
 
 
 class WatchResult(NamedTuple):
@@ -71,8 +74,10 @@ class Watch(Stateful):
     def __init__(self, name: str, monitor: Config, shard: Shard) -> None:
         self.name, self.config = name, monitor.watches[name]
         self.scores_read = self.config.scores_read
+        # Windows' panes and a method's pool get a quarter of the watch's memory each, and rows by entity the rest.
+        memory = memory_share(monitor, shard.count) if self.config.by else math.inf
         try:
-            self.model = WatchModel(self.config, monitor)
+            self.model = WatchModel(self.config, monitor, pool_bytes=memory / 4)
         except ValueError as error:
             raise ConfigError(f"watches.{name}: {error}") from None
         self.method = method = self.model.method
@@ -84,6 +89,10 @@ class Watch(Stateful):
         self.is_paused = False  # it takes no events, because a copy of it is relearning and will take them
         self._subscribers: list[Subscriber] = []
         self._reserve()
+        if self.config.by:
+            pooled = self.model.scorer.detector.pooled_bytes_per_entity
+            for_rows = memory * (1 - (self.config.aggregated + bool(pooled)) / 4)
+            self.features.limit_memory(int(for_rows / (self._bytes_per_entity - pooled)), memory / 4)
 
     def restore(self, state: State) -> None:
         fingerprint = self.fingerprint
@@ -303,12 +312,21 @@ class Watch(Stateful):
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.append(subscriber)
 
-    def status(self) -> WatchStatus:
+    @property
+    def lost_to_memory(self) -> int:
+        """How often `max_memory` has cost an entity its history, its open windows or a model of its own."""
+        return self.features.lost_to_memory + self.model.scorer.detector.refused
+
+    @property
+    def _bytes_per_entity(self) -> int:
         parts = (self.features, self.model, self.feedback.adoption.excursions, self.incidents.threshold)
+        return sum(part.bytes_per_entity for part in parts)
+
+    def status(self) -> WatchStatus:
         return WatchStatus(
             name=self.name,
             method=self.method,
-            bytes_per_entity=sum(part.bytes_per_entity for part in parts),
+            bytes_per_entity=self._bytes_per_entity,
             entities=len(self.features.entities),
             evicted=self.features.entities.evicted,
             warming_up=self.model.warming_up,
@@ -319,6 +337,7 @@ class Watch(Stateful):
             anomalous=self.anomalous,
             outcomes=dict(self.outcomes),
             awaits_labels=self.model.awaits_labels,
+            most_entities=self.features.entities.limit,
         )
 
 

@@ -17,11 +17,6 @@ class Bookmark(StoredStruct, frozen=True):
     watermark: float | None  # the event time reached by idle ticks after that position, if there were any
 
 
-class IdleTime(StoredStruct, frozen=True):
-    reached: float  # the event time of the latest events
-    quiet_seconds: float  # for how long since then the source is known to have been quiet
-
-
 class OwnAlert(StoredStruct, frozen=True):
     problem: str
     about: str
@@ -60,7 +55,7 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     position: Position
     history_end: Position | None  # None once it has been passed
     labels_position: Position | None
-    idle: IdleTime
+    quiet_seconds: float  # for how long since the latest events the source is known to have been quiet
     # These two are empty unless the checkpoint was taken during a replay. They hold what that had yet to reach.
     bookmarks: list[Bookmark]
     verdicts: list[LoggedVerdict]

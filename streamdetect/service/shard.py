@@ -1,7 +1,6 @@
 """One shard while this member holds it: a monitor, its position in the source and its outbox, saved as one."""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -22,7 +21,7 @@ from streamdetect.service.coverage import Coverage
 from streamdetect.service.loader import LoadedShard
 from streamdetect.service.relearning import Relearner, plan
 from streamdetect.service.saver import Saver
-from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry, LoggedVerdict
+from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict
 from streamdetect.service.verdicts import VerdictLog
 from streamdetect.sources import Events, Position, Reader
 from streamdetect.sources.positions import PipePosition
@@ -70,7 +69,7 @@ class LiveShard:
         # Where earlier owners wrote to the journal. Until reading has passed them all, this is a replay.
         self._bookmarks = deque([*(header.bookmarks if header else []), *(entry.bookmark for entry in journal)])
         self._is_reconciled = self._is_leaving = False
-        self._idle_clock = IdleClock(header.idle if header else None)
+        self._quiet_seconds = header.quiet_seconds if header else 0.0
         latest = journal[-1] if journal else header
         self.alerts = Alerts(config.name, name, latest.alerts if latest else [], member.alerts, member.wall_clock)
         self._coverage = Coverage(self.monitor, self.alerts, header.usual_shares if header else {}, member.clock)
@@ -102,7 +101,8 @@ class LiveShard:
             case Tick(is_final=True):
                 changes = self.monitor.finish().changes
             case Tick(seconds):
-                changes = self._move_to(self._idle_clock.extend(seconds))
+                self._quiet_seconds += min(seconds, LONGEST_TICK_SECONDS)
+                changes = self._move_to(self._idle_watermark())
             case VerdictRequest():
                 changes = self._give(step)
         self._publish(changes)
@@ -126,8 +126,18 @@ class LiveShard:
         changes = []
         for part in self.verdicts.split(batch):  # one part, except in a replay
             changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
-        self._idle_clock.restart(batch, self.monitor.now)
+        if batch.time is not None and not np.isnan(batch.time).all():
+            self._quiet_seconds = 0.0
         return changes
+
+    def _idle_watermark(self) -> float | None:
+        """The time that events reached, plus the time for which the source is known to have been quiet since.
+
+        An outage or a backlog adds nothing, so the monitor's own trouble never looks like silence. Counting on from the
+        watermark instead would add up the quiet periods, and run ahead of a delayed stream.
+        """
+        is_idle = self._quiet_seconds and self.monitor.now is not None
+        return self.monitor.clock.reached + self._quiet_seconds if is_idle else None
 
     def _move_to(self, watermark: float | None) -> list[Change]:
         return [] if watermark is None else self.monitor.tick(watermark).changes
@@ -302,7 +312,7 @@ class LiveShard:
             position=self._reader.position(self.name),
             history_end=self._history_end,
             labels_position=self._labels.position if self._labels else None,
-            idle=self._idle_clock.save(),
+            quiet_seconds=self._quiet_seconds,
             bookmarks=list(self._bookmarks),
             verdicts=self.verdicts.save(),
             outbox=self._outbox.save(),
@@ -335,42 +345,8 @@ class LiveShard:
                 self._former.pop()
 
     def _bookmark(self) -> Bookmark:
-        return Bookmark(self._reader.position(self.name), self._idle_clock.watermark)
+        return Bookmark(self._reader.position(self.name), self._idle_watermark())
 
     def _entry(self, outbox: OutboxDelta | None = None, verdict: LoggedVerdict | None = None) -> JournalEntry:
         now, bookmark = self._member.wall_clock(), self._bookmark()
         return JournalEntry(saved_at=now, bookmark=bookmark, alerts=self.alerts.save(), outbox=outbox, verdict=verdict)
-
-
-class IdleClock:
-    """Moves the watermark while no events arrive, by the time for which the source is known to have been quiet.
-
-    An outage or a backlog adds nothing, so the monitor's own trouble never looks like every entity falling silent.
-    """
-
-    def __init__(self, saved: IdleTime | None) -> None:
-        self._reached, self._quiet_seconds = (saved.reached, saved.quiet_seconds) if saved else (-math.inf, 0.0)
-
-    @property
-    def watermark(self) -> float | None:
-        """None unless the source is quiet, and some event has had a time."""
-        return self._reached + self._quiet_seconds if self._quiet_seconds and math.isfinite(self._reached) else None
-
-    def extend(self, seconds: float) -> float | None:
-        self._quiet_seconds += min(seconds, LONGEST_TICK_SECONDS)
-        return self.watermark
-
-    def restart(self, batch: Batch, monitor_time: float | None) -> None:
-        """Count from the latest of these events, but not from beyond `monitor_time`, which ignores wrong timestamps.
-
-        Counting from the monitor's time itself would add up the quiet periods, and run ahead of a delayed stream.
-        """
-        if batch.time is None or monitor_time is None:
-            return
-        latest = float(np.fmax.reduce(batch.time))
-        if not math.isnan(latest):
-            self._reached = min(max(self._reached, latest), monitor_time)
-            self._quiet_seconds = 0.0
-
-    def save(self) -> IdleTime:
-        return IdleTime(self._reached, self._quiet_seconds)

@@ -1,5 +1,8 @@
 """Event time: bursts, silences, wrong timestamps, pauses and counters."""
 
+from collections import defaultdict
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -68,10 +71,120 @@ def test_an_attack_right_after_a_pause_is_one_incident():
 
 def test_the_clock_comes_back_after_many_wrong_timestamps():
     events = interleaved(traffic(), burst(START + 5 * HOUR))
-    events["ts"][30_000:30_050] += 365 * DAY
+    events["ts"][30_000:31_000] += 365 * DAY
     outcome = replay(COUNT, events)
-    assert outcome.outcomes["late"] == 1000
+    assert outcome.outcomes["late"] <= 1000
+    assert outcome.monitor.now == pytest.approx(START + 6 * HOUR, abs=60)
     assert [incident.entity for incident in outcome.incidents] == [{"host": "3"}]
+
+
+def closed_windows(config, *steps):
+    """Each host's counts by minute, and the monitor. A step is events, or the time of a tick."""
+    monitor, counts = Monitor.from_config(config), defaultdict(dict)
+
+    def observe(observed, scores, anomalous):
+        rows = observed.observations
+        for row in np.flatnonzero(~observed.of_event & ~rows.partial):
+            [host] = observed.events.entity_names.name(rows.entity[row])
+            counts[int(host)][int(rows.time[row] - START) // 60 - 1] = rows.values[row, 0]
+
+    monitor.watches["w"].subscribe(SimpleNamespace(observe=observe))
+    for step in steps:
+        monitor.process(step) if isinstance(step, dict) else monitor.tick(step)
+    return counts, monitor
+
+
+def assert_counted(counts, events, hosts, minutes):
+    for host in hosts:
+        minute = (events["ts"][events["host"] == host] - START) // 60
+        assert [counts[host][each] for each in minutes] == [np.count_nonzero(minute == each) for each in minutes]
+
+
+def delayed(events, seconds):
+    """In the order in which they arrive."""
+    return part(events, np.argsort(events["ts"] + seconds, kind="stable"))
+
+
+@pytest.mark.parametrize(("ahead", "together"), [(120, 10), (120, 60), (1800, 8), (DAY, 30)])
+def test_a_fast_clock_harms_no_other_producer(ahead, together):
+    sent = START + np.repeat(np.arange(1200, HOUR, 20.0), together)
+    events = interleaved(traffic(hours=1), {"ts": sent, "host": np.full(len(sent), 99), "x": sent})
+    events["ts"][events["host"] == 99] += ahead
+    counts, monitor = closed_windows(COUNT, events)
+    assert monitor.status()[0].outcomes["late"] == 0
+    assert monitor.now == pytest.approx(START + HOUR, abs=5)
+    assert_counted(counts, events, range(10), range(1, 59))
+
+
+@pytest.mark.parametrize("lateness", [{}, {"lateness": "10s"}])
+@pytest.mark.parametrize("behind", [45, 120, 2 * HOUR])
+def test_a_host_that_is_steadily_behind_is_judged_and_delays_no_other(behind, lateness):
+    events = interleaved(traffic(hours=4), burst(START + 3.5 * HOUR))
+    events["ts"][events["host"] == 3] -= behind
+    counts, monitor = closed_windows(COUNT | lateness, events)
+    assert monitor.status()[0].outcomes["late"] == 0
+    assert [incident.entity for incident in monitor.incidents()] == [{"host": "3"}]
+    assert_counted(counts, events, [3], range(1, 115))
+    assert max(counts[0]) == 238
+
+
+def test_the_wait_follows_the_delays_up_to_a_cap():
+    """As in a Zeek log, where UDP connections are written a minute after their end, and idle TCP ones after five."""
+    events = traffic(hours=1)
+    delay = np.random.default_rng(1).choice([0, 60, 300, 1200], len(events["ts"]), p=[0.6, 0.3, 0.09, 0.01])
+    delay[events["ts"] < START + 600] %= 1200
+    arrived = part(delayed(events, delay), slice(15_000))
+    counts, monitor = closed_windows(COUNT, arrived)
+    assert_counted(counts, part(events, delay < 1200), range(10), range(8, 40))
+    assert monitor.status()[0].outcomes["late"] < 0.02 * 15_000
+    assert replay(COUNT | {"lateness": "30s"}, arrived).outcomes["late"] > 0.15 * 15_000
+
+
+def test_the_wait_shrinks_again():
+    events = traffic(hours=3, per_minute=6)
+    delay = np.where((events["ts"] < START + 600) & (events["x"] > 120), 300, 0)
+    counts, _ = closed_windows(COUNT, delayed(events, delay))
+    assert max(counts[0]) == 178
+
+
+@pytest.mark.parametrize("stall", [200, 2400])
+@pytest.mark.parametrize("window", ["1m", "3m"])
+def test_a_stalled_stream_is_one_incident_and_its_backlog_is_scored(stall, window):
+    config = one_watch(fields=["count()"], window=window, step="1m", by=["host"], method="baseline")
+    events, since = interleaved(traffic(hours=3, per_minute=90), burst(START + 2 * HOUR + 70)), START + 2 * HOUR + 20
+    before, backlog = part(events, events["ts"] < since), part(events, events["ts"] >= since)
+    counts, monitor = closed_windows(config, before, *(since + np.arange(5, stall, 5.0)), backlog)
+    assert monitor.status()[0].outcomes["late"] == 0
+    assert [incident.entity for incident in monitor.incidents()] == [{"stream": "quiet"}, {"host": "3"}]
+    unbroken, _ = closed_windows(config, events)
+    assert [counts[5][minute] for minute in range(3, 160)] == [unbroken[5][minute] for minute in range(3, 160)]
+
+
+def test_one_stalled_producer_s_backlog_is_scored():
+    events = traffic(hours=1)
+    held = (events["host"] == 3) & (abs(events["ts"] - START - 1900) < 110)
+    counts, monitor = closed_windows(COUNT, delayed(events, np.where(held, START + 2010 - events["ts"], 0)))
+    assert monitor.status()[0].outcomes["late"] == 0
+    assert_counted(counts, events, range(10), range(1, 55))
+
+
+@pytest.mark.parametrize("watch", [COUNT, one_watch(by=["host"])])
+def test_a_replay_neither_resolves_nor_pages_again(watch):
+    bursts = [burst(START + hours * HOUR, host) | {"x": np.full(400, 900.0)} for hours, host in ((2, 3), (3.9, 4))]
+    events = interleaved(traffic(hours=5), *bursts)
+    now = np.searchsorted(events["ts"], START + 4 * HOUR)
+    monitor = replay(watch, part(events, slice(now)), finish=False).monitor
+    assert [each.status for each in monitor.incidents()] == ["resolved", "firing"]
+    old = np.searchsorted(events["ts"], START + 2 * HOUR) - 500
+    assert not monitor.process(part(events, slice(old, old + 2000))).changes
+    assert [change.kind for change in monitor.process(part(events, slice(now, None))).changes] == ["resolved"]
+
+
+def test_metrics_that_share_a_timestamp_have_no_gaps():
+    events = {"ts": START + np.repeat(np.arange(0, DAY, 300.0), 40), "host": np.tile(np.arange(40), 288)}
+    counts, _ = closed_windows(one_watch(fields=["count()"], window="5m", by=["host"]), events)
+    assert len(counts[0]) >= 284
+    assert set(counts[0].values()) == {1}
 
 
 def test_a_late_event_is_still_scored_without_a_window():

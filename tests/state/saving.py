@@ -1,5 +1,5 @@
 from streamdetect.destinations.schema import OutboxDelta
-from streamdetect.service.schema import Bookmark, CheckpointHeader, IdleTime, JournalEntry
+from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry
 from streamdetect.sources.positions import PluginPosition
 
 WATCHES = {"watches": {"n": {"fields": ["n"]}}}
@@ -17,7 +17,7 @@ def header(at):
         position=position(at),
         history_end=None,
         labels_position=None,
-        idle=IdleTime(0.0, 0.0),
+        quiet_seconds=0.0,
         bookmarks=[],
         verdicts=[],
         outbox=OutboxDelta(0, {}, []),

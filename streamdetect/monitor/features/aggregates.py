@@ -1,4 +1,4 @@
-"""What an open window keeps for one field, and the value that it gives.
+"""What a pane or a window keeps for one field, how two of them merge, and the value that they give.
 
 Distinct counts and percentiles keep a sorted run of keys in a shared pool. Past `EXACT` different keys a run is
 coarsened by a rule that looks only at the keys, so the order in which events came never shows in the result.
@@ -47,6 +47,36 @@ def add(accumulator: Any, kind: int, value: float, pool: Array, used: int) -> in
     else:
         key = np.int64(value) if kind == DISTINCT else _sortable(np.float64(value + 0.0).view(np.int64))
         return _insert(accumulator, kind == DISTINCT, key, pool, used)
+    return used
+
+
+@kernel
+def merge(accumulator: Any, other: Any, kind: int, pool: Array, used: int) -> int:
+    """Add all the values of `other`. Returns how much of the pool is used now."""
+    if not other.count:
+        return used
+    before, accumulator.count = accumulator.count, accumulator.count + other.count
+    if kind == SUM:
+        accumulator.value += other.value
+    elif kind == MAX:
+        accumulator.value = max(accumulator.value, other.value) if before else other.value
+    elif kind == MIN:
+        accumulator.value = min(accumulator.value, other.value) if before else other.value
+    elif kind in (MEAN, CV):  # Chan's formula
+        deviation, share = other.value - accumulator.value, other.count / accumulator.count
+        accumulator.value += deviation * share
+        accumulator.squares += other.squares + deviation * deviation * before * share
+    else:
+        used = _reserve(accumulator, accumulator.size + other.size, pool, used)
+        own, theirs = np.int64(accumulator.size), np.int64(other.size)
+        while theirs:  # from the back, so that no entry is overwritten before it has moved
+            last, place = accumulator.start + own - 1, accumulator.start + own + theirs - 1
+            if own and pool[last].key > pool[other.start + theirs - 1].key:
+                pool[place], own = pool[last], own - 1
+            else:
+                pool[place], theirs = pool[other.start + theirs - 1], theirs - 1
+        accumulator.size += other.size
+        _coarsen(accumulator, kind == DISTINCT, max(accumulator.coarseness, other.coarseness), pool)
     return used
 
 
@@ -100,11 +130,7 @@ def _at_rank(accumulator: Any, rank: int, pool: Array) -> float:
 
 @kernel
 def _insert(accumulator: Any, sampled: bool, key: Any, pool: Array, used: int) -> int:
-    """Count a key in the sorted run, and coarsen the run if it has become too long.
-
-    For percentiles, coarsening drops the keys' low bits. For distinct counts (`sampled`), whose keys are hashes, it
-    keeps only the keys whose low bits are zero, which is Wegman's adaptive sampling.
-    """
+    """Count a key in the sorted run."""
     coarse = key >> accumulator.coarseness << accumulator.coarseness
     if sampled and coarse != key:
         return used
@@ -115,20 +141,38 @@ def _insert(accumulator: Any, sampled: bool, key: Any, pool: Array, used: int) -
     if low < accumulator.size and pool[accumulator.start + low].key == coarse:
         pool[accumulator.start + low].count += 1
         return used
-    if accumulator.size == accumulator.capacity:
-        for at in range(accumulator.size):
-            pool[used + at] = pool[accumulator.start + at]
-        accumulator.start, accumulator.capacity = used, min(max(2, 2 * accumulator.capacity), EXACT + 1)
-        used += accumulator.capacity
+    used = _reserve(accumulator, accumulator.size + 1, pool, used)
     for at in range(accumulator.start + accumulator.size, accumulator.start + low, -1):
         pool[at] = pool[at - 1]
     pool[accumulator.start + low].key, pool[accumulator.start + low].count = coarse, 1
     accumulator.size += 1
-    while accumulator.size > EXACT:
-        accumulator.coarseness += 1
+    if accumulator.size > EXACT:
+        _coarsen(accumulator, sampled, accumulator.coarseness + 1, pool)
+    return used
+
+
+@kernel
+def _reserve(accumulator: Any, size: int, pool: Array, used: int) -> int:
+    """Move the run to the end of the pool, if it has no room for `size` entries where it is."""
+    if size <= accumulator.capacity:
+        return used
+    for at in range(accumulator.size):
+        pool[used + at] = pool[accumulator.start + at]
+    accumulator.start, accumulator.capacity = used, min(max(size, 2 * accumulator.capacity), 2 * EXACT)
+    return used + accumulator.capacity
+
+
+@kernel
+def _coarsen(accumulator: Any, sampled: bool, bits: int, pool: Array) -> None:
+    """Join the keys that differ only in their lowest `bits`, and in more bits until at most `EXACT` are left.
+
+    For distinct counts (`sampled`), whose keys are hashes, it instead keeps only the keys in which those bits are zero,
+    which is Wegman's adaptive sampling.
+    """
+    while True:
         kept = accumulator.start
         for at in range(accumulator.start, accumulator.start + accumulator.size):
-            coarse, count = pool[at].key >> accumulator.coarseness << accumulator.coarseness, pool[at].count
+            coarse, count = pool[at].key >> bits << bits, pool[at].count
             if sampled and coarse != pool[at].key:
                 continue
             if kept > accumulator.start and pool[kept - 1].key == coarse:
@@ -136,5 +180,7 @@ def _insert(accumulator: Any, sampled: bool, key: Any, pool: Array, used: int) -
             else:
                 pool[kept].key, pool[kept].count = coarse, count
                 kept += 1
-        accumulator.size = kept - accumulator.start
-    return used
+        accumulator.size, accumulator.coarseness = kept - accumulator.start, bits
+        if accumulator.size <= EXACT:
+            return
+        bits += 1

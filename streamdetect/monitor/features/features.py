@@ -1,5 +1,6 @@
 """A watch's first part: filters events, finds their entities' rows, and makes observations of events or windows."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,10 +14,10 @@ from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
 from streamdetect.monitor.features.readings import Readings
-from streamdetect.monitor.features.windows import CLOSED, PROVISIONAL, Windows
+from streamdetect.monitor.features.windows import CLOSED, PROVISIONAL, QUIET, Windows
 from streamdetect.stateful import Stateful, stored
 
-OUTCOMES = ("scored", "warming_up", "filtered", "missing_field", "late", "rejected")
+OUTCOMES = ("scored", "warming_up", "filtered", "missing_field", "late", "duplicate", "rejected")
 _MOST_GROUPS = 65_536  # later peer groups fall back on the next wider one
 _NO_ROWS = np.zeros(0, np.int32)
 
@@ -48,10 +49,11 @@ class Observed(NamedTuple):
     watermark: Array  # for a closed window, the time at which it was due to close
     of_event: Array | None  # which rows give their step's event its score (the rest are closed windows); None for all
     may_fire: Array | None  # None for all
+    quiet: Array | None = None  # which rows are windows that lack events because the whole stream is quiet
 
     def between(self, start: int, stop: int) -> "Observed":
         rows = slice(start, stop)
-        optional = (None if column is None else column[rows] for column in (self.of_event, self.may_fire))
+        optional = (None if column is None else column[rows] for column in (self.of_event, self.may_fire, self.quiet))
         return Observed(self.events, self.observations.take(rows), self.step[rows], self.watermark[rows], *optional)
 
 
@@ -71,11 +73,12 @@ class Features(Stateful):
         self.windows, self.entity_names = None, None
         self.category_names = CategoryNames(config.categories, category_names)
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
-        self.lateness = 0.0  # how long after its end a window closes
+        self._evicted_early = 0  # before the table had `max_entities`, since this process started
+        self.lateness = 0.0  # how long after its end a window closes, at the least
         if config.aggregated and config.window and config.step:
-            self.lateness = min(config.step, 30.0) if lateness is None else lateness
             kinds = [str(measure.aggregate) for measure in config.fields]
-            self.windows = Windows(kinds, config.window, config.step, self.lateness, per_entity=bool(config.by))
+            self.windows = Windows(kinds, config.window, config.step, lateness, per_entity=bool(config.by))
+            self.lateness = self.windows.lateness
             self.entity_names = EntityNames(config)
         self._tables = [each for each in (self.readings, self.windows, self.entity_names) if each]
         self._reserve()
@@ -84,12 +87,23 @@ class Features(Stateful):
     def bytes_per_entity(self) -> int:
         return self.entities.bytes_per_entity + sum(each.bytes_per_entity for each in self._tables)
 
+    def limit_memory(self, entities: int, pane_bytes: float) -> None:
+        """Call this before any event, or any stored state, is taken in."""
+        self.entities.limit = max(min(entities, self._config.max_entities), self.entities.capacity)
+        if self.windows:
+            self.windows.max_bytes = pane_bytes
+
+    @property
+    def lost_to_memory(self) -> int:
+        """The entities that were forgotten, or lost their open windows, because of `max_memory`."""
+        return self._evicted_early + (self.windows.dropped if self.windows else 0)
+
     def index(self, batch: Batch, timeline: Timeline) -> Iterator[IndexedEvents]:
         """The batch, cut wherever the entity table is full and must evict. Finish with each part before the next."""
         values, codes = self.readings.inputs(batch), np.empty((len(batch), len(self._config.categories)), np.uint64)
         for column, field in enumerate(self._config.categories):
             codes[:, column] = batch.column(field).codes
-        keys = self._keys(batch, _blank(values, codes))
+        keys = self._keys(batch, _blank(values, codes), timeline.duplicate)
         peers, seen = self._peers(batch, keys), np.fmax(timeline.time, timeline.watermark)
         start, evicted = 0, _NO_ROWS
         while True:
@@ -110,6 +124,7 @@ class Features(Stateful):
             if stop == len(keys):
                 return
             start, evicted = stop, self.entities.evict(timeline.watermark[stop])
+            self._evicted_early += len(evicted) if self.entities.limit < self._config.max_entities else 0
             self.readings.forget(evicted)
             if self.windows:
                 self.windows.forget(evicted)
@@ -129,6 +144,13 @@ class Features(Stateful):
         if self.windows and self.entity_names:
             return self._observe_windows(events, self.windows, self.entity_names)
         return _observe_events(events)
+
+    def count_late(self, batch: Batch, timeline: Timeline) -> None:
+        """Only count the events that come too late for their windows. The watch can score nothing after this."""
+        for events in self.index(batch, timeline):
+            if self.windows:
+                deque(self.windows.observe(events.timeline, events.entity, events.values, events.late), maxlen=0)
+            self.outcomes["late"] += _count(events.late)
 
     def count_outcomes(self, events: IndexedEvents, score: Array) -> None:
         scored, late = len(score) - _count(np.isnan(score)), _count(events.late)
@@ -155,16 +177,20 @@ class Features(Stateful):
             for each in self._tables:
                 each.reserve(self.entities.capacity)
 
-    def _keys(self, batch: Batch, blank: Array) -> Array:
+    def _keys(self, batch: Batch, blank: Array, duplicate: Array | None) -> Array:
         """Each event's entity key. An event that the watch does not take gets 0, and is counted under the reason."""
         by, where = [batch.column(field).codes for field in self._config.by], self._config.where
         keys = combine_codes(by) if by else np.ones(len(blank), np.uint64)
         unwanted = ~where.holds(batch) if where else batch.rejected != 0
+        if duplicate is not None:
+            unwanted = unwanted | duplicate
         keys[unwanted | blank] = 0
         if untaken := len(keys) - _count(keys):
             rejected, left_out = _count(batch.rejected), _count(unwanted)
+            duplicates = 0 if duplicate is None else _count(duplicate)
+            self.outcomes["duplicate"] += duplicates
             self.outcomes["rejected"] += rejected
-            self.outcomes["filtered"] += left_out - rejected
+            self.outcomes["filtered"] += left_out - rejected - duplicates
             self.outcomes["missing_field"] += untaken - left_out
         return keys
 
@@ -187,13 +213,13 @@ class Features(Stateful):
             self.outcomes["missing_field"] += _count(blank)
 
     def _observe_windows(self, events: IndexedEvents, windows: Windows, names: EntityNames) -> Iterator[Observed]:
-        """An open window is scored without being learned. A closed one is learned, and dated by its end."""
+        """An open window is scored without being learned. A closed one is learned, once, and dated by its end."""
         if events.new.any():
             steps = np.flatnonzero(events.new)
             names.add(events.batch, steps, events.entity[steps], events.peers[steps])
         timeline = events.timeline
         for values, rows in windows.observe(timeline, events.entity, events.values, events.late, last=events.last):
-            step, entity, kind = (rows[name].copy() for name in ("step", "entity", "kind"))
+            step, entity, kind, watermark = (rows[name].copy() for name in ("step", "entity", "kind", "watermark"))
             is_open = kind < CLOSED
             observations = Observations(
                 values,
@@ -201,16 +227,14 @@ class Features(Stateful):
                 np.where(is_open, timeline.time[step], (rows["window"] + 1) * windows.step),
                 entity,
                 names.peers.take(entity, axis=0),
-                np.where(is_open, np.uint8(PEEK), np.uint8(LEARN)),
-                kind != CLOSED,
+                np.where(is_open | rows["repeated"], np.uint8(PEEK), np.uint8(LEARN)),
+                (kind != CLOSED) & (kind != QUIET),
                 rows["events"].astype(np.float64),
             )
             may_fire = kind != PROVISIONAL
             if self._config.min_count > 1:
                 may_fire &= rows["events"] >= self._config.min_count
-            watermark = timeline.watermark[step]
-            watermark = np.where(is_open, watermark, np.minimum(observations.time + self.lateness, watermark))
-            yield Observed(events, observations, step, watermark, is_open, may_fire)
+            yield Observed(events, observations, step, watermark, is_open, may_fire, kind == QUIET)
         if events.last:
             windows.clear()
 

@@ -1,7 +1,7 @@
 """Turns events into observations of event-time windows: one for each event so far, and one for each window's close.
 
-Window `n` ends at `(n + 1) * step`. Each open window of an entity is a cell, and an entity's cells form a linked
-list from the oldest.
+Each entity's windows close on its own schedule: when the watermark has passed their end by the watch's wait, or by the
+entity's own lag if that is longer. Those times are rounded up to slots, and one sweep closes all that are due in a slot.
 """
 
 import math
@@ -14,261 +14,376 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features import aggregates
-from streamdetect.monitor.features.aggregates import COUNT, EXACT, MAX, add, read
+from streamdetect.monitor.features.aggregates import COUNT, MAX, read
+from streamdetect.monitor.features.panes import (
+    NEVER,
+    Panes,
+    PaneTables,
+    add_event,
+    has_room,
+    next_window,
+    prefetch_panes,
+    release,
+    release_before,
+    take_window,
+)
 from streamdetect.prefetch import AHEAD, prefetch
-from streamdetect.stateful import ANY, Stateful, stored
+from streamdetect.stateful import State, Stateful, stored
 
 # What an observation is of.
 SO_FAR = 0  # an open window's fields that can only grow, which may therefore fire early
 PROVISIONAL = 1  # all fields of an open window: a score for the event, but too noisy to fire
 CLOSED = 2
 CUT_SHORT = 3  # closed, but the stream was missing for a part of it
+QUIET = 4  # closed by a tick, with no new events because the whole stream has none
 
-_CELL = record(window="i8", events="i8", next="i4")  # cell 0 stands for none
+LONGEST_WAIT = 600.0  # that delays can teach
+_SLOT = 15.0  # seconds at most, and the width of a bin of delays
+_LATE_SHARE = 0.001  # the wait covers all delays but this share
+_HALF_LIFE = 3600.0  # of a delay's weight
+_LAG_DECAY = 0.1  # seconds of an entity's lag that are forgotten in each second
+_MOST_PANES = 4096  # of an entity, beyond which its events ahead of the watermark are dropped
+_MOST_ROWS = 65_536
+
+# `next` is the next window to close, `open_from` the first that has not closed, and `unlearned` the first not learned.
+# `newest` is the latest event time, and `lag` a fading maximum of how far behind the watermark such times came.
 # `ttl` is how many more empty windows count as zero. `mean_events` is an EWMA of the events in a window.
-_ENTITY = record(oldest="i4", ttl="i4", mean_events="f4", cells="i4")
-# `gap_start` and `gap_end` bound the latest span in which the whole stream was missing.
-_PROGRESS = record(
-    step="i8", now="f8", first_open="i8", gap_start="f8", gap_end="f8", mean_events="f8",
-    active="i8", free_cell="i8", cells_made="i8", cells_used="i8", pool_used="i8", written="i8",
+_ENTITY = record(
+    next="i8", open_from="i8", unlearned="i8", newest="f8", lag="f4", ttl="i4", mean_events="f4",
+    is_known="?", is_active="?",
 )  # fmt: skip
-_SETTINGS = record(step="f8", lateness="f8", span="i8", max_ttl="i8", per_entity="?", mixed="?", pooled="i8")
-_ROW = record(step="i8", window="i8", events="i8", entity="i4", kind="u1")
-_NEVER = -(2**62)
-_CELLS_AHEAD = 16  # how many windows an entity may open beyond the watermark
+# `reached` is the latest event time up to the watermark. `gap_start` and `gap_end` bound the latest span in which the
+# whole stream was missing. `next_slot` is when the next sweep is due.
+_PROGRESS = record(
+    watermark="f8", reached="f8", gap_start="f8", gap_end="f8", wait="f8", wait_set_at="f8", mean_events="f8",
+    next_slot="i8", active="i8",
+)  # fmt: skip
+# Where the kernel stopped for lack of room: its step, whether it had added that event, and its place in a sweep.
+_CURSOR = record(step="i8", added="?", place="i8", staying="i8", soonest="i8", written="i8")
+_SETTINGS = record(step="f8", slots="i8", lateness="f8", adapts="?", max_ttl="i8", per_entity="?", mixed="?")
+_ROW = record(step="i8", window="i8", events="i8", watermark="f8", entity="i4", kind="u1", repeated="?")
 
 
 class WindowRows(NamedTuple):
+    """`rows` are records. A closed window's `watermark` is when it was due, and it is `repeated` if already learned."""
+
     values: Array
-    rows: Array  # records: the step of the timeline, the window's number and events, the entity, the kind
+    rows: Array
+
+
+class _Tables(NamedTuple):
+    """`Windows` and the rows that it is writing, for kernels."""
+
+    settings: Array
+    progress: Array
+    cursor: Array
+    entities: Array
+    active: Array
+    delays: Array
+    rows: Array
+    observed: Array
 
 
 class Windows(Stateful):
-    """An empty window counts as zero for as long as the entity is expected back.
+    """An event that is its entity's newest is never late: it opens its window again, which is how a backlog is scored.
 
-    Each window with events, after its first, adds three windows to the entity's TTL, up to a day's worth. Each empty
-    window takes one away.
+    An empty window counts as zero for as long as the entity is expected back. Each window with events, after its first,
+    adds three windows to the entity's TTL, up to a day's worth. Each empty window takes one away.
     """
 
     progress: Array = stored("progress")
     entities: Array = stored("entities", rows="entities")
-    active: Array = stored("active", rows="entities")  # begins with the entities that have cells
-    cells: Array = stored("cells", rows="cells")
-    accumulators: Array = stored("accumulators", rows="cells")
-    pool: Array = stored("pool", rows=ANY)
+    active: Array = stored("active", rows="entities")  # begins with the entities that have a window to close
+    delays: Array = stored("delays")  # a fading histogram
+    panes: Panes = stored("panes")
 
-    def __init__(self, names: list[str], window: float, step: float, lateness: float, *, per_entity: bool) -> None:
+    def __init__(
+        self, names: list[str], window: float, step: float, lateness: float | None, *, per_entity: bool
+    ) -> None:
+        """With no `lateness`, the wait follows the delays seen."""
         self.kinds = np.array([aggregates.KINDS.index(name) for name in names])
-        self.step, self.lateness, self.span = step, lateness, round(window / step)
-        ttl = max(86_400 / step, 8 * self.span) if np.isin(self.kinds, aggregates.ADDITIVE).any() else 0
-        pooled = sum(kind == aggregates.DISTINCT or kind >= aggregates.P50 for kind in self.kinds)
+        self.step, span, adapts = step, round(window / step), lateness is None
+        self.lateness = min(step, 30.0) if lateness is None else lateness  # the shortest wait
+        self.max_bytes = math.inf  # for the panes
+        ttl = min(max(86_400 / step, 8 * span), 2**30) if np.isin(self.kinds, aggregates.ADDITIVE).any() else 0
         mixed = len(aggregates.growing(names)) < len(names)
-        self.settings = np.array([(step, lateness, self.span, min(ttl, 2**30), per_entity, mixed, pooled)], _SETTINGS)
-        self._pool_margin = int(pooled) * self.span * 2 * EXACT
-        self.entities = np.zeros(0, _ENTITY)
-        self.active = np.zeros(0, np.int32)
+        slots = math.ceil(step / _SLOT)
+        self.settings = np.array([(step, slots, self.lateness, adapts, ttl, per_entity, mixed)], _SETTINGS)
+        self.entities, self.active = np.zeros(0, _ENTITY), np.zeros(0, np.int32)
+        self.delays = np.zeros(round(LONGEST_WAIT / _SLOT) + 1)
+        self.panes = Panes(self.kinds, span)
+        self.dropped = 0  # entities whose open windows were lost to `max_bytes`, since this process started
         self.clear()
 
     def clear(self) -> None:
-        self.progress = np.zeros(1, _PROGRESS)
-        self.progress["now"], self.progress["first_open"], self.progress["cells_made"] = UNSET, _NEVER, 1
-        self.entities["oldest"] = self.entities["cells"] = self.entities["ttl"] = 0
-        self.cells = np.zeros(1, _CELL)
-        self.accumulators = np.zeros((1, len(self.kinds)), aggregates.ACCUMULATOR)
-        self.pool = np.zeros(0, aggregates.ENTRY)
+        self.progress = np.array([(UNSET, UNSET, 0, 0, self.lateness, UNSET, 0, NEVER, 0)], _PROGRESS)
+        self.entities["is_known"] = self.entities["is_active"] = self.entities["ttl"] = 0
+        self.panes.clear()
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        learned = self.progress["wait"][0] if self.settings["adapts"][0] else 0.0  # `lateness` may have been edited
+        self.progress["wait"] = max(learned, self.lateness)
 
     @property
     def bytes_per_entity(self) -> int:
-        cell = _CELL.itemsize + aggregates.ACCUMULATOR.itemsize * len(self.kinds)
-        return _ENTITY.itemsize + self.active.itemsize + cell * (self.span + 1)
+        """With one pane."""
+        return _ENTITY.itemsize + self.active.itemsize + self.panes.bytes_per_entity + self.panes.bytes_per_cell
 
     def reserve(self, entities: int) -> None:
         self.entities, self.active = grown(self.entities, entities), grown(self.active, entities)
+        self.panes.reserve(entities)
 
     def forget(self, entities: Array) -> None:
-        _release_all(entities, self.kinds, self.progress, self.entities, self.cells, self.accumulators)
+        self.panes.forget(entities)
         self.entities[entities] = 0
         staying = self.active[: self.progress["active"][0]]
-        staying = staying[self.entities["oldest"][staying] != 0]
+        staying = staying[self.entities["is_active"][staying]]
         self.active[: len(staying)], self.progress["active"] = staying, len(staying)
 
     def observe(
         self, timeline: Timeline, entity: Array, values: Array, late: Array, *, last: bool = False
     ) -> Iterator[WindowRows]:
-        """Follow the timeline, marking in `late` the events that no open window could take.
+        """Follow the timeline, marking in `late` the events that no window could take.
 
         With `last`, the stream ends here, and every window is closed as it stands.
         """
-        progress, steps = self.progress[0], len(entity)
-        progress["step"] = 0
-        while progress["step"] < steps:
-            self._make_room()
-            room = 2 * (steps - progress["step"] + progress["active"]) + 1024
+        cursors = np.array([(0, False, 0, 0, NEVER, 0)], _CURSOR)
+        cursor = cursors[0]
+        while cursor["step"] < len(entity):
+            room = min(2 * (len(entity) - cursor["step"] + self.progress["active"][0]) + 1024, _MOST_ROWS)
             rows, observed = np.empty(room, _ROW), np.empty((room, len(self.kinds)))
-            progress["written"] = 0
+            tables = _Tables(
+                self.settings, self.progress, cursors, self.entities, self.active, self.delays, rows, observed
+            )
+            cursor["written"] = 0
             _follow(
-                timeline.time, timeline.watermark, timeline.jumped, entity, values, last, self.kinds, self.settings,
-                self.progress, self.entities, self.active, self.cells, self.accumulators, self.pool,
-                rows, observed, late,
+                tables, self.panes.tables(), timeline.time, timeline.watermark, timeline.resumed, entity, values, last,
+                late,
             )  # fmt: skip
-            if written := progress["written"]:
+            written = cursor["written"]
+            if cursor["step"] < len(entity) and written + 2 <= room:
+                self._make_room()
+            if written:
                 yield WindowRows(observed[:written], rows[:written])
 
     def _make_room(self) -> None:
-        progress = self.progress[0]
-        if progress["cells_used"] + self.span >= len(self.cells):
-            size = len(self.cells) * 3 // 2 + 256
-            self.cells, self.accumulators = grown(self.cells, size), grown(self.accumulators, size)
-        if progress["pool_used"] + self._pool_margin > len(self.pool):
-            self.pool, progress["pool_used"] = aggregates.compacted(self.accumulators, self.pool, self._pool_margin)
+        """Past `max_bytes`, drop the panes of idle entities, then of those with the fewest events, oldest first."""
+        if self.panes.bytes_needed() > self.max_bytes:
+            holders = np.flatnonzero(self.panes.lists["oldest"])
+            own = self.entities[holders]
+            holders = holders[np.lexsort((own["newest"], own["mean_events"], own["is_active"]))]
+            for leaving in np.array_split(holders, 16):
+                self.panes.forget(leaving)
+                self.entities["ttl"][leaving] = 0
+                self.dropped += int(np.count_nonzero(self.entities["is_active"][leaving]))
+                if self.panes.bytes_needed() < 0.75 * self.max_bytes:
+                    break
+        self.panes.make_room()
 
 
 @kernel
 def _follow(
-    time: Array, now: Array, jumped: Array, entity: Array, values: Array, last: bool, kinds: Array, all_settings: Array,
-    all_progress: Array, entities: Array, active: Array, cells: Array, accumulators: Array, pool: Array,
-    rows: Array, observed: Array, late: Array,
+    tables: _Tables, panes: PaneTables, time: Array, watermark: Array, resumed: Array, entity: Array, values: Array,
+    last: bool, late: Array,
 ) -> None:  # fmt: skip
     """Close the windows that are due, and add each event to its own. Returns early when it runs out of room."""
-    settings, progress = all_settings[0], all_progress[0]
-    while progress.step < len(entity):
-        step = progress.step
-        prefetch(entities, entity[min(step + AHEAD, len(entity) - 1)])
+    settings, progress, cursor = tables.settings[0], tables.progress[0], tables.cursor[0]
+    while cursor.step < len(entity):
+        step, upcoming = cursor.step, entity[min(cursor.step + 2 * AHEAD, len(entity) - 1)]
+        prefetch(tables.entities, upcoming)
+        prefetch_panes(panes, upcoming, entity[min(step + AHEAD, len(entity) - 1)])
+        now, quiet = watermark[step], settings.per_entity and resumed[step] == math.inf
         # While the whole stream is missing, an empty window says nothing about its entity.
-        outage = settings.per_entity and jumped[step] and now[step] - progress.now > 1.5 * settings.step
-        if last or outage or progress.now == UNSET:
-            progress.gap_start, progress.gap_end = progress.now, math.inf if last else now[step]
-        progress.now = now[step]
-        due = -_NEVER if last else math.floor((now[step] - settings.lateness) / settings.step)
-        while progress.first_open < due:
-            if progress.written + progress.active > len(rows):
+        if last or progress.watermark == UNSET:
+            progress.gap_start, progress.gap_end = progress.watermark, math.inf if last else now
+        elif settings.per_entity and progress.reached + 1.5 * settings.step < resumed[step] < math.inf:
+            progress.gap_start, progress.gap_end = progress.reached, resumed[step]
+
+        slot = _slot(now, settings, progress)
+        if settings.adapts and slot >= progress.next_slot and not cursor.added:
+            _update_wait(tables, now)
+            slot = _slot(now, settings, progress)
+        while progress.next_slot <= (NEVER - 1 if last else slot):
+            if not _sweep(tables, panes, now, quiet):
                 return
-            _close_oldest(due, kinds, settings, progress, entities, active, cells, accumulators, pool, rows, observed)
+        progress.watermark = now
+        if time[step] <= now:
+            progress.reached = max(progress.reached, time[step])
+
         if entity[step] >= 0:
-            if (
-                progress.written + 2 > len(rows)
-                or progress.cells_used + settings.span >= len(cells)
-                or progress.pool_used + settings.pooled * settings.span * 2 * EXACT > len(pool)
-            ):
-                return
-            chain, first = entities[entity[step]], math.floor(time[step] / settings.step)
-            crowded = chain.cells >= 2 * settings.span + settings.lateness / settings.step + _CELLS_AHEAD
-            late[step] = first < progress.first_open or (crowded and time[step] > now[step])
-            if not late[step]:
-                if not chain.oldest:
-                    active[progress.active] = entity[step]
-                    progress.active += 1
-                before, fullest = 0, 0
-                for window in range(first, first + settings.span):
-                    cell = cells[before].next if before else chain.oldest
-                    while cell and cells[cell].window < window:
-                        before, cell = cell, cells[cell].next
-                    if not cell or cells[cell].window > window:
-                        cell = _open_cell(window, before, cell, chain, progress, cells)
-                    cells[cell].events += 1
-                    for column in range(len(kinds)):
-                        if kinds[column] != COUNT and not math.isnan(values[step, column]):
-                            accumulator, value = accumulators[cell, column], values[step, column]
-                            progress.pool_used = add(accumulator, kinds[column], value, pool, progress.pool_used)
-                    before, fullest = cell, fullest or cell
-                nearly_full = cells[fullest].events >= 0.75 * (chain.mean_events or progress.mean_events)
-                for kind in range(SO_FAR, PROVISIONAL + 1 if settings.mixed and nearly_full else PROVISIONAL):
-                    _write(kind, entity[step], fullest, kinds, progress, cells, accumulators, pool, rows, observed)
-        progress.step += 1
+            if not cursor.added:
+                if not _has_room(tables, panes):
+                    return
+                late[step], cursor.added = not _add(tables, panes, entity[step], time[step], values), True
+            own = tables.entities[entity[step]]
+            # An entity that is catching up has windows that are due before the watermark moves again.
+            while _due(own, settings, progress) <= slot:
+                if not _close(tables, panes, entity[step], now, False):
+                    return
+            progress.next_slot = min(progress.next_slot, _due(own, settings, progress))
+        cursor.step, cursor.added = step + 1, False
 
 
 @kernel
-def _open_cell(window: int, before: int, after: int, chain: Any, progress: Any, cells: Array) -> int:
-    cell = progress.free_cell or progress.cells_made
-    if progress.free_cell:
-        progress.free_cell = cells[cell].next
+def _has_room(tables: _Tables, panes: PaneTables) -> bool:
+    return tables.cursor[0].written + 2 <= len(tables.rows) and has_room(panes)
+
+
+@kernel
+def _slot(watermark: float, settings: Any, progress: Any) -> int:
+    return math.floor((watermark - progress.wait) / settings.step * settings.slots)
+
+
+@kernel
+def _excess_lag(own: Any, progress: Any) -> float:
+    """The entity's lag, if the wait does not cover it."""
+    return own.lag * 1.0 if own.lag > progress.wait else 0.0
+
+
+@kernel
+def _due(own: Any, settings: Any, progress: Any) -> int:
+    """The slot in which the entity's next window closes."""
+    if own.next == NEVER:
+        return NEVER
+    slot = (own.next + 1) * settings.slots
+    if _excess_lag(own, progress):
+        slot += math.ceil((own.lag + settings.lateness - progress.wait) / settings.step * settings.slots)
+    return slot
+
+
+@kernel
+def _update_wait(tables: _Tables, now: float) -> None:
+    """A high quantile of the delays, and one bin more."""
+    settings, progress, delays = tables.settings[0], tables.progress[0], tables.delays
+    elapsed = now - progress.wait_set_at if progress.wait_set_at > UNSET else 0.0
+    fading, total = 0.5 ** min(elapsed / _HALF_LIFE, 1.0), 0.0
+    for index in range(len(delays)):
+        delays[index] *= fading
+        total += delays[index]
+    index, beyond = len(delays) - 1, delays[-1]
+    while index and beyond <= _LATE_SHARE * total:
+        index -= 1
+        beyond += delays[index]
+    progress.wait = max(min((index + 1) * _SLOT, LONGEST_WAIT) if index else 0.0, settings.lateness)
+    progress.wait_set_at = now
+
+
+@kernel
+def _add(tables: _Tables, panes: PaneTables, entity: int, time: float, values: Array) -> bool:
+    """Add the current step's event, and write its window so far. False if it is late."""
+    settings, progress, own = tables.settings[0], tables.progress[0], tables.entities[entity]
+    window, now = math.floor(time / settings.step), progress.watermark
+    if time > now and panes.lists[entity].length >= _MOST_PANES:
+        return False
+    if not own.is_known:
+        own.next, own.open_from, own.unlearned, own.newest, own.is_known = NEVER, -NEVER, -NEVER, UNSET, True
+    if time > own.newest:
+        # A lag beyond the longest wait counts only while it lasts, so that a long stall is soon forgotten.
+        own.lag = max(now - time, min(own.lag, LONGEST_WAIT) - _LAG_DECAY * (time - own.newest), 0.0)
+        own.newest, own.open_from = max(own.newest, min(time, now)), min(own.open_from, window)
+        tables.delays[0] += 1
     else:
-        progress.cells_made += 1
-    progress.cells_used += 1
-    chain.cells += 1
-    cells[cell].window, cells[cell].next = window, after
-    if before:
-        cells[before].next = cell
+        delay = now - time - _excess_lag(own, progress)
+        if delay <= LONGEST_WAIT:
+            tables.delays[math.ceil(delay / _SLOT) if delay > settings.lateness else 0] += 1
+    if window < own.open_from:
+        return False
+
+    own.next = min(own.next, window)
+    if not own.is_active:
+        tables.active[progress.active], own.is_active = entity, True
+        progress.active += 1
+        _release_closed(panes, entity, own, settings)
+    cell = add_event(panes, entity, window, values, tables.cursor[0].step)
+    nearly_full = panes.cells[cell].events >= 0.75 * (own.mean_events or progress.mean_events)
+    for kind in range(SO_FAR, PROVISIONAL + 1 if settings.mixed and nearly_full else PROVISIONAL):
+        _write(tables, panes, kind, entity, window, cell, now)
+    return True
+
+
+@kernel
+def _sweep(tables: _Tables, panes: PaneTables, now: float, quiet: bool) -> bool:
+    """Close every window that is due by `next_slot`, and move that on. False if it ran out of room."""
+    settings, progress, cursor, active = tables.settings[0], tables.progress[0], tables.cursor[0], tables.active
+    due_at = min(max(progress.next_slot / settings.slots * settings.step + progress.wait, progress.watermark), now)
+    while cursor.place < progress.active:
+        upcoming = active[min(cursor.place + 2 * AHEAD, progress.active - 1)]
+        prefetch(tables.entities, upcoming)
+        prefetch_panes(panes, upcoming, active[min(cursor.place + AHEAD, progress.active - 1)])
+        entity = active[cursor.place]
+        own = tables.entities[entity]
+        while _due(own, settings, progress) <= progress.next_slot:
+            if not _close(tables, panes, entity, due_at, quiet):
+                return False
+        own.is_active = own.next < NEVER
+        if own.is_active:
+            active[cursor.staying], cursor.staying = entity, cursor.staying + 1
+            cursor.soonest = min(cursor.soonest, _due(own, settings, progress))
+        cursor.place += 1
+    progress.active, progress.next_slot = cursor.staying, cursor.soonest
+    cursor.place, cursor.staying, cursor.soonest = 0, 0, NEVER
+    return True
+
+
+@kernel
+def _close(tables: _Tables, panes: PaneTables, entity: int, watermark: float, quiet: bool) -> bool:
+    """Close the entity's next window. False if there is no room."""
+    if not _has_room(tables, panes):
+        return False
+    settings, progress, own, usage = tables.settings[0], tables.progress[0], tables.entities[entity], panes.usage[0]
+    window, pool_used = own.next, usage.pool_used
+    cell, is_temporary, has_new_events = take_window(panes, entity, window)
+    events, end = panes.cells[cell].events, (window + 1) * settings.step
+
+    kind, complete_at = CLOSED, end + _excess_lag(own, progress)
+    if complete_at > progress.gap_start and end - panes.span * settings.step < progress.gap_end:
+        kind = CUT_SHORT
+    elif quiet and complete_at > progress.reached:
+        kind = CUT_SHORT if has_new_events or not settings.max_ttl else QUIET
+    if events or (own.ttl and kind != CUT_SHORT):
+        _write(tables, panes, kind, entity, window, cell, watermark)
+        own.unlearned = own.unlearned if kind == CUT_SHORT else max(own.unlearned, window + 1)
+    if is_temporary:
+        release(panes, cell)
+        usage.pool_used = pool_used
+
+    if events:
+        own.ttl = min(own.ttl + 3, settings.max_ttl) if own.mean_events else 0
+        own.mean_events += (events - own.mean_events) / (4 if own.mean_events else 1)
+        progress.mean_events += (events - progress.mean_events) / (16 if progress.mean_events else 1)
     else:
-        chain.oldest = cell
-    return cell
+        own.ttl = max(own.ttl - 1, 0)
+    own.open_from = window + 1
+    _release_closed(panes, entity, own, settings)
+    own.next = next_window(panes, entity, window)
+    if own.ttl and progress.gap_end < math.inf:
+        after_gap = math.floor(progress.gap_end / settings.step) if end >= progress.gap_start else window
+        own.next = min(own.next, max(window + 1, after_gap))
+    return True
 
 
 @kernel
-def _release_oldest(chain: Any, kinds: Array, progress: Any, cells: Array, accumulators: Array) -> None:
-    cell = chain.oldest
-    chain.oldest = cells[cell].next
-    chain.cells -= 1
-    cells[cell].events, cells[cell].next, progress.free_cell = 0, progress.free_cell, cell
-    progress.cells_used -= 1
-    for column in range(len(kinds)):
-        if kinds[column] != COUNT:  # a count is kept in the cell itself
-            accumulators[cell, column] = accumulators[0, column]
-
-
-@kernel
-def _release_all(
-    leaving: Array, kinds: Array, all_progress: Array, entities: Array, cells: Array, accumulators: Array
-) -> None:
-    for entity in leaving:
-        while entities[entity].oldest:
-            _release_oldest(entities[entity], kinds, all_progress[0], cells, accumulators)
-
-
-@kernel
-def _close_oldest(
-    due: int, kinds: Array, settings: Any, progress: Any, entities: Array, active: Array,
-    cells: Array, accumulators: Array, pool: Array, rows: Array, observed: Array,
-) -> None:  # fmt: skip
-    """Close window `first_open` for every entity, and move on to the next window that any entity has."""
-    window, staying = progress.first_open, 0
-    end = (window + 1) * settings.step
-    cut_short = end > progress.gap_start and end - settings.span * settings.step < progress.gap_end
-    following = window + 1
-    if end >= progress.gap_start and progress.gap_end < math.inf:
-        following = max(following, math.floor(progress.gap_end / settings.step))
-    progress.first_open = due
-    for place, entity in enumerate(active[: progress.active]):
-        prefetch(entities, active[min(place + 2 * AHEAD, progress.active - 1)])
-        prefetch(cells, entities[active[min(place + AHEAD, progress.active - 1)]].oldest)
-        chain = entities[entity]
-        if cells[chain.oldest].window == window:
-            events = cells[chain.oldest].events
-            if events or not cut_short:
-                kind = CUT_SHORT if cut_short else CLOSED
-                _write(kind, entity, chain.oldest, kinds, progress, cells, accumulators, pool, rows, observed)
-            if events:
-                chain.ttl = min(chain.ttl + 3, settings.max_ttl) if chain.mean_events else 0
-                chain.mean_events += (events - chain.mean_events) / (4 if chain.mean_events else 1)
-                progress.mean_events += (events - progress.mean_events) / (16 if progress.mean_events else 1)
-            else:
-                chain.ttl -= 1
-            _release_oldest(chain, kinds, progress, cells, accumulators)
-            expected_back = chain.ttl > 0 and progress.gap_end < math.inf
-            if expected_back and (not chain.oldest or cells[chain.oldest].window > following):
-                _open_cell(following, np.int64(0), np.int64(chain.oldest), chain, progress, cells)  # type: ignore[arg-type]
-        if chain.oldest:
-            active[staying] = entity
-            staying += 1
-            progress.first_open = min(progress.first_open, cells[chain.oldest].window)
-    progress.active = staying
+def _release_closed(panes: PaneTables, entity: int, own: Any, settings: Any) -> None:
+    """The window of the entity's newest event keeps its panes, since a backlog would open it again."""
+    release_before(panes, entity, min(own.open_from, math.floor(own.newest / settings.step)) - panes.span + 1)
 
 
 @kernel
 def _write(
-    kind: int, entity: int, cell: int, kinds: Array, progress: Any,
-    cells: Array, accumulators: Array, pool: Array, rows: Array, observed: Array,
+    tables: _Tables, panes: PaneTables, kind: int, entity: int, window: int, cell: int, watermark: float
 ) -> None:  # fmt: skip
-    row, known = rows[progress.written], kind < CLOSED
-    row.step, row.window, row.events = progress.step, cells[cell].window, cells[cell].events
-    row.entity, row.kind = entity, kind
-    for column in range(len(kinds)):
-        if kinds[column] == COUNT:
+    cursor = tables.cursor[0]
+    row, known = tables.rows[cursor.written], kind < CLOSED
+    row.step, row.window, row.events, row.watermark = cursor.step, window, panes.cells[cell].events, watermark
+    row.entity, row.kind, row.repeated = entity, kind, window < tables.entities[entity].unlearned
+    for column in range(len(panes.kinds)):
+        if panes.kinds[column] == COUNT:
             value = float(row.events)
-        elif kind == SO_FAR and kinds[column] > MAX:
+        elif kind == SO_FAR and panes.kinds[column] > MAX:
             value = math.nan
         else:
-            value = read(accumulators[cell, column], kinds[column], pool, kind >= CLOSED)
-        observed[progress.written, column] = value
+            value = read(panes.accumulators[cell, column], panes.kinds[column], panes.pool, kind >= CLOSED)
+        tables.observed[cursor.written, column] = value
         known = known or not math.isnan(value)
-    progress.written += known
+    cursor.written += known

@@ -30,6 +30,7 @@ _MOST_RECURRENCES = 1000
 _DRIFT = SharedCause(
     {"drift": "everyone"}, "most entities have moved together, and are relearned if it lasts. The worst: "
 )
+_QUIET = SharedCause({"stream": "quiet"}, "the whole stream has gone quiet. The worst: ")
 
 
 @dataclass(frozen=True)
@@ -211,6 +212,8 @@ class IncidentPolicy(Stateful):
                 cause = self.recurrences.match(observations.values[row], observations.codes[row])
             if cause:
                 wait = _RECURRENCE_WAIT
+            elif observed.quiet is not None and observed.quiet[row]:
+                cause = _QUIET
             elif anomaly.drifting:
                 tracker.expire(anomaly.watermark, timeline)
                 if not tracker.storms.storms:  # a storm that the drift set off already pages for it
@@ -239,6 +242,7 @@ class IncidentPolicy(Stateful):
             self._resolve_after(found.gap) + np.where(pending.due[entity], pending.review_period, 0.0),
             self._maintenance.muted(time),
             nowhere if pending.drift_ceiling is None else score <= pending.drift_ceiling[rows],
+            time,
         )
         return map(Anomaly._make, zip(*(column.tolist() for column in columns), strict=True))
 

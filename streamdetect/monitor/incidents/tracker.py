@@ -39,6 +39,7 @@ _STORM_SECONDS = 300.0
 _CLEARLY_WORSE = 2.0  # times the score last announced
 _EXAMPLES = 3
 _FIRST_SAMPLES = 8
+_SPANS = 8  # resolved incidents of an entity that a replay is checked against
 _RESOLVING_VERDICTS: dict[str, Resolution] = {"normal": "marked_normal", "adopted": "adopted"}
 
 
@@ -55,6 +56,7 @@ class Anomaly(NamedTuple):
     resolve_after: float  # seconds
     muted: bool  # by maintenance
     drifting: bool  # a drift of the whole population explains it
+    dated: float  # the observation's own time
 
 
 class SharedCause(NamedTuple):
@@ -93,6 +95,8 @@ class _OpenIncident(msgspec.Struct):
     verdicts: tuple[Verdict, ...] = ()
     owner: int = 0  # for a collective, the key of its entity
     lasted: float = 0.0  # for a collective, the seconds from its first anomaly to its latest, less long gaps
+    earliest_dated: float = math.inf  # with `latest_dated`, the span of its anomalies' own times
+    latest_dated: float = -math.inf
 
     def add(self, anomaly: Anomaly, builder: EvidenceBuilder) -> None:
         if not (anomaly.consecutive or self.id):
@@ -100,6 +104,10 @@ class _OpenIncident(msgspec.Struct):
         self.anomalies = count = self.anomalies + 1
         self.last, self.event_time_deadline = anomaly.time, anomaly.time + anomaly.resolve_after
         self.deadline = max(self.deadline, anomaly.watermark + anomaly.resolve_after)
+        if anomaly.dated < self.earliest_dated:
+            self.earliest_dated = anomaly.dated
+        if anomaly.dated > self.latest_dated:
+            self.latest_dated = min(anomaly.dated, anomaly.watermark + anomaly.resolve_after)
         if count <= _EXAMPLES:
             self.examples += (builder.example(anomaly.row),)
         if count <= _FIRST_SAMPLES or count.bit_count() == 1:
@@ -117,6 +125,7 @@ class Tracker(Stateful):
 
     open: dict[int, _OpenIncident] = stored("open")  # by the key of an entity, a collective or a shared cause
     opened: int = stored("opened")  # how many ever have
+    resolved_spans: dict[int, list[tuple[float, float]]] = stored("resolved_spans")  # by key, the latest last
     storms: Storms = stored("storms")
     collectives: Collectives = stored("collectives")
     archive: IncidentArchive = stored("archive")
@@ -128,7 +137,7 @@ class Tracker(Stateful):
         self._monitor, self._shard, self._watch, self._config = monitor, shard, watch, config
         self._timed, self._separates = timed, separates
         self._min_count = 1 if config.aggregated else config.min_count  # for windows it counts their events instead
-        self.open, self.opened = {}, 0
+        self.open, self.opened, self.resolved_spans = {}, 0, {}
         storm_size = config.storm if config.by or separates else None
         self.storms = Storms(storm_size, max(_STORM_SECONDS, config.step or 0.0), shard)
         self.collectives, self.archive = Collectives(), IncidentArchive()
@@ -188,6 +197,8 @@ class Tracker(Stateful):
         if anomaly.muted and not (current and current.id):
             return None
         if current is None:
+            if self._is_replayed(key, anomaly):
+                return None
             entity, preface = cause or (builder.entity(anomaly.row), "")
             current = self.open[key] = _OpenIncident(entity, anomaly.time, preface=preface)
             heapq.heappush(self._deadlines, (anomaly.watermark + anomaly.resolve_after, key))
@@ -260,6 +271,17 @@ class Tracker(Stateful):
         changes, self._changes = self._changes, []
         return changes
 
+    def _is_replayed(self, key: int, anomaly: Anomaly) -> bool:
+        """An old event from within an incident that has resolved has paged already. Windows drop such events."""
+        is_old = anomaly.dated + anomaly.resolve_after < anomaly.watermark
+        return is_old and any(first <= anomaly.dated <= last for first, last in self.resolved_spans.get(key, ()))
+
+    def _remember_span(self, key: int) -> None:
+        span = self.open[key].earliest_dated, self.open[key].latest_dated
+        self.resolved_spans[key] = [*self.resolved_spans.pop(key, []), span][-_SPANS:]
+        if len(self.resolved_spans) > MOST_OPEN:
+            del self.resolved_spans[next(iter(self.resolved_spans))]
+
     def _reindex(self) -> None:
         self._deadlines = sorted((each.deadline, key) for key, each in self.open.items())
         self._firing = {each.id: key for key, each in self.open.items() if each.id}
@@ -302,6 +324,8 @@ class Tracker(Stateful):
             record, ended = self._record(key), iso(max(current.last, current.opened)) if self._timed else None
             incident = record.incident = resolved(record.incident, resolution, ended)
             self.archive.put(record)
+            if not self._config.aggregated:
+                self._remember_span(key)
             self._changes.append((step, Change("resolved", incident)))
             del self._firing[incident.id]
             if incident.storm and (storm := self.storms.leave(incident)):

@@ -25,18 +25,30 @@ _STORM = (
 _STORM_CANDIDATE = ("time", "key", "traits", "id", "in_storm")
 _RECURRENCE = ("column", "value", "text", "first", "opened_before", "incidents", "recurring", "marked_real")
 _REJECTED = ("values", "codes", "time", "entity", "peers", "action", "partial", "watermark")
+_UNSET, _NEVER = -1e12, 2**62
 
 _decode = msgspec.msgpack.decode
 
 
 def monitor(tree: State) -> State:
-    clock = tree["clock"]
     return tree | {
         "format": 2,
-        "clock": {"progress": _renamed(clock["hands"], now="watermark"), "recent_times": clock["latest"]},
+        "clock": _clock(tree["clock"]),
+        "recent_ids": None,
         "labels": tree["labels"] and _labels(tree["labels"]),
         "watches": {name: _watch(watch) for name, watch in tree["watches"].items()},
     }
+
+
+def _clock(clock: State) -> State:
+    """Format 1 did not know where the watermark had leapt, so it counts as a leap only if events are already far behind."""
+    old = clock["hands"]
+    progress = _table(
+        watermark=old["now"], reached=np.minimum(old["now"], clock["latest"].max()), pace=old["pace"],
+        events=old["events"], ahead=0, run_start=np.inf, run_end=_UNSET, skipped_from=_UNSET,
+        skipped_to=np.where(old["behind"], old["now"], _UNSET), behind=old["behind"],
+    )  # fmt: skip
+    return {"progress": progress, "recent_times": clock["latest"]}
 
 
 def _labels(labels: State) -> State:
@@ -78,21 +90,56 @@ def _features(intake: State, subject: State, members: State, entities: int) -> S
         "windows": None,
         "entity_names": None,
         "category_names": members,
-        "outcomes": intake["outcomes"],
+        "outcomes": intake["outcomes"] | {"duplicate": 0},
     }
     if subject:
-        windows = subject["windows"]
-        features["windows"] = {
-            "progress": _renamed(windows["ledger"], usual="mean_events"),
-            "entities": _renamed(grown(windows["entities"], entities), patience="ttl", usual="mean_events"),
-            "active": grown(windows["active"], entities),
-            "cells": windows["cells"],
-            "accumulators": _renamed(windows["tallies"], room="capacity"),
-            "pool": windows["pool"],
-        }
+        features["windows"] = _windows(subject["windows"], entities)
         texts = [names + [""] * (entities - len(names)) for names in subject["names"]]
         features["entity_names"] = {"peers": grown(subject["peers"], entities), "texts": texts}
     return features
+
+
+def _windows(windows: State, size: int) -> State:
+    """Format 1 had a cell for each open window. That becomes the `whole` window of a new pane, which is empty."""
+    ledger, entities, cells = windows["ledger"][0], grown(windows["entities"], size), windows["cells"]
+    made = int(ledger["cells_made"])
+    old, is_active, in_use = cells[:made], entities["oldest"] != 0, np.zeros(made, np.bool_)
+    following = entities["oldest"][is_active]
+    while len(following):
+        in_use[following] = True
+        following = old["next"][following][old["next"][following] != 0]
+
+    def pane_of(cell: Array) -> Array:
+        return np.where(cell != 0, cell + made, 0).astype(np.int32)
+
+    wholes = _table(number=old["window"], events=old["events"], next=old["next"], whole=np.int32(0))
+    panes = _table(number=old["window"], events=0, next=pane_of(old["next"]), whole=np.arange(made, dtype=np.int32))
+    cells, spare = np.concatenate([wholes, panes]), made + np.flatnonzero(~in_use)
+    cells["whole"][spare], cells["next"][spare] = 0, np.append(spare[1:], ledger["free_cell"])
+    accumulators = grown(_renamed(windows["tallies"][:made], room="capacity"), 2 * made)
+    first_open = ledger["first_open"]
+    return {
+        "progress": _table(
+            watermark=ledger["now"], reached=ledger["now"], gap_start=ledger["gap_start"], gap_end=ledger["gap_end"],
+            wait=0.0, wait_set_at=_UNSET, mean_events=ledger["usual"], next_slot=-_NEVER, active=ledger["active"],
+        ),
+        "entities": _table(
+            next=np.where(is_active, old["window"][entities["oldest"]], _NEVER), open_from=first_open,
+            unlearned=first_open, newest=ledger["now"], lag=np.float32(0), ttl=entities["patience"],
+            mean_events=entities["usual"], is_known=is_active | (entities["usual"] > 0), is_active=is_active,
+        ),
+        "active": grown(windows["active"], size),
+        "delays": np.zeros(41),
+        "panes": {
+            "usage": _table(
+                free_cell=spare[0], cells_made=2 * made, cells_used=2 * in_use.sum(), pool_used=ledger["pool_used"]
+            ),
+            "lists": _table(oldest=pane_of(entities["oldest"]), recent=np.int32(0), length=entities["cells"]),
+            "cells": cells,
+            "accumulators": accumulators,
+            "pool": windows["pool"],
+        },
+    }  # fmt: skip
 
 
 def _feedback(adoption: State, verdicts: State, entities: int) -> State:
@@ -142,6 +189,7 @@ def _tracker(tracker: State) -> State:
     return {
         "open": {key: _open_incident(case) for key, case in _decode(tracker["cases"]).items()},
         "opened": tracker["opened"],
+        "resolved_spans": {},
         "storms": {
             "recent": [_named(_STORM_CANDIDATE, each) for each in weather["latest"]],
             "storms": {incident: _named(_STORM, storm) for incident, storm in weather["storms"].items()},
@@ -177,6 +225,15 @@ def _footprint(extent: list[Any] | None) -> State | None:
 
 def _named(names: tuple[str, ...], items: list[Any]) -> State:
     return dict(zip(names, items, strict=True))
+
+
+def _table(**columns: Any) -> Array:
+    """Records with these fields. A single value is repeated in every row."""
+    arrays = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
+    table = np.empty(len(arrays[0]), [(name, array.dtype) for name, array in zip(columns, arrays, strict=True)])
+    for name, array in zip(columns, arrays, strict=True):
+        table[name] = array
+    return table
 
 
 def _renamed(table: Array, **names: str) -> Array:

@@ -14,7 +14,7 @@ Tree = dict[str, Any]
 
 
 def header(old: Tree) -> Tree:
-    reached, quiet_seconds = old["silence"]
+    _, quiet_seconds = old["silence"]
     return {
         "monitor": old["monitor"],
         "saved_at": old["saved_at"],
@@ -22,7 +22,7 @@ def header(old: Tree) -> Tree:
         "position": _position(old["position"]),
         "history_end": _position(old["history_end"]),
         "labels_position": _position(old["labels"]),
-        "idle": {"reached": reached, "quiet_seconds": quiet_seconds},
+        "quiet_seconds": quiet_seconds,
         "bookmarks": [_bookmark(each) for each in old["paged"]],
         "verdicts": [_verdict(each) for each in old["verdicts"]],
         "outbox": _outbox(old["mailbox"]),

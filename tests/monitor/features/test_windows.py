@@ -73,6 +73,14 @@ def test_large_windows_are_close_and_the_same_in_any_order(offset):
     np.testing.assert_allclose(answers[0] - offset, [25_000, 49_500], rtol=0.01)
 
 
+def test_large_panes_merge_into_what_one_window_would_hold():
+    random, kinds = np.random.default_rng(0), ["distinct", "p50", "p99"]
+    time, values = START + np.linspace(0, 59, 30_000), random.integers(0, 2**53, 9000)[random.integers(0, 9000, 30_000)]
+    whole, _ = observe(time, np.zeros(30_000), values, kinds=kinds)
+    merged, _ = observe(time, np.zeros(30_000), values, step=10, kinds=kinds)
+    np.testing.assert_array_equal(closed(merged)[0, START // 10 + 5], closed(whole)[0, START // 60])
+
+
 def test_many_distinct_values_are_estimated_closely():
     codes = np.random.default_rng(0).integers(0, 2**53, 100_000)
     rows, _ = observe(np.full(200_000, START), np.zeros(200_000), np.tile(codes, 2), kinds=["distinct"])
@@ -82,6 +90,13 @@ def test_many_distinct_values_are_estimated_closely():
 def test_each_event_sees_its_window_so_far():
     rows, _ = observe(START + np.arange(0, 120, 20.0), np.zeros(6), np.ones(6), kinds=["count"])
     assert [values[0] for kind, _, _, values in rows if kind == SO_FAR] == [1, 2, 3, 1, 2, 3]
+
+
+def test_an_event_sees_all_the_panes_of_its_sliding_window_in_any_order():
+    time = START + np.array([5, 25, 45, 15, 46, 65, 66])
+    rows, _ = observe(time, np.zeros(7), [1, 2, 3, 4, 3, 5, 1], step=20, kinds=["count", "distinct"])
+    so_far = [values.tolist() for kind, _, _, values in rows if kind == SO_FAR]
+    assert so_far == [[1, 1], [2, 2], [3, 3], [2, 2], [5, 4], [4, 3], [5, 4]]
 
 
 def test_an_empty_window_is_zero_while_the_entity_is_expected_back():

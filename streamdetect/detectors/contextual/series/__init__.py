@@ -83,13 +83,21 @@ class Series(Detector):
         self.tracks = np.zeros((0, layout.numbers), TRACK)
         self.seasons = np.zeros((0, layout.numbers), seasons.SEASONS)
         self.slots = np.zeros((0, layout.numbers, (seasons.DAY + seasons.WEEK) * self._is_seasonal), seasons.SLOT)
+        self._most_tracks = int(min(layout.pool_bytes / self.pooled_bytes_per_entity + 1, 2**31))
+        self._refused = 0
 
     @property
     def bytes_per_entity(self) -> int:
         """For one that has a track."""
-        return super().bytes_per_entity + sum(
-            each.itemsize * math.prod(each.shape[1:]) for each in self._track_tables()
-        )
+        return super().bytes_per_entity + self.pooled_bytes_per_entity
+
+    @property
+    def pooled_bytes_per_entity(self) -> int:
+        return sum(each.itemsize * math.prod(each.shape[1:]) for each in self._track_tables())
+
+    @property
+    def refused(self) -> int:
+        return self._refused
 
     def entity_tables(self) -> list[Array]:
         return [self.entities, *self.baseline.entity_tables()]
@@ -138,7 +146,10 @@ class Series(Detector):
         excluded = (raw_score > guard.high) | (raw_score < guard.low)
         stratum = np.ones(observations.size, np.uint8) if plain.youth is None else 1 + (plain.youth > 0).view(np.uint8)
         tracked = np.empty(observations.size, np.uint8)
-        _select(observations.entity, observations.action, observations.events, raw_score, self.entities, tracked)
+        room = self._most_tracks - int(np.count_nonzero(self.taken))
+        self._refused += _select(
+            observations.entity, observations.action, observations.events, raw_score, self.entities, room, tracked
+        )
         if not len(rows := np.flatnonzero(tracked)):
             return Assessment(raw_score, statistic, plain.explain, stratum, excluded=excluded)
 
@@ -167,7 +178,7 @@ class Series(Detector):
         if not len(entities):
             return
         if (needed := int(np.count_nonzero(self.taken)) + len(entities)) > len(self.taken):
-            size = 1 << (needed - 1).bit_length()
+            size = max(min(1 << (needed - 1).bit_length(), self._most_tracks), needed)
             self.taken = grown(self.taken, size)
             self.tracks, self.seasons, self.slots = (grown(table, size) for table in self._track_tables())
         free = np.flatnonzero(~self.taken)[: len(entities)]
@@ -198,17 +209,26 @@ class Series(Detector):
 
 
 @kernel
-def _select(entity: Array, action: Array, events: Array, raw_score: Array, entities: Array, tracked: Array) -> None:
-    """Sets `tracked` to 1 for the rows of entities that have a track, and to 2 for the row at which one earns it."""
+def _select(
+    entity: Array, action: Array, events: Array, raw_score: Array, entities: Array, room: int, tracked: Array
+) -> int:
+    """Sets `tracked` to 1 for the rows of entities that have a track, and to 2 for the row at which one earns it.
+
+    Returns how many rows earned one when there was no `room` left. Their entities stay with `baseline`.
+    """
+    earned = 0
     for row in range(len(entity)):
         own = entities[entity[row]]
         tracked[row] = own.place != 0
         if own.place or action[row] == PEEK:
             continue
         if own.seen >= PRIOR_COUNT and (own.events >= 1 or events[row] >= _BUSY) and not math.isnan(raw_score[row]):
-            own.place, tracked[row] = -1, 2
+            earned += 1
+            if earned <= room:
+                own.place, tracked[row] = -1, 2
         own.seen = min(own.seen + 1, 4 * PRIOR_COUNT)
         own.events += (events[row] - own.events) / own.seen
+    return max(earned - max(room, 0), 0)
 
 
 @kernel
