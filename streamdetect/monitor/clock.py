@@ -164,7 +164,18 @@ def _agreed(clock: Any, time: float, stride: float, recent: Array) -> float:
         clock.ahead = _QUORUM[1]  # the run has leapt again, so this stream comes in bursts
         return float(before)
     is_first = clock.watermark == UNSET and clock.run_end > UNSET
+    if is_first:
+        clock.pace = _shortest_gap(recent, clock.events)
     if is_first or (clock.ahead >= _QUORUM[0] and (is_long or clock.run_end > clock.run_start + _QUORUM_SECONDS)):
         clock.ahead = _QUORUM[1]  # for as long as the run lasts
         return float(clock.run_end)
     return UNSET
+
+
+@kernel
+def _shortest_gap(recent: Array, events: int) -> float:
+    """Between two events in a row. As a first pace it suits a regular series, and no wrong timestamp can raise it."""
+    gap = math.inf
+    for event in range(events + 1, events + _RECENT):
+        gap = min(gap, recent[event % _RECENT] - recent[(event - 1) % _RECENT])
+    return max(gap, 0.0)

@@ -29,6 +29,7 @@ PROBLEMS = {
     "late_events": Problem("warning", about="watch"),
     "failing_saves": Problem("error"),
     "unread_labels": Problem("error"),
+    "memory_full": Problem("warning", about="watch", lasts=_LONG_ENOUGH_TO_PAGE),
     "retention_gap": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),
     "damaged_checkpoint": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),
     "missing_state": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),

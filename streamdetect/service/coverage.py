@@ -115,6 +115,8 @@ class Coverage:
         self._faulty_at: dict[tuple[str, str], float] = {}  # when each alert last had its cause
         self._resolved_at: dict[tuple[str, str], float] = {}
         self._relapsed: set[tuple[str, str]] = set()
+        self._lost_to_memory: dict[str, int] = {}
+        self._memory_alerted_at = -math.inf
         self._logged_at, self._logged = -math.inf, self._rejected.total()
         steps = {step[:2] for step in [*self._totals, *dict(self._count_fields(monitor.decoder.records([])))]}
         for problem in FLOORS:  # the config may no longer have the field or the watch
@@ -144,6 +146,7 @@ class Coverage:
         if self._gauges[Step("rejected_events", "")].is_low is False:
             self._rejected = Counter(self._monitor.rejected)
         self._log_rejections(now)
+        self._review_memory(now, ended)
 
     def save(self) -> dict[str, UsualShare]:
         return {**self._saved, **{" ".join(step): gauge.usual for step, gauge in self._gauges.items()}}
@@ -228,6 +231,16 @@ class Coverage:
             )
         evidence = Evidence("share", lost / events, 1 - (gauge.usual.share or 1.0), [], examples)
         self._alerts.open(step.problem, summary, step.about, evidence)
+
+    def _review_memory(self, now: float, ended: bool) -> None:
+        """At most once a minute, since each call that prolongs the alert is logged."""
+        if now - self._memory_alerted_at < LOG_SECONDS and not ended:
+            return
+        before, self._lost_to_memory = self._lost_to_memory, self._monitor.lost_to_memory()
+        for name, _ in sorted(self._lost_to_memory.items() - before.items()):
+            self._memory_alerted_at = now
+            summary = f"{name!r} has filled its share of `max_memory`, and forgets what it has seen least; raise that"
+            self._alerts.open("memory_full", summary, name)
 
     def _log_rejections(self, now: float) -> None:
         rejected = sum(self._monitor.rejected.values())

@@ -31,7 +31,7 @@ DESCRIPTIONS = {
     "verdicts_total": "Verdicts given by people.",
     "adoptions_total": "Entities, or whole watches, whose lasting change was adopted as normal.",
     "entities": "Entities remembered.",
-    "entities_evicted_total": "Entities forgotten to stay within max_entities.",
+    "entities_evicted_total": "Entities forgotten to stay within max_entities and max_memory.",
     "warming_up": "1 while the watch is too new to open incidents.",
     "threshold": "The score from which an observation is anomalous.",
     "peak_score": "The highest score in the last minute.",

@@ -81,3 +81,12 @@ def test_keep_order_replays_events_as_they_come():
     assert "replayed as they came" in scan.summary
     assert "1 late" in scan.summary
     assert scan.rows[-1][2] != ""
+
+
+def test_sorting_says_what_a_live_run_would_have_dropped():
+    events = payments()
+    events += [events.pop(0) for _ in range(3)]
+    path = write_lines(events)
+
+    assert "3 late" in scanned(path, "--keep-order").summary
+    assert "`run` would have dropped 3 of them as late" in scanned(path).summary

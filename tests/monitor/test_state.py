@@ -65,7 +65,7 @@ def each_value(change):
         ("watches.event.feedback.adoption.undo_points", lambda _: {1: [{"time": 0.0}]}, "undo_points"),
         ("watches.event.feedback.blocks", lambda _: {"id": [1, None, None]}, "blocks"),
         ("watches.window.features.windows", lambda _: None, "features.windows"),
-        ("watches.window.features.windows.cells", lambda table: table[:1], "accumulators"),
+        ("watches.window.features.windows.panes.cells", lambda table: table[:1], "accumulators"),
         ("watches.window.features.entity_names.texts", lambda _: [["a"]], "entity_names.texts"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

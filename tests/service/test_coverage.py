@@ -139,3 +139,11 @@ def test_no_log_alert_or_state_holds_the_contents_of_a_rejected_event(tmp_path, 
     assert "event 3: " in caplog.text
     assert '{"ts": 9, "n": 9, "a": "a", "a": "9"' in alert.evidence.examples[0]["text"]
     assert CARD not in f"{caplog.text} {alert} {[path.read_bytes() for path in tmp_path.iterdir()]}"
+
+
+def test_running_out_of_memory_is_an_alert_until_it_stops(tmp_path):
+    with Rig(tmp_path, max_memory="1MB", by=["kind"]) as rig:
+        stream = Stream(rig)
+        [opened] = stream.run(10, lambda event: event | {"kind": event["n"]})
+        assert opened.entity == {"problem": "memory_full", "watch": "n"}
+        assert [each.status for each in stream.run(1200, pace=60)] == ["resolved"]

@@ -1,7 +1,7 @@
 """Turns events into observations of event-time windows: one for each event so far, and one for each window's close.
 
 Each entity's windows close on its own schedule: when the watermark has passed their end by the watch's wait, or by the
-entity's own lag if that is longer. Those times are rounded up to slots, and one sweep closes all that are due in a slot.
+entity's own lag if that is longer. Those times are rounded up to slots, and one sweep closes all that a slot holds.
 """
 
 import math

@@ -41,7 +41,7 @@ def monitor(tree: State) -> State:
 
 
 def _clock(clock: State) -> State:
-    """Format 1 did not know where the watermark had leapt, so it counts as a leap only if events are already far behind."""
+    """Format 1 kept no skipped span, so one is assumed only if events are already far behind."""
     old = clock["hands"]
     progress = _table(
         watermark=old["now"], reached=np.minimum(old["now"], clock["latest"].max()), pace=old["pace"],
