@@ -15,10 +15,11 @@ _PLAINLY_ANOMALOUS = 5.0  # a score past which a settled histogram's bins are le
 _MEMORY = 4_000_000  # observations
 _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of extreme ones
 
-# A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. The prior is a
-# power law that passes this size with this chance, and it is worth this many observations.
-_GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX, _GLITCH_WEIGHT = 8.0, 1e-4, 5.0, 30_000
-_GLITCH_SCORE = -math.log10(_GLITCH_CHANCE) + _GLITCH_INDEX * np.log10(np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE)
+# A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. Such glitches
+# follow a power law. Their rate has a gamma prior, which those of moderate size update; larger ones may be faults.
+_GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 1e-4, 5.0
+_GLITCH_SHAPE, _MODERATE = 0.5, slice(*EDGES.searchsorted([7.0, 14.0]))
+_GLITCHES = _GLITCH_CHANCE * (np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE) ** -_GLITCH_INDEX
 
 _CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2")  # where its peak was counted
 
@@ -82,8 +83,9 @@ class Calibrator(Stateful):
                 # No score passes the normal curve's, or a constant's first small change would be an anomaly.
                 self.tables[strata, side], self.guards[side] = np.minimum(score, NORMAL), max(self.guards[side], guard)
         if self._glitches:
-            most = np.maximum(_GLITCH_SCORE + math.log10(1 + self.counts[0].sum() / _GLITCH_WEIGHT), 0.0)
-            self.tables[0] = np.minimum(self.tables[0], most)
+            expected = self.counts[0].sum() * (_GLITCHES[_MODERATE.start] - _GLITCHES[_MODERATE.stop])
+            rate = (_GLITCH_SHAPE + self.counts[0, :, _MODERATE].sum()) / (_GLITCH_SHAPE + expected)
+            self.tables[0] = np.minimum(self.tables[0], -np.log10(np.minimum(rate * _GLITCHES, 1.0)))
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
         if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little
             self.counts *= 1 - fresh / min(self.counted, _MEMORY)

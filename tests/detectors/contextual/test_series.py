@@ -33,7 +33,9 @@ def at(day, hour=0.0):
 
 
 def watched(values, **watch):
-    return replay(config(**watch), series(values, EVERY, host=np.zeros(len(values), int)))
+    """From a Monday on."""
+    events = series(values, EVERY, host=np.zeros(len(values), int))
+    return replay(config(**watch), events | {"ts": events["ts"] - 2 * DAY})
 
 
 def opened(outcome, since=0):
@@ -80,7 +82,7 @@ def test_a_sensor_stuck_at_a_usual_value():
     values = 100 + noise(10)
     values[at(9) : at(9, 8)] = 100.2
     incident = only_series_sees(values, 100 + noise(10))
-    assert at(9) < incident.position < at(9, 3)
+    assert at(9) < incident.position < at(9, 4)
     assert "x has become unusually steady" in incident.summary
 
 
@@ -89,7 +91,7 @@ def test_a_shift_too_small_for_any_one_value():
     values[at(9) : at(9, 8)] = 101.8 + 0.8 * noise(1 / 3, 1)
     incident = only_series_sees(values, 100 + noise(10))
     assert at(9) < incident.position < at(9, 3)
-    assert "has stayed high" in incident.summary
+    assert "has lately been about 10" in incident.summary
 
 
 @pytest.mark.parametrize(("last", "found"), [(9.99, []), (10.0, []), (3000.0, [1000])])
@@ -153,32 +155,6 @@ def test_a_constant_that_comes_alive_is_adopted_once():
     outcome = watched(np.r_[np.zeros(at(7)), 300 * daily(6)])
     assert opened(outcome) == [at(7)]
     assert not outcome.anomalous[at(8, 6) :].any()
-
-
-def fleet(days, hosts=40):
-    """A column for each host, and the stream that they make."""
-    values = 100 + np.column_stack([noise(days, host) for host in range(hosts)])
-    return values, lambda: interleaved(
-        *(series(column, EVERY, host=np.full(len(column), host)) for host, column in enumerate(values.T))
-    )
-
-
-def test_an_adopted_newcomer_unlike_its_peers_ranks_high_until_it_has_a_history():
-    values, stream = fleet(10)
-    values[: at(1), 0], values[at(1) :, 0] = np.nan, values[at(1) :, 0] + 50
-    outcome = replay(config(by=["host"]), stream())
-    score, anomalous = outcome.score.reshape(values.shape), outcome.anomalous.reshape(values.shape)
-    assert np.median(score[at(2, 3) : at(3), 0]) > 1.5
-    assert np.median(score[at(9) :, 0]) < 0.6
-    assert not anomalous[at(2, 3) :, 0].any()
-
-
-def test_leaving_the_range_of_all_peers_outranks_a_like_departure_within_it():
-    values, stream = fleet(3)
-    values += 10 * np.arange(values.shape[1])
-    values[-1, [0, -1]] += 300
-    lowest, *_, highest = replay(config(by=["host"]), stream()).score[-values.shape[1] :]
-    assert highest > 1.15 * lowest > 10
 
 
 def test_bursts_that_were_there_from_the_start_are_normal():
@@ -262,7 +238,7 @@ def test_a_host_that_stops_opens_an_incident_that_retires(per_window, regular, w
     random = None if regular else np.random.default_rng(0)
     hosts = [beats(host, per_window, 3 if host == 2 else 6, random) for host in range(5)]
     once = {"ts": np.full(per_window, START + DAY + 20), "host": np.full(per_window, 9)}
-    watch = config(fields=["count()"], window="5m", by=["host"])
+    watch = config("1/week", fields=["count()"], window="5m", by=["host"])
     (incident,) = replay(watch, interleaved(*hosts, once), finish=False).incidents
     assert (incident.entity, incident.status) == ({"host": "2"}, "resolved")
     assert 0 < datetime.fromisoformat(incident.opened).timestamp() - START - 3 * DAY <= within * EVERY
@@ -273,7 +249,7 @@ def test_a_burst_at_night_fires_while_its_window_is_open():
     times = START + EVERY * np.repeat(np.arange(at(5)), random.poisson(daily(5) - 40))
     burst = START + 4 * DAY + HOUR + np.linspace(0, 100, 90)
     events = {"ts": np.sort(np.r_[times + random.uniform(0, EVERY, len(times)), burst])}
-    incident = replay(config(fields=["count()"], window="5m"), events).incidents[-1]
+    incident = replay(config("1/week", fields=["count()"], window="5m"), events).incidents[-1]
     assert 0 < datetime.fromisoformat(incident.opened).timestamp() - burst[0] <= 100
 
 

@@ -16,6 +16,7 @@ from streamdetect.detectors.contextual.series.forecasts import (
     PRIOR_COUNT,
     ROUGHNESS,
     SLOW_ERROR,
+    STEP,
     TRACK,
     VIEWS,
     score_and_learn,
@@ -77,6 +78,7 @@ class Series(Detector):
         fields["growing"], fields["follows"], fields["memory"] = layout.growing_mask(), layout.follows, params.memory
         fields["counted"] = [name in ("count", "distinct") for name in aggregates]
         fields["averaged"] = [name not in ("", "count", "distinct", "sum") for name in aggregates]
+        self._step = np.zeros(1, STEP)
         self.entities = np.zeros(0, _ENTITY)
         # Each is by place, then by field.
         self.taken = np.zeros(0, np.bool_)
@@ -162,7 +164,8 @@ class Series(Detector):
         positions, notes = self._positions(own), np.empty(values.shape, NOTE)
         score_and_learn(
             values, own.events, own.action, own.partial, positions, self._kinds(positions),
-            self.entities["place"][own.entity] - 1, priors, self._fields, self.tracks, self.seasons, self.slots, notes,
+            self.entities["place"][own.entity] - 1, priors, self._fields, self.tracks, self.seasons, self.slots,
+            self._step, notes,
         )  # fmt: skip
         _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum)
 
@@ -296,5 +299,5 @@ def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots
     for name in ("level", "recent_error", "views", "excursion"):
         track[name] = 0
     slots["mean"] *= slope / stretch
-    season["lowest"] *= slope / stretch
+    slots["variance"], slots["visits"] = 1.0, np.minimum(slots["visits"], 2)
     slots["flagged"] = slots["lenient"] = season["count"] = 0

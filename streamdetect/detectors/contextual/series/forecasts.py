@@ -15,8 +15,9 @@ import numpy as np
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons as season
-from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, ORDINARY, WEEK
+from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, WEEK
 from streamdetect.detectors.contract import PEEK, TRUST
+from streamdetect.detectors.statistical.transforms import decimal_step
 
 # What a view is an EWMA of: either forecast's standardised error, or the fast error's size less its usual size.
 FAST, SLOW, ROUGHNESS = range(3)
@@ -24,10 +25,11 @@ VIEWS = np.array(
     [(signal, span) for signal in (FAST, SLOW) for span in (1, 3, 10, 40)] + [(ROUGHNESS, 40)],
     record(signal="i8", span="f8"),
 )
-SLOW_ERROR = 4  # the view of the slow error itself
+SLOW_ERROR, _SLOW_MEAN = 4, 6  # the views of the slow error itself, and of its mean over 10
 _WEIGHTS = VIEWS["span"] ** 0.1  # averaging thins a tail, so the same size is rarer in a longer view
 _INDEPENDENT = 1 / (2 * VIEWS["span"] - 1)  # each view's variance if errors were independent
 _INPUTS = 7
+_HALF_NORMAL_MEAN, _HALF_NORMAL_DEVIATION = math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi)
 
 # One field of one entity. Values are kept as (value - origin) / unit, which the seasons' single precision can hold.
 TRACK = record(
@@ -38,6 +40,7 @@ TRACK = record(
     recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
     inputs=f"{_INPUTS}f8", weights=f"{_INPUTS}f8", moments=f"{_INPUTS}f8", gram=f"({_INPUTS},{_INPUTS})f8",
     excursion="f8", excursion_start="f8", excursion_mean="f8", return_evidence="f8",
+    fast_onset="f8", slow_onset="f8", has_changed="i8",
 )  # fmt: skip
 # `recent` is a running mean, where only that is unusual. `chosen` is the view to tell of, or -1 if there was no value.
 NOTE = record(
@@ -46,151 +49,194 @@ NOTE = record(
 )  # fmt: skip
 FIELD = record(up="?", down="?", growing="?", counted="?", averaged="?", follows="?", memory="f8")
 
-PRIOR_COUNT = 16.0  # observations that a new track's level and variance are worth
-_EXCURSION = 6.0  # a slow view this large begins one
-_RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one
-_CLIP = 4.0  # standard deviations: errors are winsorised here for means, so that one spike moves none far
-_FAST_CLIP, _VARIANCE_CLIP = 10.0, 20.0  # the same for the fast views, and for variances, which must allow for spikes
-_DOUBT = 4.0  # a view's variance is raised by this many spans over the observations learned
-_LEAST = 0.3  # the least standard deviation, in steps of the data
-_SEASONAL_FAST = 9.0  # a slot's relative variance above this, as in a scheduled job, applies to the fast error too
-_LONGEST_MEMORY = 100_000.0
+PRIOR_COUNT = 16.0  # observations that `baseline` scores before a track starts from its level and variance
+_EXCURSION = 6.0  # standard deviations of a slow view that begin an excursion: a little under what pages
+_RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
+_CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
+_FAST_CLIP = 10.0  # the same for the means of fast errors, since a fault of a few steps shows only there
+_VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
+_DOUBT = 4.0  # spans: with so few observations learned, a view's variance is taken to be twice what it has shown
+_LEAST = 0.3  # the standard deviation of rounding, in steps of the data
+_SCHEDULED = 9.0  # a slot's relative variance above this comes from a job, and applies to the fast error too
+_HOLIDAY = 4.0  # times an ordinary day's variance, since no two holidays are alike
+_LONGEST_MEMORY = 100_000.0  # observations
+_FURTHEST = 1e18  # units from the origin, whose square single precision can still hold
+
+# What is worked out for the value at hand, in the track's units. `slow` is the slow forecast, and `expected` the
+# nearest value that a schedule or the calendar explains. `base` is what a special day is compared with.
+STEP = record(
+    given="f8", value="f8", position="f8", events="f8", zero="f8", least="f8",
+    slow="f8", base="f8", expected="f8", slow_unit="f8", slow_scale="f8", slow_z="f8",
+    median="f8", fitted="f8", fast="f8", fast_unit="f8", fast_scale="f8", fast_z="f8", roughness="f8",
+    kind="i4", excused="?", unsure="?", repeated="?", returned="?",
+)  # fmt: skip
 
 
 @kernel
 def score_and_learn(
     values: Array, events: Array, action: Array, partial: Array, positions: Array, kinds: Array, places: Array,
-    priors: Array, fields: Array, tracks: Array, seasons: Array, slots: Array, notes: Array,
+    priors: Array, fields: Array, tracks: Array, all_seasons: Array, all_slots: Array, steps: Array, notes: Array,
 ) -> None:  # fmt: skip
-    """Each row's entity is at `places` in the tables. A new track starts from its `priors`, a mean and a variance."""
+    """Each row's entity is at `places` in the tables. A new track starts from `priors`, which are the baseline's."""
+    step = steps[0]
     for row, place in enumerate(places):
-        for column in range(len(fields)):
-            value, track, note = values[row, column], tracks[place, column], notes[row, column]
-            note.chosen = -1
-            if not track.count and action[row] != PEEK and math.isfinite(value + priors[row, column].variance):
-                start(track, priors[row, column].mean, priors[row, column].variance, value, events[row], positions[row])
-            if track.count and not math.isnan(value):
-                _step(
-                    value, events[row], positions[row], kinds[row], action[row], partial[row],
-                    fields[column], track, seasons[place, column], slots[place, column], note,
-                )  # fmt: skip
+        for column, field in enumerate(fields):
+            track, seasons, slots = tracks[place, column], all_seasons[place, column], all_slots[place, column]
+            note, prior = notes[row, column], priors[row, column]
+            step.given, step.events, step.position, step.kind = (
+                values[row, column],
+                events[row],
+                positions[row],
+                kinds[row],
+            )
+            if not track.count and action[row] != PEEK and math.isfinite(step.given + prior.variance):
+                _start(track, step, prior)
+            if not track.count or math.isnan(step.given):
+                note.chosen = -1
+                continue
+            rising = partial[row] and field.growing  # an incomplete window, whose value can only be too low
+            learns = action[row] != PEEK and not rising
+            step.least = _least_variance(step.given, track)
+            if learns and len(slots):
+                season.turn(seasons, slots, step.position, max(track.slow_variance, step.least))
+            _forecast_slowly(step, track, seasons, slots, field)
+            _describe(note, step, track, len(slots) > 0)
+            if not (learns or (field.follows and not partial[row])):  # it is only asked about
+                watched = _watched(step.slow_z, field) and not (rising and step.slow_z < 0)
+                note.raw_score = step.slow_z / _view_scale(track, SLOW_ERROR) if watched else 0.0
+                continue
+
+            _forecast_fast(step, track)
+            step.returned = _has_returned(track, step.slow_z)
+            _remember(track, step.value, step.value - step.expected, step.returned)
+            view, note.raw_score, begins = _update_views(track, step, field)
+            if abs(note.raw_score) > _EXCURSION and abs(step.slow_z) < _CLIP:
+                _describe_view(note, view, step, track)
+            if track.excursion or (begins and action[row] != TRUST):
+                _follow_excursion(track, step, field)
+            note.excluded = track.excursion > 0 and step.kind == ORDINARY and _watched(track.excursion_mean, field)
+            if learns:
+                _learn(step, track, seasons, slots, field)
 
 
 @kernel
-def start(track: Any, mean: float, variance: float, value: float, events: float, position: float) -> None:
-    deviation = math.sqrt(variance)
-    track.origin, track.unit, track.resolution = mean, deviation or abs(mean) or 1.0, resolution(value, 1.0)
-    track.lowest, track.highest = min(mean, value), max(mean, value)
-    track.count = track.changes = PRIOR_COUNT
-    track.events, track.position = events, position
+def _start(track: Any, step: Any, prior: Any) -> None:
+    deviation = math.sqrt(prior.variance)
+    track.origin, track.unit = prior.mean, deviation or abs(prior.mean) or 1.0
+    track.resolution, track.events, track.position = decimal_step(step.given, 1.0), step.events, step.position
+    track.lowest, track.highest = min(prior.mean, step.given), max(prior.mean, step.given)
+    track.count = track.changes = min(max(prior.count, PRIOR_COUNT), 4 * PRIOR_COUNT)
     track.slow_variance = track.fast_variance = (deviation / track.unit) ** 2
-    track.roughness = math.sqrt(2 / math.pi)
+    track.roughness = _HALF_NORMAL_MEAN if deviation else 0.0
     for view in range(len(VIEWS)):
         track.view_variances[view] = _INDEPENDENT[view]
 
 
 @kernel
-def _step(
-    given: float, events: float, position: float, kind: int, action: int, partial: bool,
-    field: Any, track: Any, seasons: Any, slots: Array, note: Any,
-) -> None:  # fmt: skip
-    value = min(max((given - track.origin) / track.unit, -1e18), 1e18)
-    rising = partial and field.growing  # an incomplete window, whose value can only be too low
-    learns = action != PEEK and not rising
-    happened = learns or (field.follows and not partial)
-    least = _least_variance(given, track)
-    variance = max(track.slow_variance, least)
-
-    # The slow forecast, and around it the range of values that a schedule or the calendar explains.
-    slow = low = high = base = track.level
-    relative, zero = 1.0, -track.origin / track.unit
+def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> None:
+    """Also sets the scales of both errors."""
+    step.value = min(max((step.given - track.origin) / track.unit, -_FURTHEST), _FURTHEST)
+    step.zero, variance = -track.origin / track.unit, max(track.slow_variance, step.least)
+    offset, relative, low, high = 0.0, 1.0, 0.0, 0.0
     if len(slots):
-        if learns:
-            season.turn(seasons, slots, position, variance)
-        offset, relative, low, high = season.expect(seasons, slots, position, variance)
-        slow, low, high = track.level + offset, track.level + low, track.level + high
-        base = slow
-        if kind == HOLIDAY:
-            base = track.level + season.expect(seasons, slots, 6 * DAY + position % DAY, variance)[0]  # a Sunday's
-        if kind != ORDINARY:
-            lower, higher = season.special_range(seasons, kind, base - zero)
-            low, high = min(low, zero + lower), max(high, zero + higher)
-    expected = min(max(value, low), high)
+        offset, relative, low, high = season.expect(seasons, slots, step.position, variance)
+    step.slow = step.base = track.level + offset
+    if step.kind == HOLIDAY:
+        sunday = 6 * DAY + step.position % DAY
+        step.base, relative = track.level + season.expect(seasons, slots, sunday, variance)[0], relative * _HOLIDAY
+    if step.kind != ORDINARY:
+        for edge in (step.base, step.base + (step.base - step.zero) * season.usual_excess(seasons, step.kind)):
+            reach = offset + LENIENCY * (edge - step.slow)
+            low, high = min(low, reach), max(high, reach)
+    step.expected = min(max(step.value, track.level + low), track.level + high)
+    step.excused = step.expected != step.slow
 
-    few = max(track.events / max(events, 1.0), 1.0) if field.averaged else 1.0  # a mean of few events varies more
-    if field.counted and value > expected:  # a count varies as Poisson's law has it, and can always be one more
-        least = max(least, (max(expected - zero, 0.0) + 1 / track.unit) / track.unit)
-    slow_scale = math.sqrt(max(track.slow_variance * relative * few, least))
-    fast_scale = math.sqrt(max(max(track.fast_variance, variance * (relative - _SEASONAL_FAST)) * few, least))
-    slow_z, excused = (value - expected) / slow_scale, expected != slow
-    unsure = season.is_first_weekend(slots, position) and value < expected
-    if unsure:  # it may be as quiet as the nights, or half as busy as a weekday
-        slow_z = min(value - min(track.level + seasons.lowest, (zero + expected) / 2), 0.0) / slow_scale
-    note.statistic, note.excluded, note.chosen, note.recent = slow_z, False, SLOW_ERROR, math.nan
-    note.seasonal = abs(expected - track.level) > 2 * slow_scale
-    if not happened:
-        note.raw_score = slow_z / _view_scale(track, SLOW_ERROR) if _watched(slow_z, field, rising) else 0.0
-        _describe(note, expected, slow_scale, track)
-        return
+    # A mean of few events varies more. A count varies with its size, as Poisson's law has it, and can be one more.
+    factor, least = max(track.events / max(step.events, 1.0), 1.0) if field.averaged else 1.0, step.least
+    if field.counted and step.value >= step.expected:
+        least = max(least, (max(step.expected - step.zero, 0.0) + 1 / track.unit) / track.unit)
+    elif field.counted:
+        factor = (1 + max(step.value - step.zero, 0.0) / (step.expected - step.zero)) / 2
+    # The fast error's variance follows the slot's as far as the two errors are the same noise.
+    fast_relative = 1 + min(track.fast_variance / variance, 1.0) ** 2 * (relative - 1)
+    fast_variance = max(track.fast_variance * fast_relative, variance * (relative - _SCHEDULED))
+    step.slow_scale = math.sqrt(max(track.slow_variance * relative * factor, least))
+    step.fast_scale = math.sqrt(max(fast_variance * factor, least))
+    # What a z of 1 stands for, with the slot's and the window's own effects taken out.
+    step.slow_unit = step.slow_scale**2 / (factor * relative)
+    step.fast_unit = min(step.fast_scale**2 / (factor * fast_relative), max(track.fast_variance, least))
 
-    median, fitted = _fast_forecast(track, slow)
-    if track.excursion:  # a step back toward the slow forecast is no surprise
-        fast = min(max(value, min(fitted, expected)), max(fitted, expected))
-    else:  # nor is a step that the seasons foretell
-        corrected = expected + track.recent_error
-        fast = corrected if abs(value - corrected) < abs(value - fitted) else fitted
-    fast_z = (value - fast) / fast_scale
-
-    repeated, was_in_excursion = value == track.recent[0], track.excursion > 0
-    _remember(track, value, value - expected, _has_returned(track, slow_z))
-    view, note.raw_score, begins = _update_views(track, fast_z, slow_z, field)
-    _describe(note, expected, slow_scale, track)
-    if abs(note.raw_score) > _EXCURSION and abs(slow_z) < _CLIP:  # the value alone does not show what is unusual
-        note.chosen = view
-        if VIEWS[view].signal == SLOW:
-            note.recent = track.origin + track.unit * (expected + track.views[view] * slow_scale)
-        elif VIEWS[view].signal == FAST and abs(fast_z) > _CLIP:
-            note.chosen = 0
-            _describe(note, fast, fast_scale, track)
-
-    if track.excursion or (begins and action != TRUST):
-        _follow_excursion(track, slow_z, slow_scale, position, field)
-    note.excluded = track.excursion > 0 and _watched(track.excursion_mean, field, False)
-    if not learns:
-        return
-
-    error = value - slow if excused or unsure or track.excursion else min(max(slow_z, -_CLIP), _CLIP) * slow_scale
-    if len(slots):
-        season.gather_special(seasons, position, kind, value - zero, base - zero)
-        if kind == ORDINARY:
-            age = position - track.excursion_start if track.excursion else -1.0
-            season.gather(seasons, position, slow + error - track.level, error, excused, age)
-    rate = max(1 / track.count, _least_rate(track, position, field.memory))
-    # Variances learn from the first value of an excursion too, or spikes that keep coming would never be usual.
-    # A repeated value says nothing of how large a change is when there is one.
-    if track.excursion <= 1 and not excused and not repeated:
-        track.changes += 1
-        changes_rate = rate if track.excursion else max(rate, 1 / track.changes)
-        fast_unit = min(fast_scale**2 / few, max(track.fast_variance, least))
-        _learn_variances(track, fast_z, slow_z, fast_unit, slow_scale**2 / few / relative, changes_rate, unsure)
-    if track.excursion:
-        return
-    track.count += 1
-    track.events += rate * (events - track.events)
-    track.lowest, track.highest = min(track.lowest, given), max(track.highest, given)
-    track.resolution = resolution(given, track.resolution)
-    if not excused:
-        track.level += max(1 / track.count, 1 / field.memory) * min(max(slow_z, -_CLIP), _CLIP) * slow_scale
-        if not was_in_excursion:
-            _learn_weights(track, value - median, (value - fitted) / fast_scale, fast_scale, rate)
+    step.unsure = step.value < step.expected and season.is_first_weekend(slots, step.position)
+    lowest = min(track.level + seasons.quietest, step.expected) if step.unsure else step.expected
+    step.slow_z = (step.value - min(max(step.value, lowest), step.expected)) / step.slow_scale
 
 
 @kernel
-def resolution(value: float, step: float) -> float:
-    """The largest power of ten, up to `step`, of which the value is a multiple."""
-    while step > 1e-100 and abs(value - step * np.rint(value / step)) > 1e-13 * abs(value):
-        step /= 10
-    return step
+def _forecast_fast(step: Any, track: Any) -> None:
+    """Linear in inputs that are taken relative to the median of the last five values."""
+    a, b, c, d, e = track.recent[0], track.recent[1], track.recent[2], track.recent[3], track.recent[4]
+    lower, upper = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+    step.fitted = step.median = min(max(e, min(lower, upper)), max(lower, upper))
+    value, stepped = step.value, step.expected + track.recent_error
+    for index, each in enumerate((a, b, track.short_mean, track.long_mean, track.level, step.expected, stepped)):
+        track.inputs[index] = each - step.median
+        step.fitted += track.weights[index] * track.inputs[index]
+
+    step.fast = step.fitted
+    foretold = step.excused or abs(stepped - track.short_mean) > _CLIP * step.fast_scale
+    if track.excursion:  # a step back toward the slow forecast is no surprise
+        step.fast = min(max(value, min(step.fitted, step.expected)), max(step.fitted, step.expected))
+    elif foretold and abs(value - stepped) < abs(value - step.fitted) / 2:  # nor is a step that the seasons foretell
+        step.fast = stepped
+    step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
+    size = 0.0 if step.repeated else min(abs(step.fast_z), _CLIP)
+    step.roughness = 0.0 if step.excused else size - track.roughness
+
+
+@kernel
+def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> None:
+    error = min(max(step.slow_z, -_CLIP), _CLIP) * step.slow_scale
+    if len(slots):
+        season.gather_special(seasons, step.position, step.kind, step.value - step.zero, step.base - step.zero)
+    if len(slots) and step.kind == ORDINARY:
+        whole = step.value - step.slow if step.excused or step.unsure or track.excursion else error
+        age = step.position - track.excursion_start if track.excursion else -1.0
+        lenient = abs(step.expected - step.slow) > _CLIP * step.slow_scale
+        season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, age)
+    least_rate = _least_rate(track, step.position, field.memory)
+    if track.excursion:
+        return
+    rate = max(1 / track.count, least_rate)
+    track.count += 1
+    track.events += rate * (step.events - track.events)
+    track.roughness += 2 * rate * step.roughness
+    track.lowest, track.highest = min(track.lowest, step.given), max(track.highest, step.given)
+    track.resolution = decimal_step(step.given, track.resolution)
+    if step.excused:
+        return
+    track.level += max(1 / track.count, 1 / field.memory) * error
+    if not step.returned:
+        _learn_weights(
+            track, step.value - step.median, (step.value - step.fitted) / step.fast_scale, step.fast_scale, rate
+        )
+    if not (step.repeated and step.given == 0 and track.has_changed):  # zeros say nothing of the other values' size
+        _learn_variances(step, track, least_rate)
+
+
+@kernel
+def _learn_variances(step: Any, track: Any, least_rate: float) -> None:
+    track.changes, track.has_changed = track.changes + 1, track.has_changed or not step.repeated
+    # The slow forecast improves as seasons are learned, so its early errors are forgotten sooner.
+    fast_rate = max(least_rate, 1 / track.changes)
+    slow_rate = 0.0 if step.unsure else max(least_rate, 2 / track.changes)
+    # An excursion's first value counts once it is over, or spikes that keep coming would never be usual.
+    fast_z, slow_z = (track.fast_onset, track.slow_onset) if step.returned else (step.fast_z, step.slow_z)
+    track.fast_variance += fast_rate * (min(abs(fast_z), _VARIANCE_CLIP) ** 2 * step.fast_unit - track.fast_variance)
+    track.slow_variance += slow_rate * (min(abs(slow_z), _VARIANCE_CLIP) ** 2 * step.slow_unit - track.slow_variance)
+    for view in range(len(VIEWS)):
+        variance, rate = track.view_variances[view], slow_rate if VIEWS[view].signal == SLOW else fast_rate
+        square = min(track.views[view] ** 2, _CLIP**2 * max(variance, _INDEPENDENT[view]))
+        track.view_variances[view] += rate * (square - variance)
 
 
 @kernel
@@ -201,8 +247,8 @@ def _least_variance(given: float, track: Any) -> float:
 
 
 @kernel
-def _watched(departure: float, field: Any, rising: bool) -> bool:
-    return bool(field.up if departure > 0 else field.down and not rising)
+def _watched(departure: float, field: Any) -> bool:
+    return bool(field.up if departure > 0 else field.down)
 
 
 @kernel
@@ -211,20 +257,6 @@ def _least_rate(track: Any, position: float, memory: float) -> float:
     track.pace += (min(max(position - track.position, 0.0), DAY) - track.pace) / min(track.count, 100.0)
     track.position = position
     return min(1 / memory, max(track.pace / WEEK, 1 / _LONGEST_MEMORY)) if position else 1 / memory
-
-
-@kernel
-def _fast_forecast(track: Any, slow: float) -> tuple[float, float]:
-    """The median of the last five values, and the forecast, which is linear in inputs taken relative to that."""
-    a, b, c, d, e = track.recent[0], track.recent[1], track.recent[2], track.recent[3], track.recent[4]
-    lower, upper = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
-    forecast = median = min(max(e, min(lower, upper)), max(lower, upper))
-    for index, each in enumerate(
-        (a, b, track.short_mean, track.long_mean, track.level, slow, slow + track.recent_error)
-    ):
-        track.inputs[index] = each - median
-        forecast += track.weights[index] * (each - median)
-    return median, forecast
 
 
 @kernel
@@ -259,44 +291,32 @@ def _remember(track: Any, value: float, error: float, afresh: bool) -> None:
 @kernel
 def _view_scale(track: Any, view: int) -> float:
     variance = max(track.view_variances[view], _INDEPENDENT[view])
-    return math.sqrt(variance + _DOUBT * VIEWS[view].span / track.count)
+    return math.sqrt(variance * (1 + _DOUBT * VIEWS[view].span / track.count))
 
 
 @kernel
-def _update_views(track: Any, fast_z: float, slow_z: float, field: Any) -> tuple[int, float, bool]:
+def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
     """The largest view on a watched side, its weighted size, and whether a slow view begins an excursion."""
     largest, raw_score, begins = SLOW_ERROR, 0.0, False
     for view in range(len(VIEWS)):
         signal, span = VIEWS[view].signal, VIEWS[view].span
-        z, clip = (slow_z, _CLIP) if signal == SLOW else (fast_z, _FAST_CLIP)
-        if signal == ROUGHNESS:
-            z = min(abs(z), _CLIP) - track.roughness
-        track.views[view] = (
-            z if span == 1 else track.views[view] + (min(max(z, -clip), clip) - track.views[view]) / span
+        z = (
+            step.fast_z
+            if signal == FAST
+            else step.slow_z
+            if signal == SLOW
+            else step.roughness / _HALF_NORMAL_DEVIATION
         )
+        if span > 1 and not (signal == SLOW and track.excursion):  # so that one spike moves no mean far
+            clip = _CLIP if signal == SLOW else _FAST_CLIP
+            z = min(max(z, -clip), clip)
+        track.views[view] = z if span == 1 else track.views[view] + (z - track.views[view]) / span
         size = track.views[view] / _view_scale(track, view)
         begins |= signal == SLOW and abs(size) > _EXCURSION
-        watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field, False)
+        watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field)
         if watched and abs(size) * _WEIGHTS[view] > abs(raw_score):
             largest, raw_score = view, size * _WEIGHTS[view]
     return largest, raw_score, begins
-
-
-@kernel
-def _learn_variances(
-    track: Any, fast_z: float, slow_z: float, fast_unit: float, slow_unit: float, rate: float, unsure: bool
-) -> None:
-    """The units are the variances that a z of 1 stands for, with the slot's and the window's own effects taken out."""
-    most = _VARIANCE_CLIP**2
-    # The slow forecast improves as seasons are learned, so its early errors are forgotten sooner.
-    slow_rate = 0.0 if unsure else max(rate, 2 / (track.count + 1))
-    track.fast_variance += rate * (min(fast_z**2, most) * fast_unit - track.fast_variance)
-    track.slow_variance += slow_rate * (min(slow_z**2, most) * slow_unit - track.slow_variance)
-    track.roughness += rate * (min(abs(fast_z), _CLIP) - track.roughness)
-    for view in range(len(VIEWS)):
-        variance = track.view_variances[view]
-        square = min(track.views[view] ** 2, most * max(variance, _INDEPENDENT[view]))
-        track.view_variances[view] += (slow_rate if VIEWS[view].signal == SLOW else rate) * (square - variance)
 
 
 @kernel
@@ -310,23 +330,45 @@ def _has_returned(track: Any, slow_z: float) -> bool:
 
 
 @kernel
-def _follow_excursion(track: Any, slow_z: float, slow_scale: float, position: float, field: Any) -> None:
+def _follow_excursion(track: Any, step: Any, field: Any) -> None:
     if not track.excursion:
-        track.excursion_start, track.return_evidence = position, 0.0
-        track.excursion_mean = slow_z if abs(slow_z) > _CLIP else track.views[SLOW_ERROR + 2]
+        track.excursion_start, track.return_evidence = step.position, 0.0
+        track.fast_onset, track.slow_onset = step.fast_z, step.slow_z
+        track.excursion_mean = step.slow_z if abs(step.slow_z) > _CLIP else track.views[_SLOW_MEAN]
     else:
-        track.excursion_mean += (slow_z - track.excursion_mean) / min(track.excursion + 1, VIEWS[SLOW_ERROR + 2].span)
+        track.excursion_mean += (step.slow_z - track.excursion_mean) / min(track.excursion + 1, VIEWS[_SLOW_MEAN].span)
     track.excursion += 1
     # A change on an unwatched side opens no incident, and so is never adopted. After a day it becomes the level.
-    lasting = position - track.excursion_start > DAY if position else track.excursion > field.memory
-    if lasting and track.excursion > PRIOR_COUNT / 2 and not _watched(track.excursion_mean, field, False):
-        track.level += track.excursion_mean * slow_scale
-        _remember(track, track.recent[0], 0.0, True)
+    lasting = step.position - track.excursion_start > DAY if step.position else track.excursion > field.memory
+    if lasting and track.excursion > PRIOR_COUNT / 2 and not _watched(track.excursion_mean, field):
+        track.level += track.excursion_mean * step.slow_scale
+        _remember(track, step.value, 0.0, True)
 
 
 @kernel
-def _describe(note: Any, expected: float, scale: float, track: Any) -> None:
-    """The usual range is two standard deviations each way, within what the field has ever been."""
+def _describe(note: Any, step: Any, track: Any, has_seasons: bool) -> None:
+    note.statistic, note.chosen, note.recent, note.excluded = step.slow_z, SLOW_ERROR, math.nan, False
+    note.seasonal = has_seasons and abs(step.slow_z) > _CLIP and track.lowest <= step.given <= track.highest
+    _set_range(note, step.expected, step.slow_scale, track)
+
+
+@kernel
+def _describe_view(note: Any, view: int, step: Any, track: Any) -> None:
+    """For a value that does not itself show what is unusual."""
+    note.chosen, mean = view, view % SLOW_ERROR + SLOW_ERROR  # the slow view of the same span
+    if VIEWS[view].signal == FAST and abs(step.fast_z) > _CLIP:
+        note.chosen = 0
+        _set_range(note, step.fast, step.fast_scale, track)
+    elif VIEWS[view].signal != ROUGHNESS and track.views[mean] * np.sign(note.raw_score) > 3 * _view_scale(track, mean):
+        note.chosen, note.recent = (
+            mean,
+            track.origin + track.unit * (step.expected + track.views[mean] * step.slow_scale),
+        )
+
+
+@kernel
+def _set_range(note: Any, expected: float, scale: float, track: Any) -> None:
+    """Two standard deviations each way, within what the field has ever been."""
     note.expected = min(max(track.origin + track.unit * expected, track.lowest), track.highest)
     note.low = max(note.expected - 2 * scale * track.unit, track.lowest)
     note.high = min(note.expected + 2 * scale * track.unit, track.highest)

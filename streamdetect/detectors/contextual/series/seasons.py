@@ -24,14 +24,15 @@ SEASONS = record(
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", excursion_age="f8",
     has_excursion="?", was_lenient="?",
     # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
-    visits="f8", per_visit="f8", noise="f8", phase="f8", lowest="f8",
+    visits="f8", per_visit="f8", noise="f8", phase="f8",
+    quietest="f8",  # the lowest offset to expect of a first weekend
     # The special day under way, its totals, and for each kind the latest two ratios of them, less one.
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
 )  # fmt: skip
 
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
-_PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 8, 3  # a slot's variance is shrunk; errors within a visit are correlated
-_LENIENT_VISITS, _LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
+_PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
+_LENIENT_VISITS, LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
 _LONGEST_RECURRING = 0.8  # of a cycle. A longer excursion would match any time, and is a change of level.
 
 
@@ -43,15 +44,15 @@ def expect(seasons: Any, slots: Array, position: float, variance: float) -> tupl
     for first, size in ((0, DAY), (DAY, WEEK)):
         slot = slots[first + number % size]
         if slot.visits or size == DAY:
-            # Each cycle corrects the one before, as far as the correction stands out from its sampling error.
+            # Each cycle corrects the one before, as far as the correction stands out by two standard errors.
             step = _interpolated(slots, first, size, number, position - number - seasons.phase) - offset
-            offset += step**3 / (step**2 + seasons.noise * variance * relative / max(slot.visits, 1) + 1e-300)
+            offset += step**3 / (step**2 + 4 * seasons.noise * variance * relative / max(slot.visits, 1) + 1e-300)
             worth = slot.visits * min(seasons.per_visit, _MOST_PER_VISIT)
             relative += worth / (worth + _PRIOR_OBSERVATIONS) * (slot.variance - relative)
     low = high = offset
     for slot in (slots[number % DAY], slots[DAY + number % WEEK]):
         if slot.lenient:
-            reach = offset + _LENIENCY * (slot.peak - offset)
+            reach = offset + LENIENCY * (slot.peak - offset)
             low, high = min(low, reach), max(high, reach)
     return offset, relative, low, high
 
@@ -105,6 +106,12 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     seasons.slot = math.floor(position)
     if not (now.visits or now.lenient):
         now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
+    if is_first_weekend(slots, position):
+        # What follows the working day may be a little quieter still than its nights.
+        lowest, highest = np.float64(slots[0].mean), np.float64(slots[0].mean)
+        for slot in slots[:DAY]:
+            lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
+        seasons.quietest = lowest - (highest - lowest) / 4 if (highest - lowest) ** 2 > 16 * variance else math.inf
     seasons.count = seasons.total = seasons.error = seasons.square = 0.0
     seasons.has_excursion = seasons.was_lenient = False
 
@@ -113,9 +120,11 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
 def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
     mean, error = seasons.total / seasons.count, seasons.error / seasons.count
     day, week = slots[seasons.slot % DAY], slots[DAY + seasons.slot % WEEK]
-    if day.visits and not seasons.was_lenient:
+    unforeseen = day.visits > 0 and is_first_weekend(slots, seasons.slot)  # its errors are no sample of the day's
+    if day.visits and not (seasons.was_lenient or unforeseen):
         seasons.noise += (error**2 / variance - seasons.noise) * min(2 / seasons.visits, 1.0)
-    for slot, remembered in ((day, _REMEMBERED[0]), (week, _REMEMBERED[1])):
+    for cycle in range(int(unforeseen), 2):
+        slot, remembered = week if cycle else day, _REMEMBERED[cycle]
         # On a first visit the forecast knew nothing of the slot, so its mean error says little of the next one's.
         bias = error if slot.visits else math.copysign(min(abs(error), math.sqrt(variance)), error)
         square = seasons.square / seasons.count - error**2 + bias**2
@@ -124,8 +133,7 @@ def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
         slot.lenient = max(slot.lenient, 1) - 1 if slot.visits or seasons.was_lenient else 0
         slot.visits, slot.flagged = min(slot.visits + 1, remembered), False
         slot.mean += (mean - slot.mean) / slot.visits
-        slot.variance += (min(square / variance, 1e30) - slot.variance) / slot.visits
-    seasons.lowest = min(seasons.lowest * (1 - 1 / WEEK), day.mean)
+        slot.variance += (min(square / variance, 1e30) - slot.variance) * 2 / (slot.visits + 1)
 
 
 @kernel
@@ -136,7 +144,7 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
         if seasons.excursion_age > _LONGEST_RECURRING * size:
             slot.flagged = False
             continue
-        recurs = slot.flagged and 1 / _LENIENCY**2 < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < _LENIENCY**2
+        recurs = slot.flagged and 1 / LENIENCY**2 < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < LENIENCY**2
         if recurs and size == DAY:  # the week's slots for this time of day would overrule the day's new mean
             for weekday in range(7):
                 other = slots[DAY + weekday * DAY + seasons.slot % DAY]
@@ -148,11 +156,10 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
 
 
 @kernel
-def special_range(seasons: Any, kind: int, base: float) -> tuple[float, float]:
-    """From `base` to as far from it as both of the latest two days of this kind were."""
+def usual_excess(seasons: Any, kind: int) -> float:
+    """By what share both of the latest two days of this kind passed their forecast, or fell short of it."""
     latest, before = seasons.excess[kind, 0], seasons.excess[kind, 1]
-    other = base * (1 + (math.copysign(min(abs(latest), abs(before)), latest) if latest * before > 0 else 0.0))
-    return min(base, other), max(base, other)
+    return math.copysign(min(abs(latest), abs(before)), latest) if latest * before > 0 else 0.0
 
 
 @kernel
