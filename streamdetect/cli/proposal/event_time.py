@@ -7,6 +7,7 @@ import numpy as np
 
 from streamdetect.cli.proposal.draft import Draft, ProposedSetting, as_field, quoted
 from streamdetect.cli.proposal.sample import MOSTLY, SampledField
+from streamdetect.cli.proposal.zones import infer_zone, offsets
 from streamdetect.events import TimeReader
 from streamdetect.events.column import Numbers
 from streamdetect.events.date_formats import SPREADSHEET, likelier_date_format, patterns
@@ -36,9 +37,19 @@ class TimeColumn(NamedTuple):
             draft.settings.append(ProposedSetting("time", time, f"such as {_first(self.field)}"))
         if self.time_format:
             draft.settings.append(ProposedSetting("time_format", self.time_format, self.why))
-        if not self.field.is_numeric or self.time_format:
+        if zone := self._zone():
+            draft.settings.append(
+                ProposedSetting("timezone", zone, "inferred: its clocks change as the times' offsets do")
+            )
+        elif not self.field.is_numeric or self.time_format:
             draft.settings.append(ProposedSetting("timezone", "UTC", "assumed for times with no offset"))
         draft.settings.append(ProposedSetting("budget", "1/week", "the false incidents that you accept"))
+
+    def _zone(self) -> str | None:
+        field = self.field
+        if not field.is_numeric and field.later and (seen := offsets(field.column, self.time_format)):
+            return infer_zone(seen + offsets(field.later().column(field.name), self.time_format))
+        return None
 
 
 def find_time_columns(fields: list[SampledField]) -> list[TimeColumn]:

@@ -184,11 +184,11 @@ def _watch_numbers(
         draft.watch("numbers", "values that are odd, alone or together", fields=measures, by=by, method="ensemble")
         return
     against = f"that {by[0]}'s own past" if by else "its own past"
-    is_series = sequences.is_regular or (len(sequences.gaps) > 0 and not by)
+    is_series = sequences.is_regular or not by
     for field, measure in zip(numbers, measures, strict=True):
         draft.watch(
             field.name,
-            f"each value, against {against}" + (" and rhythm" if is_series else ""),
+            f"each value, against {against}" + (" and rhythm" if is_series and len(sequences.gaps) else ""),
             fields=[measure],
             by=by,
             peers=peers,

@@ -4,9 +4,9 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,9 +41,11 @@ MAX_NAME_LENGTH = 200
 
 
 class SampledField:
-    def __init__(self, name: str, column: Column) -> None:
+    def __init__(self, name: str, column: Column, later: Callable[[], Batch] | None = None) -> None:
+        """`later` reads a few events from all over the rest of the file."""
         self.name = name
         self.column = column
+        self.later = later
         # sourceNodeId and SOURCE_NODE_ID both become "source node id".
         self.words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
@@ -105,13 +107,14 @@ def read_sample(path: Path, name: str) -> FileSample:
     batch = batch.take(np.flatnonzero(batch.rejected == 0)[:most])
     if not batch:
         raise InputError(f"{name} has no events that can be read. Give CSV, JSON Lines or a Zeek log, in UTF-8.")
+    later = partial(_read_later, path, data, names, name)
     if header is None:
-        return FileSample(len(batch), [SampledField(each, batch.column(each)) for each in names])
+        return FileSample(len(batch), [SampledField(each, batch.column(each), later) for each in names])
     try:
-        return FileSample(len(batch), list(_csv_fields(batch, header, None)))
+        return FileSample(len(batch), list(_csv_fields(batch, header, None, later)))
     except InputError:
         decimal = "," if header.separator == ";" else "."
-        return FileSample(len(batch), list(_csv_fields(batch, header, decimal)), decimal)
+        return FileSample(len(batch), list(_csv_fields(batch, header, decimal, later)), decimal)
 
 
 def _read_start(path: Path) -> bytes:
@@ -121,6 +124,18 @@ def _read_start(path: Path) -> bytes:
         if len(data) >= SAMPLE_BYTES:
             return data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1] or data
     return data
+
+
+def _read_later(path: Path, start: bytes, names: list[str], name: str) -> Batch:
+    """The last whole line of each chunk of the file. Those that cannot be read are left out."""
+    reader = StreamReader(Decoder(Schema(names, names=names)), name)
+    batches = [reader.feed(start).slice(0, 0)]  # for its header
+    with suppress(InputError):  # a proposal needs only the start, and the rest may be cut short
+        for chunk, _ in read_chunks(path):
+            if len(lines := chunk.rsplit(b"\n", 2)) == 3 and lines[1].count(b'"') % 2 == 0:
+                batches.append(reader.feed(lines[1] + b"\n"))
+    batch = Batch.concat(batches)
+    return batch.take(np.flatnonzero(batch.rejected == 0))
 
 
 def _can_be_named(name: str) -> bool:
@@ -173,6 +188,8 @@ def _holds_values(row: CsvHeader) -> bool:
     return numbers != list(map(str, range(len(numbers))))  # pandas numbers its unnamed columns
 
 
-def _csv_fields(batch: Batch, header: CsvHeader, decimal: str | None) -> Iterator[SampledField]:
+def _csv_fields(
+    batch: Batch, header: CsvHeader, decimal: str | None, later: Callable[[], Batch]
+) -> Iterator[SampledField]:
     for name, column in batch.columns.items():
-        yield SampledField(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())))
+        yield SampledField(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())), later)

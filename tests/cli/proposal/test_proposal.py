@@ -3,12 +3,13 @@ import gzip
 import io
 import json
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 import yaml
 
-from streamdetect.cli.proposal import propose
+from streamdetect.cli.proposal import propose, sample
 from streamdetect.config import load_config
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, read_file
@@ -115,6 +116,36 @@ def test_a_table_without_time_is_watched_as_a_whole(proposed):
 
     assert "time" not in settings
     assert settings["watches"] == {"numbers": {"fields": ["x0", "x1"], "method": "ensemble"}}
+
+
+def test_a_bare_column_is_a_series(proposed):
+    settings = proposed(as_csv([{"value": n * 7 % 11} for n in range(100)]))
+
+    assert settings["watches"] == {"value": {"fields": ["value"], "method": "series"}}
+
+
+@pytest.mark.parametrize(
+    ("zone", "days", "written", "expected"),
+    [
+        ("Europe/Berlin", 50, as_csv, "Europe/Paris"),
+        ("America/New_York", 30, as_lines, "America/New_York"),
+        ("Europe/Helsinki", 50, as_lines, "Europe/Athens"),
+        ("Australia/Adelaide", 50, as_csv, "Australia/Adelaide"),
+        ("Asia/Kolkata", 50, as_csv, "UTC"),
+    ],
+)
+@pytest.mark.parametrize("sampled", [100, 30_000], ids=["beyond the start", "within it"])
+def test_changing_offsets_give_a_time_zone(proposed, monkeypatch, zone, days, written, expected, sampled):
+    monkeypatch.setattr(sample, "SAMPLE_EVENTS", sampled)
+    times = (datetime.fromtimestamp(1_740_787_200 + 3600 * hour, ZoneInfo(zone)) for hour in range(24 * days))
+
+    assert proposed(written([{"time": time.isoformat(), "x": time.hour} for time in times]))["timezone"] == expected
+
+
+def test_the_offsets_of_many_places_give_no_time_zone(proposed):
+    events = [{"time": f"2025-03-01T10:{n:02}:00+0{n % 3}:00", "x": n % 7} for n in range(60)]
+
+    assert proposed(as_csv(events))["timezone"] == "UTC"
 
 
 @pytest.mark.parametrize("pattern", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M", "%Y%m%d%H%M%S"])
