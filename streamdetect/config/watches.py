@@ -33,8 +33,8 @@ def _read_span(node: Node) -> float:
     return seconds
 
 
-def _read_adopt_after(node: Node) -> float | None:
-    return None if node.text() == "never" else max(read_duration(node), 0.001)
+def _read_adopt_after(node: Node) -> float:
+    return math.inf if node.text() == "never" else max(read_duration(node), 0.001)
 
 
 def _read_storm(node: Node) -> int | None:
@@ -73,7 +73,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     resolve_after: Duration | None = None
     max_entities: Count = 1_000_000
     statistic_threshold: float | None = None
-    adopt_after: Annotated[float | None, _read_adopt_after] = 86_400.0
+    adopt_after: Annotated[float | None, _read_adopt_after] = None  # infinite for `never`
     learn: bool = True
     storm: Annotated[int | None, _read_storm] = 20
 
@@ -101,24 +101,22 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
         return {str(each.field): each.computed for each in self.fields if isinstance(each.computed, LabelTally)}
 
     def completed(self, node: Node) -> Self:
-        watch = replace(self, step=self.step or self.window, adopt_after=self._adopt_after(node))
+        watch = replace(
+            self, step=self.step or self.window, adopt_after=self.adopt_after or self._default_adopt_after()
+        )
         watch._check_entities(node)
         watch._check_window(node)
         watch._check_fields(node)
         return watch
 
-    def _adopt_after(self, node: Node) -> float | None:
-        if "adopt_after" in node:
-            return self.adopt_after
+    def _default_adopt_after(self) -> float | None:
         # Behaviour that labels call anomalous must not become normal just because it lasts.
-        if self.against == "peers" or self.method in LEARN_FROM_LABELS or self.tallies_read:
-            return None
-        return self.adopt_after if node.scope.has_time else 2000.0
+        return math.inf if self.against == "peers" or self.method in LEARN_FROM_LABELS or self.tallies_read else None
 
     def _check_entities(self, node: Node) -> None:
         if self.against == "peers" and not self.by:
             raise node["against"].error("peers are other entities, so the watch needs `by`, such as `by: [card]`.")
-        if self.against == "peers" and self.adopt_after:
+        if self.against == "peers" and self.adopt_after != math.inf:
             raise node["adopt_after"].error("an entity judged against its peers has no normal of its own to replace.")
         if self.peers and not self.by:
             raise node["peers"].error("peers are groups of entities, so the watch needs `by`, such as `by: [card]`.")

@@ -15,11 +15,12 @@ from streamdetect.detectors.scorer import Scores
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.edits import Fingerprint, format_1_hash
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
 from streamdetect.monitor.feedback.labels import LabelUpdates
-from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
+from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
 from streamdetect.monitor.incidents.tracker import Tracker
@@ -69,6 +70,7 @@ class Watch(Stateful):
     model: WatchModel = stored("model", own_rows=True)
     feedback: Feedback = stored("feedback")
     incidents: IncidentPolicy = stored("incidents")
+    durations: Durations = stored("durations")  # which feedback and incidents read
     anomalous: int = stored("anomalous")  # events
 
     def __init__(self, name: str, monitor: Config, shard: Shard) -> None:
@@ -82,8 +84,11 @@ class Watch(Stateful):
             raise ConfigError(f"watches.{name}: {error}") from None
         self.method = method = self.model.method
         self.features = Features(self.config, monitor.lateness, catalogue.find(method).names)
-        self.feedback = Feedback(name, monitor, method, self.model.layout.growing_mask(), self.features.entities)
-        self.incidents = IncidentPolicy(name, monitor, shard, method, self.features.lateness)
+        self.durations = durations = Durations(self.config, self.features.lateness, timed=monitor.time is not None)
+        self.feedback = Feedback(
+            name, monitor, method, self.model.layout.growing_mask(), durations, self.features.entities
+        )
+        self.incidents = IncidentPolicy(name, monitor, shard, method, durations)
         self.fingerprint, self.anomalous = Fingerprint.of(monitor, self.config, method), 0
         self._format_1_hash = format_1_hash(monitor, self.config, method)
         self.is_paused = False  # it takes no events, because a copy of it is relearning and will take them
@@ -165,11 +170,11 @@ class Watch(Stateful):
     ) -> list[tuple[int, Change]]:
         """Fills in `score` and `anomalous`, and returns the changes."""
         self._update_rows(events.evicted)
-        adoption, timeline = self.feedback.adoption, events.timeline
+        timeline = events.timeline
         for observed in self.features.observe(events):
             # A review may replace the model, so the observations are cut at each one.
             rest = observed
-            while not training and (cut := int(rest.watermark.searchsorted(adoption.next_review))) < len(rest.step):
+            while not training and (cut := self._before_review(rest)) < len(rest.step):
                 if cut:
                     self._score(rest.between(0, cut), score, anomalous, training)
                 self._review(float(rest.watermark[cut]), int(rest.step[cut]), timeline)
@@ -182,8 +187,8 @@ class Watch(Stateful):
         learning = self.feedback.limit_learning(observed, training=training)
         scores = self.model.score(learning)
         if not training:
-            pending = self.feedback.apply(learning, scores)
-            flagged = self.incidents.update(observed, scores, pending)
+            changes = self.feedback.apply(learning, scores)
+            flagged = self.incidents.update(observed, scores, changes)
             if len(flagged):
                 of_events = flagged if observed.of_event is None else flagged[observed.of_event[flagged]]
                 anomalous[observed.step[of_events]] = True
@@ -206,7 +211,7 @@ class Watch(Stateful):
     def _reserve(self) -> None:
         entities, groups = self._reserved = self.features.entities.capacity, self.features.groups.capacity
         self.model.reserve(entities, groups)
-        self.feedback.adoption.reserve(entities)
+        self.feedback.adoption.excursions.reserve(entities)
         self.incidents.threshold.reserve(entities)
 
     def end_training(self, empty: Batch, timeline: Timeline) -> None:
@@ -235,31 +240,32 @@ class Watch(Stateful):
         tracker.add_verdict([other.incident.id for other in others], msgspec.structs.replace(verdict, kind="undone"))
         return _without_steps(tracker.take_changes())
 
+    def _before_review(self, observed: Observed) -> int:
+        """How many of these observations come before the next review."""
+        count = observed.watermark.searchsorted(self.durations.next_review)
+        if (step := self.durations.next_position - observed.events.timeline.position) < math.inf:
+            count = min(count, observed.step.searchsorted(step))
+        return int(count)
+
     def _review(self, now: float, step: int, timeline: Timeline) -> None:
-        """Adopt the changes that have lasted long enough, and resolve their incidents with a verdict that says so."""
+        """Adopt the changes that have lasted long enough, with incidents that say so, and plan the next review."""
         feedback, tracker, position = self.feedback, self.incidents.tracker, timeline.position + step
+        adoption, durations = feedback.adoption, self.durations
         self.model.reach(position)
         tracker.expire(now, timeline)
-        collectives = tracker.firing_collectives()
-        due = feedback.begin_review(now, tracker.firing_ids(), [record for record, _ in collectives])
-        relearned = self._relearn(due, now, step, position) if due else []
-        ended = set(relearned)
-        suppressed = feedback.end_review(now, [each for each in collectives if each[0].incident.id not in ended])
-        if relearned or suppressed:
-            tracker.add_verdict(relearned + suppressed, feedback.adopted_verdict(now), step)
+        durations.measure(self.incidents.threshold.gaps, position, len(self.features.entities))
+        feedback.lift_blocks(now, tracker.firing_ids(), [record for record, _ in tracker.firing_collectives()])
+        adoption.drop_undo_points(now)
 
-    def _relearn(self, due: dict[int, list[str]], now: float, step: int, position: int) -> list[str]:
-        """Adopt a drift if one is due, or else single entities. Returns the firing incidents that this ends."""
-        feedback, tracker = self.feedback, self.incidents.tracker
-        firing = tracker.firing_records()
-        if EVERYONE in due:
-            if any(record.key == EVERYONE for record in firing):
-                return feedback.adopt_drift(now, firing, None, self.model)
-            verdict = feedback.adopted_verdict(now)
-            if notice := self.incidents.drift_notice(feedback.adoption.drift.since, now, position, verdict):
-                tracker.add_resolved(notice, step)
-                return feedback.adopt_drift(now, firing, notice.id, self.model)
-        return feedback.adopt_entities(now, due, firing, self.model)
+        notices = self.incidents.take_notices(now, position, drift_is_due=now - adoption.drift.since >= durations.adopt)
+        if adopted := feedback.adopt_changes(now, notices, tracker.firing_records() if notices else [], self.model):
+            tracker.adopt(adopted, feedback.adopted_verdict(now), step)
+        collectives = tracker.firing_collectives()
+        if adopted := feedback.adopt_collectives([each for each, lasted in collectives if lasted >= durations.adopt]):
+            tracker.adopt(adopted, feedback.adopted_verdict(now), step)
+
+        longest = max((lasted for _, lasted in collectives), default=0.0)
+        durations.plan_review(now, min(adoption.excursions.earliest(now - longest), adoption.drift.since))
 
     def learn_labels(self, labels: LabelUpdates, timeline: Timeline) -> None:
         """Labels that arrived between two events, with no step of time."""
@@ -274,6 +280,7 @@ class Watch(Stateful):
     def reset_clock(self) -> list[Change]:
         """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""
         self.feedback.adoption.reset()
+        self.durations.review_now()
         self.incidents.tracker.resolve_all("interrupted")
         return _without_steps(self.incidents.tracker.take_changes())
 
@@ -345,7 +352,8 @@ def resolve_stored(
     monitor: str, shard: Shard, name: str, state: State, *, timed: bool
 ) -> tuple[list[Change], list[IncidentRecord]]:
     """Resolve the firing incidents of a stored watch that has since been edited or removed. Also returns them all."""
-    tracker, incidents = Tracker(monitor, shard.name, name, WatchConfig(), timed=timed), state.get("incidents")
+    config, incidents = WatchConfig(), state.get("incidents")
+    tracker = Tracker(monitor, shard.name, name, config, Durations(config, 0.0, timed=timed), timed=timed)
     with under("incidents", "tracker"):
         if not isinstance(incidents, dict) or "tracker" not in incidents:
             raise SchemaError("it is missing")

@@ -50,7 +50,8 @@ def test_a_storm_of_closed_windows_names_the_peers():
 
 @pytest.mark.parametrize(("every", "settings"), [(60, {}), (1, {"storm": "never"})])
 def test_incidents_that_are_no_storm_stay_apart(every, settings):
-    events = series(noise(6000), every, card=np.arange(6000) % 100)
+    cards = np.random.default_rng(0).permuted(np.tile(np.arange(100), (60, 1)), axis=1)
+    events = series(noise(6000), every, card=cards.ravel())
     events["x"][5000:5050] = 900
     incidents = replay(one_watch(by=["card"], **settings), events).incidents
     assert [incident.storm for incident in incidents if incident.score > 8] == [None] * 50

@@ -5,8 +5,7 @@ The guard keeps the new behaviour out of the model, so a sample of it is kept as
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -16,44 +15,45 @@ from streamdetect.config import WatchConfig
 from streamdetect.detectors.contract import LEARN, TRUST, Observations
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.clock import UNSET
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.incidents.archive import EVERYONE
-from streamdetect.monitor.incidents.policy import PendingAdoptions
-from streamdetect.monitor.incidents.tracker import LONGEST_GAP
+from streamdetect.monitor.incidents.policy import LastingChanges
 from streamdetect.monitor.model import WatchModel
 from streamdetect.stateful import State, Stateful, check_keys, checked_array, stored, under
 
-UNDO_SECONDS = 7 * 86_400.0
-_REVIEWS = 12  # in each `adopt_after`
+if TYPE_CHECKING:
+    from river.drift import ADWIN
+
 _MOST_UNDOABLE = 8  # adoptions of one entity
 
 # `since` is `began` moved on by the excursion's long gaps. `cusum` gains 1 for each excluded observation, loses 3 for
 # each other one, and ends the excursion at zero.
-_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", cusum="i2", due="?")
+_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", cusum="i2")
 _MOST_CUSUM = 48
 _FEWEST_EXCLUDED = 8  # for an excursion to be adopted
 _SAMPLED_WHOLE = 128  # observations of one excursion; later ones are thinned, so that a flood does not push others out
 
-_BLOCK = 128  # observations
-_REMEMBERED = 256  # blocks
+_BLOCK = 64  # observations
+_REMEMBERED = 256  # blocks, at least
+_WEIGHT = 32  # observations that a block's share is worth to ADWIN
 _FEWEST_ENTITIES = 16  # that must look unusual in a block
 _UNUSUAL = 1.0  # a score that one normal observation in ten passes
 _DRIFTING = 0.5  # of the entities: a majority, so that no attack among ordinary events can count as drift
-_SETTLED = 0.25
+_SETTLED = 0.25  # lower, so that a drift that is being learned does not end in a last wave of pages
 
 
 class Excursions(Stateful):
     """An entity is on an excursion while the guard excludes over three quarters of its observations.
 
-    Fraud mixed in among ordinary events therefore never makes one. Long gaps do not count towards its length:
-    trouble on Friday evening and on Monday morning has not lasted a weekend.
+    Fraud mixed in among ordinary events therefore never makes one.
     """
 
     entities: Array = stored("entities", rows="entities")
     bytes_per_entity = _EXCURSION.itemsize
 
-    def __init__(self, adopt_after: float) -> None:
-        self._longest_gap = adopt_after * LONGEST_GAP
+    def __init__(self, durations: Durations) -> None:
+        self._durations = durations
         self.entities = np.zeros(0, _EXCURSION)
 
     def reserve(self, entities: int) -> None:
@@ -62,11 +62,14 @@ class Excursions(Stateful):
     def forget(self, entities: Array) -> None:
         self.entities[entities] = 0
 
-    def update(self, observations: Observations, excluded: Array, now: Array) -> Array:
-        """Returns which observations belong in the sample of the new behaviour."""
-        sampled = np.zeros(len(excluded), np.bool_)
-        _update(observations.entity, observations.action, excluded, now, self._longest_gap, self.entities, sampled)
-        return sampled
+    def update(self, observations: Observations, excluded: Array, now: Array) -> tuple[Array, Array]:
+        """Which observations belong in the sample of the new behaviour, and at which it had lasted long enough."""
+        sampled, due = np.zeros((2, len(excluded)), np.bool_)
+        _update(
+            observations.entity, observations.action, observations.events, excluded, now,
+            self._durations.longest_gap, self._durations.adopt, self.entities, sampled, due,
+        )  # fmt: skip
+        return sampled, due
 
     def is_under_way(self, entity: int) -> bool:
         return bool(self.entities["cusum"][entity] > 0)
@@ -74,22 +77,23 @@ class Excursions(Stateful):
     def earliest(self, otherwise: float) -> float:
         return float(self.entities["since"][self.entities["cusum"] > 0].min(initial=otherwise))
 
-    def mark_due(self, seconds: float) -> Array:
-        """Returns the entities whose excursions have lasted this long."""
-        table = self.entities
-        table["due"] = (table["excluded"] >= _FEWEST_EXCLUDED) & (table["latest"] - table["since"] >= seconds)
-        return np.flatnonzero(table["due"])
-
 
 @kernel
 def _update(
-    entity: Array, action: Array, excluded: Array, now: Array, longest_gap: float, table: Array, sampled: Array
-) -> None:
+    entity: Array, action: Array, events: Array, excluded: Array, now: Array,
+    longest_gap: float, adopt_after: float, table: Array, sampled: Array, due: Array,
+) -> None:  # fmt: skip
     for row in range(len(entity)):
         excursion: Any = table[entity[row]]
-        if action[row] != LEARN:
+        if action[row] != LEARN or now[row] <= UNSET:
             continue
-        if excluded[row]:
+        if not excluded[row]:
+            if excursion.cusum:
+                excursion.cusum = max(excursion.cusum - 3, 0)
+                excursion.excluded *= excursion.cusum > 0
+        elif not events[row]:  # silence is never a new normal, but a few empty windows may be part of one
+            sampled[row] = excursion.cusum > 0 and now[row] - excursion.latest <= longest_gap
+        else:
             if not excursion.cusum:
                 excursion.began = excursion.since = excursion.latest = now[row]
             excursion.since += max(now[row] - excursion.latest - longest_gap, 0.0)
@@ -97,27 +101,28 @@ def _update(
             excursion.excluded = min(excursion.excluded, 2**30) + 1
             excursion.cusum = min(excursion.cusum + 1, _MOST_CUSUM)
             sampled[row] = excursion.excluded % (excursion.excluded // _SAMPLED_WHOLE + 1) == 0
-        elif excursion.cusum > 3:
-            excursion.cusum -= 3
-        elif excursion.cusum:
-            excursion.cusum, excursion.excluded, excursion.due = 0, 0, False
+            due[row] = excursion.excluded >= _FEWEST_EXCLUDED and now[row] - excursion.since >= adopt_after
 
 
 class Drift(Stateful):
-    """Follows, block by block, the share of entities that look unusual. River's ADWIN says when that has changed."""
+    """River's ADWIN estimates the share of entities that look unusual. A drift is under way while that is high."""
 
     shares: Array = stored("shares", rows="blocks")
     entities: Array = stored("entities", rows="observations")  # of the block under way
     scores: Array = stored("scores", rows="observations")
     since: float = stored("since")  # infinite while there is no drift
     ceiling: float = stored("ceiling")  # the highest score that the drift explains; 0 while there is none
+    # By how much its blocks' shares have passed a half in all. A moment's majority does not make a long attack a drift.
+    excess: float = stored("excess")
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self.shares, self.entities, self.scores = np.zeros(0), np.zeros(0, np.int32), np.zeros(0)
-        self.since, self.ceiling = math.inf, 0.0
+        self.since, self.ceiling, self.excess = math.inf, 0.0, 0.0
+        self._adwin: ADWIN | None = None
+        self._fed = 0  # how many of the shares it has had
 
     def update(self, entity: Array, score: Array, now: Array) -> Array | None:
         """The ceiling at each of these observations, or None if there was no drift at any."""
@@ -129,7 +134,7 @@ class Drift(Stateful):
             return None
         shares = (scores[:whole] > _UNUSUAL).reshape(-1, _BLOCK).mean(axis=1)
         if not self.ceiling and shares.max() <= _DRIFTING:
-            self.shares = np.concatenate((self.shares, shares))[-_REMEMBERED:]
+            self._append(shares)
             return None
         ceilings = np.full(len(score), self.ceiling)
         for end, share in zip(range(_BLOCK, whole + 1, _BLOCK), shares, strict=True):
@@ -141,22 +146,34 @@ class Drift(Stateful):
         if share > _DRIFTING:  # one entity's flood may fill a block, so count each entity once
             scores = scores[np.unique(entities, return_index=True)[1]]
             share = np.count_nonzero(scores > _UNUSUAL) / max(len(scores), 2 * _FEWEST_ENTITIES)
-        self.shares = np.append(self.shares, share)[-_REMEMBERED:]
-        if self.ceiling and self.shares[-8:].mean() < _SETTLED:
-            self.since, self.ceiling = math.inf, 0.0
-        elif not self.ceiling and self.shares[-2:].min() > _DRIFTING and self._has_changed():
-            self.since, self.ceiling = float(now), 3 * float(np.nanquantile(scores, 0.9))
+        self._append(np.array([share]))
+        if self.ceiling:
+            self.excess += share - _DRIFTING
+            if self.excess < 0 or self._estimate() < _SETTLED:
+                self.since, self.ceiling = math.inf, 0.0
+        elif share > _DRIFTING and self._estimate() > _DRIFTING:
+            self.since, self.ceiling, self.excess = (
+                float(now),
+                3 * float(np.nanquantile(scores, 0.9)),
+                share - _DRIFTING,
+            )
 
-    def _has_changed(self) -> bool:
+    def _append(self, shares: Array) -> None:
+        self.shares = np.concatenate((self.shares, shares))
+        if len(self.shares) >= 2 * _REMEMBERED:
+            self.shares = self.shares[-(_REMEMBERED + len(self.shares) % _REMEMBERED) :]
+            self._adwin = None
+
+    def _estimate(self) -> float:
+        """ADWIN is built from the shares when first needed, since its own state could only be saved as a pickle."""
         from river.drift import ADWIN  # slow to import, and most streams never come here
 
-        # Rebuilt from the shares each time, since its own state could only be saved as a pickle.
-        detector = ADWIN(clock=1)
-        for share in np.repeat(self.shares, 16).tolist():
-            detector.update(share)
-            if detector.drift_detected and share > _DRIFTING:
-                return True
-        return False
+        if self._adwin is None:
+            self._adwin, self._fed = ADWIN(clock=_WEIGHT), 0
+        for share in np.repeat(self.shares[self._fed :], _WEIGHT).tolist():
+            self._adwin.update(share)
+        self._fed = len(self.shares)
+        return float(self._adwin.estimation)
 
 
 class RejectedSample(Stateful):
@@ -216,39 +233,26 @@ class RejectedSample(Stateful):
 class _UndoPoint(TypedDict):
     """What one adoption replaced."""
 
-    time: float
+    until: float
     incidents: list[str]  # through which it can be undone
     state: State  # of the entity or, if there are `keys`, of the whole model
     keys: Array | None  # which entity each row belonged to
 
 
 class Adoption(Stateful):
-    """Adopts only at reviews, whose times the stream fixes, so that batching cannot alter a score."""
+    """Follows the changes under way, relearns from them, and undoes that."""
 
-    after: float | None = stored("adopt_after")
-    next_review: float = stored("next_review")
     excursions: Excursions = stored("excursions")
     drift: Drift = stored("drift", own_rows=True)
     rejected: RejectedSample = stored("rejected")
     undo_points: dict[int, list[_UndoPoint]] = stored("undo_points")  # by entity key or EVERYONE, oldest first
 
-    def __init__(self, config: WatchConfig, entities: EntityTable) -> None:
-        """`entities` is only read."""
-        self.after, self._per_entity, self._entities = config.adopt_after, bool(config.by), entities
-        self._review_period = (self.after or 0.0) / _REVIEWS
-        self.next_review = math.inf if self.after is None else -math.inf
-        self.excursions, self.drift = Excursions(self.after or math.inf), Drift()
+    def __init__(self, config: WatchConfig, durations: Durations, entities: EntityTable) -> None:
+        """`durations` and `entities` are only read."""
+        self._per_entity, self._entities = bool(config.by), entities
+        self.excursions, self.drift = Excursions(durations), Drift()
         self.rejected = RejectedSample(len(config.fields), len(config.categories), len(config.peers))
         self.undo_points = {}
-
-    def restore(self, state: State) -> None:
-        after, next_review = self.after, self.next_review
-        super().restore(state)
-        if self.after != after:  # the stored review was planned for the old setting
-            self.after, self.next_review = after, next_review
-
-    def reserve(self, entities: int) -> None:
-        self.excursions.reserve(entities)
 
     def forget(self, entities: Array) -> None:
         self.excursions.forget(entities)
@@ -258,10 +262,9 @@ class Adoption(Stateful):
         """Forget every change under way."""
         self.forget(np.arange(len(self.excursions.entities)))
         self.drift.reset()
-        self.next_review = math.inf if self.after is None else -math.inf
 
-    def update(self, observations: Observations, scores: Scores, watermark: Array) -> PendingAdoptions:
-        sampled = self.excursions.update(observations, scores.excluded & (watermark > UNSET), watermark)
+    def update(self, observations: Observations, scores: Scores, watermark: Array) -> LastingChanges:
+        sampled, due = self.excursions.update(observations, scores.excluded, watermark)
         ceilings = None
         if self._per_entity:
             learned = observations.action == LEARN
@@ -270,9 +273,10 @@ class Adoption(Stateful):
                 ceilings = np.zeros(len(watermark))
                 ceilings[rows] = found
                 sampled |= ceilings > 0
+                due &= ceilings == 0  # during a drift, entities wait to be adopted together
         if sampled.any():
             self.rejected.add(observations, watermark, np.flatnonzero(sampled))
-        return PendingAdoptions(ceilings, self.excursions.entities["due"], self._review_period)
+        return LastingChanges(ceilings, np.flatnonzero(due))
 
     def is_changing(self, key: int) -> bool:
         if key == EVERYONE:
@@ -280,53 +284,34 @@ class Adoption(Stateful):
         row = self._entities.row_of(key)
         return row is not None and self.excursions.is_under_way(row)
 
-    def due(self, now: float) -> list[int]:
-        """The keys, or EVERYONE, whose new behaviour has lasted long enough."""
-        assert self.after
-        keys: list[int] = self._entities.rows["key"][self.excursions.mark_due(self.after)].tolist()
-        if self.drift.since <= now - self.after:
-            return [EVERYONE, *keys]
-        return [] if self.drift.ceiling else keys  # during a drift, entities wait to be adopted together
+    def relearn(self, key: int, incidents: list[str], until: float, blocked: set[int], model: WatchModel) -> bool:
+        """Relearn an entity, or everyone but the `blocked`, so that these incidents can undo it `until` then.
 
-    def adopt_everyone(self, now: float, incidents: list[str], blocked: set[int], model: WatchModel) -> None:
-        """Relearn the whole model from the drift, leaving out the observations of `blocked` keys."""
-        sample = self.rejected.since(self.drift.since)
-        keys = self._entities.rows["key"].copy()
-        before = model.relearn(sample.take(~np.isin(keys[sample.entity], np.array(sorted(blocked), np.uint64))))
-        self._add_undo_point(EVERYONE, _UndoPoint(time=now, incidents=incidents, state=before, keys=keys))
-        self.reset()
-
-    def adopt_entities(self, now: float, incidents: Mapping[int, list[str]], model: WatchModel) -> set[int]:
-        """Relearn these keys. Returns those for which that may not be enough: it failed, or has been done before."""
-        doubtful, rows = set(), []
-        for key, ids in incidents.items():
-            row = self._entities.row_of(key)
-            assert row is not None
-            rows.append(row)
-            sample, keys = self.rejected.since(self.excursions.entities["began"][row], row), None
+        Returns False if that may not be enough: the method cannot do it, or it has been done before.
+        """
+        keys, row, is_enough = self._entities.rows["key"], self._entities.row_of(key) if key != EVERYONE else None, True
+        if row is None:
+            sample = self.rejected.since(self.drift.since)
+            sample = sample.take(~np.isin(keys[sample.entity], np.array(sorted(blocked), np.uint64)))
+            self.reset()
+        else:
+            sample = self.rejected.since(self.excursions.entities["began"][row], row)
+            self.forget(np.array([row]))
             learned, before = model.relearn_entity(row, sample)
-            if not (learned or self._per_entity):  # the watch has this one entity, so the whole model is its own
-                before, keys = model.relearn(sample), self._entities.rows["key"].copy()
-            elif not learned or key in self.undo_points:
-                doubtful.add(key)
-            self._add_undo_point(key, _UndoPoint(time=now, incidents=ids, state=before, keys=keys))
-        if rows:
-            self.forget(np.array(rows))
-        return doubtful
+            is_enough = not self._per_entity or (learned and key not in self.undo_points)
+        # Without `by` the watch has one entity, so the whole model is its own.
+        if is_whole := row is None or not (learned or self._per_entity):
+            before = model.relearn(sample)
+        point = _UndoPoint(until=until, incidents=incidents, state=before, keys=keys.copy() if is_whole else None)
+        self.undo_points[key] = [*self.undo_points.get(key, ()), point][-_MOST_UNDOABLE:]
+        return is_enough
 
-    def end_review(self, now: float, earliest_collective: float) -> None:
-        """Drop old undo points, and plan the next review for when the oldest change under way could be due."""
-        assert self.after
+    def drop_undo_points(self, now: float) -> None:
         self.undo_points = {
             key: kept
             for key, points in self.undo_points.items()
-            if (kept := [point for point in points if point["time"] + UNDO_SECONDS > now])
+            if (kept := [point for point in points if point["until"] > now])
         }
-        period, earliest = (
-            self._review_period,
-            min(self.excursions.earliest(now), self.drift.since, earliest_collective),
-        )
-        self.next_review = max(math.floor(now / period) + 1, math.ceil((earliest + self.after) / period)) * period
 
     def can_undo(self, key: int, incident: str) -> bool:
         return self._find(key, incident) is not None
@@ -355,6 +340,3 @@ class Adoption(Stateful):
                 if incident in point["incidents"]:
                     return owner, index
         return None
-
-    def _add_undo_point(self, key: int, point: _UndoPoint) -> None:
-        self.undo_points[key] = [*self.undo_points.get(key, ()), point][-_MOST_UNDOABLE:]

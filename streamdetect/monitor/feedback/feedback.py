@@ -19,14 +19,15 @@ from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import LEARN, PEEK, TRUST
 from streamdetect.detectors.scorer import Scores
 from streamdetect.errors import VerdictError
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.feedback.adoption import UNDO_SECONDS, Adoption
+from streamdetect.monitor.feedback.adoption import Adoption
 from streamdetect.monitor.feedback.suppressions import Suppressions
 from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
 from streamdetect.monitor.incidents.collectives import Footprint
 from streamdetect.monitor.incidents.incident import Verdict, current_verdict, iso
-from streamdetect.monitor.incidents.policy import PendingAdoptions
+from streamdetect.monitor.incidents.policy import LastingChanges
 from streamdetect.monitor.maintenance import MaintenanceSchedule
 from streamdetect.monitor.model import WatchModel
 from streamdetect.stateful import Stateful, stored
@@ -51,15 +52,19 @@ class Feedback(Stateful):
     adoption: Adoption = stored("adoption")
     suppressions: Suppressions = stored("suppressions")
     blocks: dict[str, _AdoptionBlock] = stored("blocks")  # by incident
-    adopted_collectives: dict[str, float] = stored("adopted_collectives")  # by incident, until when it can be undone
     adopted: int = stored("adopted")  # how many adoptions there have been
 
-    def __init__(self, name: str, monitor: Config, method: str, growing: Array, entities: EntityTable) -> None:
-        """`entities` is only read."""
+    def __init__(
+        self, name: str, monitor: Config, method: str, growing: Array, durations: Durations, entities: EntityTable
+    ) -> None:
+        """`durations` and `entities` are only read."""
         self._config, self._timed, self._entities = monitor.watches[name], monitor.time is not None, entities
         self._separates, self._maintenance = catalogue.find(method).separates, MaintenanceSchedule(monitor, name)
-        self.adoption, self.suppressions = Adoption(self._config, entities), Suppressions(self._config, growing)
-        self.blocks, self.adopted_collectives, self.adopted = {}, {}, 0
+        self.adoption, self.suppressions = (
+            Adoption(self._config, durations, entities),
+            Suppressions(self._config, growing),
+        )
+        self._durations, self.blocks, self.adopted = durations, {}, 0
 
     def limit_learning(self, observed: Observed, *, training: bool) -> Observed:
         """The same observations, with the actions that training, `learn: false`, maintenance and blocks call for."""
@@ -81,11 +86,11 @@ class Feedback(Stateful):
             return observed
         return observed._replace(observations=observations._replace(action=action))
 
-    def apply(self, observed: Observed, scores: Scores) -> PendingAdoptions:
+    def apply(self, observed: Observed, scores: Scores) -> LastingChanges:
         """Follow the changes that may be adopted, and then lower the scores of suppressed observations in place."""
-        pending = self.adoption.update(observed.observations, scores, observed.watermark)
+        changes = self.adoption.update(observed.observations, scores, observed.watermark)
         self.suppressions.apply(scores, observed.observations, observed.events.keys)
-        return pending
+        return changes
 
     def apply_verdict(self, records: list[IncidentRecord], verdict: Verdict, model: WatchModel) -> list[str]:
         """Replace the effect of the verdict in force. `records` are a storm's members, if any, and then the incident.
@@ -116,81 +121,59 @@ class Feedback(Stateful):
                 model.confirm_anomaly(row, None)
         return reverted
 
-    def begin_review(self, now: float, firing: Set[str], collectives: list[IncidentRecord]) -> dict[int, list[str]]:
-        """Lift the blocks whose behaviour has been over for `adopt_after`, and return the keys due for adoption.
-
-        Each comes with the incident marked normal that has been suppressing its new behaviour, if there is one.
-        """
-        assert self.adoption.after
-        self.adopted_collectives = {each: until for each, until in self.adopted_collectives.items() if until > now}
+    def lift_blocks(self, now: float, firing: Set[str], collectives: list[IncidentRecord]) -> None:
+        """Those whose behaviour has been over for `adopt_after`."""
         for incident, block in list(self.blocks.items()):
             if same := next(filter(block.covers, collectives), None):
                 block.seen, block.footprint = now, _whole_footprint(same)
             elif block.seen is None or incident in firing or self.adoption.is_changing(block.key):
                 block.seen = now
-            elif now - block.seen > self.adoption.after:
+            elif now - block.seen > self._durations.adopt:
                 del self.blocks[incident]
-        blocked, suppressing, due = self._blocked_keys(), self.suppressions.take_used(), self.adoption.due(now)
-        if EVERYONE in blocked:
-            return {}
-        return {key: [suppressing[key]] if key in suppressing else [] for key in due if key not in blocked}
 
-    def adopt_drift(self, now: float, firing: list[IncidentRecord], notice: str | None, model: WatchModel) -> list[str]:
-        """Relearn the whole model, and return the firing incidents that must say so.
-
-        `notice` is a further incident through which this can be undone.
-        """
-        blocked = self._blocked_keys()
-        incidents = [record.incident.id for record in firing if record.key not in blocked]
-        self.adoption.adopt_everyone(now, [*incidents, notice] if notice else incidents, blocked, model)
-        self.adopted += 1
-        return incidents
-
-    def adopt_entities(
-        self, now: float, due: dict[int, list[str]], firing: list[IncidentRecord], model: WatchModel
-    ) -> list[str]:
-        """Relearn those of the `due` entities that have an incident, and return the firing ones that must say so."""
-        records = [record for record in firing if record.key in due and record.key != EVERYONE]
-        for record in records:
-            due[record.key].append(record.incident.id)
-        adopting = {key: incidents for key, incidents in due.items() if incidents}
-        doubtful = self.adoption.adopt_entities(now, adopting, model)
-        self.adopted += len(adopting)
-        for record in records:
-            if record.key in doubtful:
-                self.suppressions.add(record)
-        return [record.incident.id for record in records]
-
-    def end_review(self, now: float, collectives: list[tuple[IncidentRecord, float]]) -> list[str]:
-        """Adopt the collectives that have lasted long enough, return their incidents, and plan the next review.
-
-        They are suppressed instead of relearned, because they add to an entity's behaviour and replace none of it.
-        """
-        assert self.adoption.after
-        adopted, longest = [], 0.0
-        for record, lasted in collectives:
-            if any(block.covers(record) for block in self.blocks.values()):
+    def adopt_changes(
+        self, now: float, notices: dict[int, IncidentRecord], firing: list[IncidentRecord], model: WatchModel
+    ) -> list[IncidentRecord]:
+        """Relearn the keys that have a notice. Returns their firing incidents, or else the notices, to say so."""
+        blocked, marked_normal = self._blocked_keys(), self.suppressions.take_used()
+        by_key: dict[int, list[IncidentRecord]] = {}
+        for record in firing:
+            by_key.setdefault(record.key, []).append(record)
+        adopted = []
+        for key in [EVERYONE] if self.adoption.drift.ceiling else notices:
+            if key not in notices or not blocked.isdisjoint((key, EVERYONE)) or not self.adoption.is_changing(key):
                 continue
-            if lasted < self.adoption.after:
-                longest = max(longest, lasted)
-                continue
+            records = by_key.get(key) or ([] if key in marked_normal else [notices[key]])
+            if key == EVERYONE:
+                records += [record for record in firing if record.key != key and record.key not in blocked]
+            incidents = [record.incident.id for record in records] + (
+                [marked_normal[key]] if key in marked_normal else []
+            )
+            if not self.adoption.relearn(key, incidents, now + self._durations.week, blocked, model):
+                for record in records:
+                    self.suppressions.add(record)
+            self.adopted += 1
+            adopted += records
+        return adopted
+
+    def adopt_collectives(self, collectives: list[IncidentRecord]) -> list[IncidentRecord]:
+        """They are suppressed and not relearned, because they add to an entity's behaviour and replace none of it."""
+        adopted = [each for each in collectives if not any(block.covers(each) for block in self.blocks.values())]
+        for record in adopted:
             self.suppressions.add(record)
-            self.adopted_collectives[record.incident.id] = now + UNDO_SECONDS
-            adopted.append(record.incident.id)
         self.adopted += len(adopted)
-        self.adoption.end_review(now, now - longest)
         return adopted
 
     def adopted_verdict(self, now: float) -> Verdict:
-        at, undo_until = (iso(now), iso(now + UNDO_SECONDS)) if self._timed else (None, None)
+        at, undo_until = (iso(now), iso(now + self._durations.week)) if self._timed else (None, None)
         return Verdict("adopted", "streamdetect", at, undo_until)
 
     def _blocked_keys(self) -> set[int]:
         return {block.key for block in self.blocks.values()}
 
     def _can_undo(self, record: IncidentRecord) -> bool:
-        incident = record.incident.id
-        return incident in self.adopted_collectives or self.adoption.can_undo(record.key, incident)
+        """A collective was only suppressed, which can always be taken back."""
+        return bool(_whole_footprint(record)) or self.adoption.can_undo(record.key, record.incident.id)
 
 
 def _whole_footprint(record: IncidentRecord) -> Footprint | None:

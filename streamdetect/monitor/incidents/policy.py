@@ -1,36 +1,31 @@
 """A watch's last part: decides which observations are anomalies, and which incident each belongs to."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from streamdetect.arrays import Array
-from streamdetect.config import Config, WatchConfig
+from streamdetect.config import Config
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.scorer import Scores
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.incidents.archive import IncidentRecord
+from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
-from streamdetect.monitor.incidents.incident import ENDINGS, Evidence, Incident, Verdict, incident_id, moment
-from streamdetect.monitor.incidents.threshold import Exceedances, Threshold
-from streamdetect.monitor.incidents.tracker import Anomaly, SharedCause, Tracker
+from streamdetect.monitor.incidents.incident import Evidence, Verdict
+from streamdetect.monitor.incidents.recurrences import Recurrences
+from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
+from streamdetect.monitor.incidents.tracker import MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, SharedCause, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
-from streamdetect.stateful import State, Stateful, stored
-from streamdetect.text import printable
+from streamdetect.stateful import Stateful, stored
 
-# Seconds without an anomaly after which an incident resolves.
-_LONGEST_WAIT = 6 * 3600.0  # by default
-_RECURRENCE_WAIT = 7 * 86_400.0
-_RECURRING = 10  # incidents with one value
-_MOST_RECURRENCES = 1000
 _DRIFT = SharedCause(
     {"drift": "everyone"}, "most entities have moved together, and are relearned if it lasts. The worst: "
 )
-_QUIET = SharedCause({"stream": "quiet"}, "the whole stream has gone quiet. The worst: ")
 
 
 @dataclass(frozen=True)
@@ -41,86 +36,11 @@ class Shard:
     count: int = 1
 
 
-class PendingAdoptions(NamedTuple):
-    """What incidents must know of the changes that may soon be adopted as normal."""
+class LastingChanges(NamedTuple):
+    """What incidents must know of the changes that may be adopted as normal."""
 
     drift_ceiling: Array | None  # by observation, the highest score that a drift explains; None without a drift
-    due: Array  # by entity row: its incident must stay open until the next review, which adopts through it
-    review_period: float
-
-
-class _Recurrence(msgspec.Struct):
-    column: int
-    value: float | int  # a number, or a category's code
-    text: str
-    first: float  # the time of its first incident
-    opened_before: int  # how many incidents the watch had opened by then
-    incidents: int = 0
-    recurring: bool = False
-    marked_real: bool = False
-
-
-class Recurrences(Stateful):
-    """The same value behind ten incidents over `span` is more likely a new price than ten attacks.
-
-    Its later anomalies then share one incident, which a person can mark normal for everyone.
-    """
-
-    seen: dict[str, _Recurrence] = stored("seen")  # by text, the most recent last
-
-    def __init__(self, watch: WatchConfig, span: float | None) -> None:
-        self._names = [measure.text for measure in watch.fields] + watch.categories
-        self._numbers, self._span = len(watch.fields), span
-        self.seen = {}
-        self.recurring: list[_Recurrence] = []
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._list_recurring()
-
-    def count(self, evidence: Evidence, codes: Array, time: float, opened: int) -> None:
-        """Count the main field's value of a new incident. `opened` is how many the watch has opened in all."""
-        field = evidence.fields[0]
-        if self._span is None or field.observed is None:
-            return
-        column, text = self._names.index(field.field), _main_value(evidence)
-        value = _rounded(float(field.observed)) if column < self._numbers else int(codes[column - self._numbers])
-        seen = self.seen[text] = self.seen.pop(text, _Recurrence(column, value, text, time, opened))
-        seen.incidents += 1
-        # Among very many incidents some values repeat by chance, so it must also be behind a tenth of them.
-        often = seen.incidents >= max(_RECURRING, (opened - seen.opened_before) / 10)
-        seen.recurring = often and time - seen.first >= self._span
-        if len(self.seen) > _MOST_RECURRENCES:
-            del self.seen[next(iter(self.seen))]
-        if seen.recurring or len(self.seen) == _MOST_RECURRENCES:
-            self._list_recurring()
-
-    def match(self, values: Array, codes: Array) -> SharedCause | None:
-        for seen in self.recurring:
-            category = seen.column - self._numbers
-            if seen.value == (_rounded(values[seen.column]) if category < 0 else int(codes[category])):
-                advice = "keeps recurring; if it is new and normal, mark this normal. The worst: "
-                return SharedCause({"pattern": seen.text}, f"{printable(seen.text)} {advice}")
-        return None
-
-    def mark(self, evidence: Evidence, *, real: bool) -> None:
-        """A value that was marked real keeps its separate incidents."""
-        if seen := self.seen.get(_main_value(evidence)):
-            seen.marked_real = real
-            self._list_recurring()
-
-    def _list_recurring(self) -> None:
-        self.recurring = [seen for _, seen in sorted(self.seen.items()) if seen.recurring and not seen.marked_real]
-
-
-def _main_value(evidence: Evidence) -> str:
-    field = evidence.fields[0]
-    value = f"{_rounded(field.observed):g}" if isinstance(field.observed, float) else field.observed
-    return f"{field.field} {value}"
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.6g}")
+    due: Array  # the observations at which an entity's change had lasted long enough
 
 
 class IncidentPolicy(Stateful):
@@ -129,10 +49,12 @@ class IncidentPolicy(Stateful):
     threshold: Threshold = stored("threshold")
     tracker: Tracker = stored("tracker")
     recurrences: Recurrences = stored("recurrences")
+    # By key, the changes that are due at the next review. Each has an incident to announce it, in case none is firing.
+    notices: dict[int, IncidentRecord] = stored("notices")
 
-    def __init__(self, name: str, monitor: Config, shard: Shard, method: str, lateness: float) -> None:
+    def __init__(self, name: str, monitor: Config, shard: Shard, method: str, durations: Durations) -> None:
         self._config = config = monitor.watches[name]
-        self._method, self._lateness, self._timed = method, lateness, monitor.time is not None
+        self._method, self._durations = method, durations
         self._maintenance = MaintenanceSchedule(monitor, name)
         watches, detector = monitor.watches.values(), catalogue.find(method)
         self._trait_fields = list(
@@ -145,17 +67,27 @@ class IncidentPolicy(Stateful):
         shares = 1 if config.budget else sum(watch.budget is None for watch in watches)
         shares *= 1 if budget.per_event else shard.count
         self.threshold = Threshold(budget.rate / shares, config.statistic_threshold, per_event=budget.per_event)
-        self.tracker = Tracker(monitor.name, shard.name, name, config, timed=self._timed, separates=detector.separates)
-        self.recurrences = Recurrences(config, None if self._finds_collectives or config.window else config.adopt_after)
+        self.tracker = Tracker(
+            monitor.name,
+            shard.name,
+            name,
+            config,
+            durations,
+            timed=monitor.time is not None,
+            separates=detector.separates,
+        )
+        self.recurrences, self.notices = Recurrences(config), {}
 
-    def update(self, observed: Observed, scores: Scores, pending: PendingAdoptions) -> Array:
+    def update(self, observed: Observed, scores: Scores, changes: LastingChanges) -> Array:
         """Add the anomalous observations to incidents, and return their rows."""
         timeline, step = observed.events.timeline, observed.step
         elapsed = timeline.position + step.astype(np.float64) if self.threshold.per_event else timeline.watermark[step]
-        found = self.threshold.apply(observed.observations, scores.score, scores.statistic, elapsed)
-        if len(found.rows):
-            found = self._may_fire(found, observed, scores)
-            self._track(found, observed, scores, pending)
+        found = self.threshold.apply(observed.observations, scores.score, scores.statistic, elapsed, observed.watermark)
+        if len(found.rows) or self.tracker.open:
+            found = found.take(self._may_fire(found.rows, observed, scores))
+            self._track(found, observed, scores, changes)
+        if len(changes.due):
+            self._write_notices(changes.due, observed, scores)
         return found.rows
 
     def add_verdict(self, records: list[IncidentRecord], verdict: Verdict) -> None:
@@ -163,32 +95,23 @@ class IncidentPolicy(Stateful):
             self.recurrences.mark(record.incident.evidence, real=verdict.kind == "real")
         self.tracker.add_verdict([record.incident.id for record in records], verdict)
 
-    def drift_notice(self, since: float, now: float, position: int, verdict: Verdict) -> Incident | None:
-        """An incident to announce the adoption of a drift that has outlasted its own, made from the latest of those.
+    def take_notices(self, now: float, position: int, *, drift_is_due: bool) -> dict[int, IncidentRecord]:
+        """A notice for each key whose change has lasted long enough."""
+        notices, self.notices = self.notices, {}
+        if drift_is_due:
+            evidence = Evidence(self._method, 0.0, 0.0, [], [])
+            notice = self.tracker.notice(_DRIFT.entity, now, position, "most entities have moved together", evidence)
+            notices[EVERYONE] = IncidentRecord(notice, EVERYONE, [])
+        for record in notices.values():  # only at a review is the threshold the same however the stream is batched
+            evidence = replace(record.incident.evidence, threshold=round(self.threshold.score, 4))
+            record.incident = replace(record.incident, evidence=evidence)
+        return notices
 
-        None if no incident has been firing since the drift began.
-        """
-        latest = next((each.incident for each in self.tracker.archive.latest() if not each.incident.storm), None)
-        if latest is None or moment(latest.ended, latest.position) < since:
-            return None
-        return replace(
-            latest,
-            id=incident_id(latest.id, now),
-            entity=dict(_DRIFT.entity),
-            opened=verdict.at,
-            ended=verdict.at,
-            position=position,
-            summary="most entities have moved together" + ENDINGS["adopted"],
-            resolution="adopted",
-            verdicts=[verdict],
-        )
-
-    def _may_fire(self, found: Exceedances, observed: Observed, scores: Scores) -> Exceedances:
-        """Those whose window may fire, and whose main field moved by at least `min_change`."""
-        if observed.may_fire is not None:
-            found = found.take(observed.may_fire[found.rows])
+    def _may_fire(self, rows: Array, observed: Observed, scores: Scores) -> Array:
+        """Whether each one's window may fire, and its main field moved by at least `min_change`."""
+        may_fire = np.ones(len(rows), np.bool_) if observed.may_fire is None else observed.may_fire[rows]
         if not (least := self._config.min_change):
-            return found
+            return may_fire
 
         def moved_enough(row: int) -> bool:
             explanation = scores.explain(row)
@@ -198,58 +121,98 @@ class IncidentPolicy(Stateful):
             change = abs(observed.observations.values[row, column] - expected)
             return not change < least.amount * (abs(expected) if least.relative else 1)
 
-        return found.take(np.array([moved_enough(row) for row in found.rows], np.bool_))
+        may_fire[may_fire] = [moved_enough(row) for row in rows[may_fire]]
+        return may_fire
 
-    def _track(self, found: Exceedances, observed: Observed, scores: Scores, pending: PendingAdoptions) -> None:
-        observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
-        thresholds = dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True))
-        builder = EvidenceBuilder(
+    def _builder(self, observed: Observed, scores: Scores, thresholds: dict[int, float]) -> EvidenceBuilder:
+        return EvidenceBuilder(
             self._config, self._method, self._trait_fields, self._finds_collectives, observed, scores, thresholds
         )
-        for anomaly in self._anomalies(found, observed, scores, pending):
-            row, cause, wait = anomaly.row, None, None
+
+    def _write_notices(self, due: Array, observed: Observed, scores: Scores) -> None:
+        """Written now, since an entity's name and evidence are at hand only with one of its observations."""
+        keys = observed.events.keys[observed.observations.entity[due]]
+        first = np.sort(np.unique(keys, return_index=True)[1])
+        for row, key in zip(due[first].tolist(), keys[first].tolist(), strict=True):
+            if key not in self.notices and len(self.notices) < MOST_OPEN:
+                builder = self._builder(observed, scores, {row: 0.0})
+                position = observed.events.timeline.position + int(observed.step[row])
+                notice = self.tracker.notice(
+                    builder.entity(row), float(observed.watermark[row]), position, *builder.explain(row)
+                )
+                notice = replace(notice, score=round(float(scores.score[row]), 4))
+                self.notices[key] = IncidentRecord(notice, key, [builder.sample(row)])
+
+    def _track(self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges) -> None:
+        observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
+        builder = self._builder(observed, scores, dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True)))
+        anomalies = self._anomalies(found, observed, scores, changes) if len(found.rows) else ()
+        for each in heapq.merge(self._sequels(found.rows, observed, scores), anomalies, key=lambda each: each.row):
+            if isinstance(each, Sequel):
+                tracker.follow(each, timeline)
+                continue
+            row, cause, wait = each.row, None, None
             if self.recurrences.recurring:
                 cause = self.recurrences.match(observations.values[row], observations.codes[row])
             if cause:
-                wait = _RECURRENCE_WAIT
+                wait = self._durations.week
             elif observed.quiet is not None and observed.quiet[row]:
-                cause = _QUIET
-            elif anomaly.drifting:
-                tracker.expire(anomaly.watermark, timeline)
+                cause = QUIET
+            elif each.drifting:
+                tracker.expire(each.watermark, timeline)
                 if not tracker.storms.storms:  # a storm that the drift set off already pages for it
-                    cause, wait = _DRIFT, max(anomaly.resolve_after, _LONGEST_WAIT)
-            if opened := tracker.add(
-                anomaly._replace(resolve_after=wait) if wait else anomaly, cause, builder, timeline
-            ):
-                self.recurrences.count(opened, observations.codes[row], anomaly.time, tracker.opened)
+                    cause, wait = _DRIFT, max(each.resolve_after, self._durations.longest_resolve)
+            opened = tracker.add(each._replace(resolve_after=wait) if wait else each, cause, builder, timeline)
+            if opened and not (self._finds_collectives or self._config.window):
+                self.recurrences.count(
+                    opened, observations.codes[row], each.time, tracker.opened, self._durations.adopt
+                )
+
+    def _sequels(self, anomalous: Array, observed: Observed, scores: Scores) -> Iterable[Sequel]:
+        """The other observations that bear on an incident which is open, or which these anomalies may open."""
+        observations, keys, config = observed.observations, observed.events.keys, self._config
+        # A lasting fault need not stay above the threshold. It goes on for as long as the model keeps it out.
+        goes_on = scores.excluded & (scores.score > LOWEST_THRESHOLD)
+        goes_on &= config.resolve_after is None and config.statistic_threshold is None
+        wanted, is_heard = goes_on, np.zeros(len(goes_on), np.bool_)
+        if observed.of_event is not None and (self.tracker.silent or not observations.events[anomalous].all()):
+            is_heard = ~observed.of_event & (observations.events > 0)
+            wanted = goes_on | is_heard
+        goes_on[anomalous] = False
+        if not len(rows := np.flatnonzero(wanted)):
+            return ()
+        opening, is_open = set(keys[observations.entity[anomalous]].tolist()), self.tracker.open.__contains__
+        if not (is_open(QUIET_KEY) or (observed.quiet is not None and observed.quiet[anomalous].any())):
+            rows = rows[[is_open(key) or key in opening for key in keys[observations.entity[rows]].tolist()]]
+        goes_on = goes_on[rows] & self._may_fire(rows, observed, scores)
+        columns = rows, keys[observations.entity[rows]], _known_at(rows, observed), observed.watermark[rows]
+        return map(Sequel, *(column.tolist() for column in (*columns, goes_on, is_heard[rows])))
 
     def _anomalies(
-        self, found: Exceedances, observed: Observed, scores: Scores, pending: PendingAdoptions
+        self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges
     ) -> Iterator[Anomaly]:
         rows, nowhere = found.rows, np.zeros(len(found.rows), np.bool_)
         entity, time = observed.observations.entity[rows], observed.observations.time[rows]
         watermark, score = observed.watermark[rows], scores.score[rows]
-        # A window is dated by its end, so that its incident is the same whichever event or tick closed it.
-        is_closed_window = nowhere if observed.of_event is None else ~observed.of_event[rows]
         columns = (
             rows,
             observed.step[rows],
             observed.events.keys[entity],
-            np.where(is_closed_window, time, np.maximum(time, watermark)),
+            _known_at(rows, observed),
             watermark,
             score,
             found.consecutive,
-            self._resolve_after(found.gap) + np.where(pending.due[entity], pending.review_period, 0.0),
+            self._durations.resolve(found.gap),
             self._maintenance.muted(time),
-            nowhere if pending.drift_ceiling is None else score <= pending.drift_ceiling[rows],
+            nowhere if changes.drift_ceiling is None else score <= changes.drift_ceiling[rows],
             time,
+            observed.observations.events[rows] == 0,
         )
         return map(Anomaly._make, zip(*(column.tolist() for column in columns), strict=True))
 
-    def _resolve_after(self, gap: Array) -> Array:
-        """Long enough, unless the config says otherwise, for a slow entity's next observations to have come."""
-        step = self._config.step or 0.0
-        if self._config.resolve_after is not None:
-            return np.full(len(gap), max(self._config.resolve_after, step + self._lateness))
-        least = max(900.0, 2 * step + self._lateness) if self._timed else 100.0
-        return np.maximum(np.minimum(gap * (0 if step else 6), _LONGEST_WAIT), least)
+
+def _known_at(rows: Array, observed: Observed) -> Array:
+    """A closed window is dated by its end, so that its incident is the same whichever event or tick closed it."""
+    time = observed.observations.time[rows]
+    known = np.maximum(time, observed.watermark[rows])
+    return known if observed.of_event is None else np.where(observed.of_event[rows], known, time)

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, incident_id, resolved
 from streamdetect.stateful import Stateful, stored
 from streamdetect.text import printable
@@ -35,14 +36,14 @@ class _Storm(msgspec.Struct):
 
 
 class Storms(Stateful):
-    """A storm starts when `size` incidents open within `span` seconds, and grows while a quarter as many do."""
+    """A storm starts when `size` incidents open within a short span, and grows while a quarter as many do."""
 
     recent: list[StormCandidate] = stored("recent")
     storms: dict[str, _Storm] = stored("storms")  # those firing, by id
     growing: str | None = stored("growing")  # the id of the one that new incidents join
 
-    def __init__(self, size: int | None, span: float, shard: str) -> None:
-        self._size, self._span, self._shard = size, span, shard
+    def __init__(self, size: int | None, durations: Durations, shard: str) -> None:
+        self._size, self._durations, self._shard = size, durations, shard
         self.recent, self.storms, self.growing = [], {}, None
 
     def __contains__(self, incident: str) -> bool:
@@ -124,7 +125,7 @@ class Storms(Stateful):
         return storm_id
 
     def _opened_within_span(self, count: int) -> bool:
-        return len(self.recent) >= count and self.recent[-1].time - self.recent[-count].time <= self._span
+        return len(self.recent) >= count and self.recent[-1].time - self.recent[-count].time <= self._durations.storm
 
 
 def _described(storm: _Storm) -> Incident:

@@ -9,9 +9,10 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import PEEK, Observations
 from streamdetect.monitor.clock import UNSET
+from streamdetect.monitor.durations import LATEST_GAPS
 from streamdetect.stateful import State, Stateful, stored
 
-_LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
+LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
 _MARGIN = 0.5  # the share of the budget aimed at, since far in the tail a p-value can be wrong by a factor of two
 _DAY = 86_400.0
 # `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
@@ -42,6 +43,7 @@ class Threshold(Stateful):
 
     meter: Array = stored("meter")
     previous: Array = stored("previous", rows="entities")  # each entity's latest observation
+    gaps: Array = stored("gaps")  # for the pace
     per_event: bool = stored("per_event")
     bytes_per_entity = _PREVIOUS.itemsize
 
@@ -51,6 +53,7 @@ class Threshold(Stateful):
         self._fixed = math.nan if statistic_threshold is None else statistic_threshold
         self.meter = np.array([(0.0, 0.0, UNSET, 0.0, 0)], _METER)
         self.previous = np.zeros(0, _PREVIOUS)
+        self.gaps = np.zeros(1, LATEST_GAPS)
         # For metrics alone, and so not stored.
         self.allowed = 0.0  # the false incidents that the budget allows in the observations so far
         self._peak, self._reached = 0.0, math.inf
@@ -76,7 +79,9 @@ class Threshold(Stateful):
     def forget(self, entities: Array) -> None:
         self.previous[entities] = 0
 
-    def apply(self, observations: Observations, score: Array, statistic: Array, elapsed: Array) -> Exceedances:
+    def apply(
+        self, observations: Observations, score: Array, statistic: Array, elapsed: Array, watermark: Array
+    ) -> Exceedances:
         """`elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events."""
         size = len(score)
         if size and (reached := elapsed.item(-1)) > UNSET:
@@ -84,14 +89,14 @@ class Threshold(Stateful):
             self.allowed, self._reached = self.allowed + (reached - since) * self._target / _MARGIN, reached
         found = Exceedances(np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size))
         count, self._peak = _find_exceedances(
-            score, statistic, elapsed, observations.time, observations.entity, observations.action,
-            self._target, self._peak, self._fixed, self.meter, self.previous, *found,
+            score, statistic, elapsed, watermark, observations.time, observations.entity, observations.action,
+            self._target, self._peak, self._fixed, self.meter, self.previous, self.gaps, *found,
         )  # fmt: skip
         return found.take(slice(count)) if count else _NONE
 
 
 def _threshold_for(rate: float, budget: float) -> float:
-    return math.log10(max(rate / budget, 10**_LOWEST_THRESHOLD))
+    return math.log10(max(rate / budget, 10**LOWEST_THRESHOLD))
 
 
 _threshold = kernel(_threshold_for)
@@ -99,11 +104,11 @@ _threshold = kernel(_threshold_for)
 
 @kernel
 def _find_exceedances(
-    score: Array, statistic: Array, elapsed: Array, time: Array, entity: Array, action: Array,
-    budget: float, peak: float, fixed: float, meters: Array, entities: Array,
+    score: Array, statistic: Array, elapsed: Array, watermark: Array, time: Array, entity: Array, action: Array,
+    budget: float, peak: float, fixed: float, meters: Array, entities: Array, all_gaps: Array,
     rows: Array, thresholds: Array, consecutive: Array, gap: Array,
 ) -> tuple[int, float]:  # fmt: skip
-    meter, found = meters[0], 0
+    meter, gaps, found = meters[0], all_gaps[0], 0
     threshold = _threshold(meter.rate, budget)
     for row in range(len(score)):
         previous = entities[entity[row]]
@@ -116,13 +121,26 @@ def _find_exceedances(
         anomalous, peak = score[row] >= threshold, score[row] if score[row] > peak else peak
         if not math.isnan(fixed):
             anomalous = abs(statistic[row]) > fixed and not math.isnan(score[row])
+        own_gap = time[row] - previous.time if previous.time else 0.0
         if anomalous:
             rows[found], thresholds[found], consecutive[found] = row, threshold, previous.anomalous
-            gap[found] = time[row] - previous.time if previous.time else 0.0
+            gap[found] = own_gap
             found += 1
         if action[row] != PEEK:
             previous.time, previous.anomalous = time[row], anomalous
+            if own_gap > 0:
+                gaps.next_entity = _put(gaps.entity, gaps.next_entity, own_gap)
+            if watermark[row] > gaps.watermark:
+                gaps.next_stream = _put(gaps.stream, gaps.next_stream, watermark[row] - gaps.watermark)
+            gaps.watermark = watermark[row]
     return found, peak
+
+
+@kernel
+def _put(ring: Array, slot: int, value: float) -> int:
+    """Returns the next slot."""
+    ring[slot] = value
+    return slot + 1 if slot + 1 < len(ring) else 0
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The life cycle of one watch's incidents.
 
 An entity's first anomaly makes a pending incident. That opens once `for` and `min_count` are met, is announced again
-when its score doubles, and resolves when the watermark passes its deadline, which each anomaly moves on.
+when its score doubles, and resolves when the watermark passes its deadline, which each anomaly moves on. One whose
+entity has fallen silent waits for it to return.
 """
 
 import heapq
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from streamdetect.config import WatchConfig
 from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.incidents.archive import EVERYONE, AnomalySample, IncidentArchive, IncidentRecord
 from streamdetect.monitor.incidents.collectives import Collectives, Footprint
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
@@ -34,8 +36,6 @@ from streamdetect.monitor.incidents.storms import StormCandidate, Storms
 from streamdetect.stateful import State, Stateful, stored
 
 MOST_OPEN = 20_000  # beyond this, further entities share one incident
-LONGEST_GAP = 1 / 8  # of `adopt_after`: no more of a gap between two anomalies counts towards how long they have lasted
-_STORM_SECONDS = 300.0
 _CLEARLY_WORSE = 2.0  # times the score last announced
 _EXAMPLES = 3
 _FIRST_SAMPLES = 8
@@ -57,6 +57,18 @@ class Anomaly(NamedTuple):
     muted: bool  # by maintenance
     drifting: bool  # a drift of the whole population explains it
     dated: float  # the observation's own time
+    silent: bool  # it is a window without events
+
+
+class Sequel(NamedTuple):
+    """An observation that is no anomaly, but tells how its entity's incident stands."""
+
+    row: int
+    key: int
+    time: float
+    watermark: float
+    goes_on: bool  # the behaviour is still too unusual to be learned
+    is_heard: bool  # it is a closed window with events in it
 
 
 class SharedCause(NamedTuple):
@@ -68,6 +80,10 @@ class SharedCause(NamedTuple):
     @property
     def key(self) -> int:
         return int(incident_id(self.entity), 16)
+
+
+QUIET = SharedCause({"stream": "quiet"}, "the whole stream has gone quiet. The worst: ")
+QUIET_KEY = QUIET.key
 
 
 class _OpenIncident(msgspec.Struct):
@@ -97,13 +113,13 @@ class _OpenIncident(msgspec.Struct):
     lasted: float = 0.0  # for a collective, the seconds from its first anomaly to its latest, less long gaps
     earliest_dated: float = math.inf  # with `latest_dated`, the span of its anomalies' own times
     latest_dated: float = -math.inf
+    silent_since: float | None = None  # the time of its first empty window, until its entity sends again
 
     def add(self, anomaly: Anomaly, builder: EvidenceBuilder) -> None:
         if not (anomaly.consecutive or self.id):
             self.first = anomaly.time
         self.anomalies = count = self.anomalies + 1
-        self.last, self.event_time_deadline = anomaly.time, anomaly.time + anomaly.resolve_after
-        self.deadline = max(self.deadline, anomaly.watermark + anomaly.resolve_after)
+        self.prolong(anomaly.time, anomaly.watermark, anomaly.resolve_after)
         if anomaly.dated < self.earliest_dated:
             self.earliest_dated = anomaly.dated
         if anomaly.dated > self.latest_dated:
@@ -112,6 +128,17 @@ class _OpenIncident(msgspec.Struct):
             self.examples += (builder.example(anomaly.row),)
         if count <= _FIRST_SAMPLES or count.bit_count() == 1:
             self.samples += (builder.sample(anomaly.row),)
+
+    def prolong(self, time: float, watermark: float, resolve_after: float) -> None:
+        self.last, self.event_time_deadline = time, time + resolve_after
+        self.deadline = max(self.deadline, watermark + resolve_after)
+
+    def is_awaited(self, now: float, retire_after: float) -> bool:
+        """Whether its entity is silent, and still expected back."""
+        if self.silent_since is None or not self.id:
+            return False
+        is_real = bool(self.verdicts) and self.verdicts[-1].kind == "real"
+        return is_real or now < self.silent_since + retire_after
 
     def direction(self) -> list[str]:
         """Which way its main field went, as a trait that a storm's members may share."""
@@ -131,18 +158,27 @@ class Tracker(Stateful):
     archive: IncidentArchive = stored("archive")
 
     def __init__(
-        self, monitor: str, shard: str, watch: str, config: WatchConfig, *, timed: bool, separates: bool = False
+        self,
+        monitor: str,
+        shard: str,
+        watch: str,
+        config: WatchConfig,
+        durations: Durations,
+        *,
+        timed: bool,
+        separates: bool = False,
     ) -> None:
         """With `separates`, each collective of an entity is an incident of its own."""
         self._monitor, self._shard, self._watch, self._config = monitor, shard, watch, config
-        self._timed, self._separates = timed, separates
+        self._durations, self._timed, self._separates = durations, timed, separates
         self._min_count = 1 if config.aggregated else config.min_count  # for windows it counts their events instead
         self.open, self.opened, self.resolved_spans = {}, 0, {}
         storm_size = config.storm if config.by or separates else None
-        self.storms = Storms(storm_size, max(_STORM_SECONDS, config.step or 0.0), shard)
+        self.storms = Storms(storm_size, durations, shard)
         self.collectives, self.archive = Collectives(), IncidentArchive()
         self._deadlines: list[tuple[float, int]] = []  # a heap, in which an entry may be earlier than the real deadline
         self._firing: dict[str, int] = {}  # keys, by id
+        self.silent: set[int] = set()  # the keys of those with a `silent_since`
         self._changes: list[tuple[int, Change]] = []
         # The highest-scoring rows that are not yet explained. That waits, because in a flood each row is a new peak.
         self._peaks: dict[int, tuple[EvidenceBuilder, int]] = {}
@@ -205,6 +241,9 @@ class Tracker(Stateful):
         if footprint and not cause:
             self._extend_collective(key, anomaly, footprint)
         current.add(anomaly, builder)
+        if anomaly.silent and cause in (None, QUIET) and key not in self.silent:
+            current.silent_since = anomaly.time
+            self.silent.add(key)
         if anomaly.score > current.score + 1e-6:
             current.score, self._peaks[key] = anomaly.score, (builder, anomaly.row)
 
@@ -216,6 +255,14 @@ class Tracker(Stateful):
             return None if cause or current.storm else current.evidence
         return None
 
+    def follow(self, sequel: Sequel, timeline: Timeline) -> None:
+        self.expire(sequel.watermark, timeline)
+        if sequel.goes_on and (current := self.open.get(sequel.key)) and current.id:
+            current.prolong(sequel.time, sequel.watermark, current.event_time_deadline - current.last)
+        for key in self.silent & {sequel.key, QUIET_KEY} if sequel.is_heard else ():
+            self.open[key].silent_since = None
+            self.silent.remove(key)
+
     def expire(self, now: float, timeline: Timeline) -> None:
         """Resolve the incidents whose deadlines lie before `now`, each at the step that passed its deadline."""
         while self._deadlines and self._deadlines[0][0] < now:
@@ -226,10 +273,12 @@ class Tracker(Stateful):
             date_was_right = timeline.watermark[step] >= 2 * current.last - current.event_time_deadline
             if current.deadline == deadline and date_was_right:
                 current.deadline = max(deadline, current.event_time_deadline)
+            if current.deadline == deadline and current.is_awaited(deadline, self._durations.retire):
+                current.deadline = float(timeline.watermark[step]) + current.event_time_deadline - current.last
             if current.deadline > deadline:
                 heapq.heappush(self._deadlines, (current.deadline, key))
             else:
-                self._resolve(key, step, "recovered")
+                self._resolve(key, step, "still_silent" if key in self.silent else "recovered")
 
     def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
         """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
@@ -254,10 +303,22 @@ class Tracker(Stateful):
                 self.archive.put(replace(record, incident=replace(old, summary=summary, verdicts=verdicts)))
         self._reindex()
 
-    def add_resolved(self, incident: Incident, step: int) -> None:
-        """Archive and announce the end of an incident that is about no single entity."""
-        self.archive.put(IncidentRecord(incident, EVERYONE, []))
-        self._changes.append((step, Change("resolved", incident)))
+    def notice(self, entity: dict[str, str], time: float, position: int, summary: str, evidence: Evidence) -> Incident:
+        """An incident that never fires. It is announced only if `adopt` is given it."""
+        name = incident_id(self._monitor, self._watch, entity, self._shard, time, "notice")
+        opened, severity, runbook = iso(time) if self._timed else None, self._config.severity, self._config.runbook
+        return Incident(
+            name, self._monitor, self._watch, entity, "resolved", severity, opened, opened, position,
+            0.0, 0, summary, runbook, evidence,
+        )  # fmt: skip
+
+    def adopt(self, records: list[IncidentRecord], verdict: Verdict, step: int) -> None:
+        """Resolve these firing incidents, and announce these notices, as adopted."""
+        self.add_verdict([record.incident.id for record in records], verdict, step)
+        for record in records:
+            if (notice := record.incident).status == "resolved":
+                notice = resolved(replace(notice, verdicts=[verdict]), "adopted", notice.ended)
+                self._add_resolved(replace(record, incident=notice), step)
 
     def resolve_all(self, resolution: Resolution) -> None:
         for _, key in sorted((each.deadline, key) for key, each in self.open.items()):
@@ -285,12 +346,13 @@ class Tracker(Stateful):
     def _reindex(self) -> None:
         self._deadlines = sorted((each.deadline, key) for key, each in self.open.items())
         self._firing = {each.id: key for key, each in self.open.items() if each.id}
+        self.silent = {key for key, each in self.open.items() if each.silent_since is not None}
 
     def _extend_collective(self, key: int, anomaly: Anomaly, footprint: Footprint) -> None:
         current = self.open[key]
         gap = max(min(anomaly.time, anomaly.watermark) - max(current.last, current.first), 0.0)
         current.owner = anomaly.key
-        current.lasted += min(gap, (self._config.adopt_after or 0.0) * LONGEST_GAP)
+        current.lasted += min(gap, self._durations.longest_gap)
         self.collectives.extend(anomaly.key, key, footprint)
 
     def _open(self, key: int, anomaly: Anomaly, traits: list[str], position: int) -> None:
@@ -323,15 +385,19 @@ class Tracker(Stateful):
         if (current := self.open[key]).id:
             record, ended = self._record(key), iso(max(current.last, current.opened)) if self._timed else None
             incident = record.incident = resolved(record.incident, resolution, ended)
-            self.archive.put(record)
+            self._add_resolved(record, step)
             if not self._config.aggregated:
                 self._remember_span(key)
-            self._changes.append((step, Change("resolved", incident)))
             del self._firing[incident.id]
             if incident.storm and (storm := self.storms.leave(incident)):
-                self.add_resolved(storm, step)
+                self._add_resolved(IncidentRecord(storm, EVERYONE, []), step)
         self.collectives.drop(self.open.pop(key).owner, key)
         self._peaks.pop(key, None)
+        self.silent.discard(key)
+
+    def _add_resolved(self, record: IncidentRecord, step: int) -> None:
+        self.archive.put(record)
+        self._changes.append((step, Change("resolved", record.incident)))
 
     def _announce(self, kind: Literal["opened", "updated"], key: int, step: int) -> Incident:
         self._explain_peak(key)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown
+from streamdetect.arrays import Array, grown, record
 from streamdetect.state.migrations import detectors_1
 from streamdetect.stateful import State
 
@@ -26,6 +26,8 @@ _STORM_CANDIDATE = ("time", "key", "traits", "id", "in_storm")
 _RECURRENCE = ("column", "value", "text", "first", "opened_before", "incidents", "recurring", "marked_real")
 _REJECTED = ("values", "codes", "time", "entity", "peers", "action", "partial", "watermark")
 _UNSET, _NEVER = -1e12, 2**62
+_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", cusum="i2")
+_GAPS = record(stream="15f8", entity="15f8", next_stream="i8", next_entity="i8", watermark="f8")
 
 _decode = msgspec.msgpack.decode
 
@@ -73,11 +75,15 @@ def _watch(watch: State) -> State:
             "threshold": {
                 "meter": alarm["meter"],
                 "previous": grown(alarm["entities"], entities),
+                "gaps": np.zeros(1, _GAPS),
                 "per_event": alarm["per_event"],
             },
             "tracker": _tracker(reporter["tracker"]),
             "recurrences": {"seen": {text: _named(_RECURRENCE, each) for text, each in seen.items()}},
+            "notices": {},
         },
+        # The first observation brings a review, which sets these.
+        "durations": {"pace": 0.0, "adopt_after": None, "next_review": -np.inf, "next_position": np.inf},
         "anomalous": watch["anomalous"],
     }
 
@@ -144,6 +150,7 @@ def _windows(windows: State, size: int) -> State:
 
 def _feedback(adoption: State, verdicts: State, entities: int) -> State:
     excursions = _renamed(grown(adoption["spells"]["entities"], entities), strays="excluded", balance="cusum")
+    excursions = excursions[list(_EXCURSION.names or ())].astype(_EXCURSION)
     shadow, exemptions = adoption["shadow"], verdicts["exemptions"]
     columns = _named(_REJECTED, shadow["columns"]) if shadow["written"] else {}
     if columns:
@@ -154,10 +161,8 @@ def _feedback(adoption: State, verdicts: State, entities: int) -> State:
     }
     return {
         "adoption": {
-            "adopt_after": adoption["after"],
-            "next_review": adoption["next_review"],
             "excursions": {"entities": excursions},
-            "drift": adoption["drift"],
+            "drift": _drift(adoption["drift"]),
             "rejected": {"columns": columns, "written": shadow["written"]},
             "undo_points": {key: list(map(_undo_point, points)) for key, points in adoption["before"].items()},
         },
@@ -166,14 +171,24 @@ def _feedback(adoption: State, verdicts: State, entities: int) -> State:
             incident: {"key": key, "footprint": _footprint(extent), "seen": seen}
             for incident, (key, extent, seen) in _decode(verdicts["holds"]["holds"]).items()
         },
-        "adopted_collectives": verdicts["undoable"],
         "adopted": adoption["adopted"],
     }
 
 
+def _drift(drift: State) -> State:
+    """Blocks were twice as long, so the one under way keeps its latest half."""
+    under_way = {name: drift[name][-63:] for name in ("entities", "scores")}
+    return drift | under_way | {"excess": float(np.maximum(drift["shares"] - 0.5, 0).sum())}
+
+
 def _undo_point(before: State) -> State:
     state = detectors_1.model(before["scorer"]) if "scorer" in before else detectors_1.entity(before["entity"])
-    return {"time": before["time"], "incidents": before["incidents"], "state": state, "keys": before.get("keys")}
+    return {
+        "until": before["time"] + 7 * 86_400,
+        "incidents": before["incidents"],
+        "state": state,
+        "keys": before.get("keys"),
+    }
 
 
 def _pattern(ranges: Any, codes: Any, ceiling: float, extents: list[Any]) -> State:

@@ -104,23 +104,19 @@ def test_an_adoption_can_be_undone(watch):
 
 @pytest.mark.parametrize("by", [[], ["host"]])
 @pytest.mark.parametrize("unheard", [{"min_change": 1000}, {"for": "30d"}, {"statistic_threshold": 1e9}], ids=str)
-def test_nothing_is_adopted_without_an_incident(by, unheard):
-    events = days(6)
-    events["x"][3 * DAY :] += 200
-    outcome = replay(config(by=by, **unheard), events)
-    assert (outcome.incidents, outcome.monitor.status()[0].adopted) == ([], 0)
-    assert outcome.score[-100:].min() > 5
-
-
-def test_a_change_that_seldom_pages_is_adopted_with_its_next_incident():
+def test_a_change_that_never_pages_is_adopted_with_a_notice_that_can_undo_it(by, unheard):
     events = days(7)
     events["x"][3 * DAY :] += 200
-    events["x"][5 * DAY + 10] += 100
-    settings = config(by=["host"], min_change=250)
-    outcome = replay(settings, events)
-    assert [(each.position, current_verdict(each)) for each in outcome.incidents] == [(5 * DAY + 10, "adopted")]
-    assert np.median(outcome.score[6 * DAY :]) < 1
-    assert_same(outcome, replay(settings, events, range(5 * DAY, 6 * DAY, 100), restart=True))
+    start = replay(config(by=by, **unheard), part(events, slice(6 * DAY)), finish=False)
+    ((kind, notice),) = [(change.kind, change.incident) for change in start.changes]
+    assert (kind, notice.resolution, notice.entity) == ("resolved", "adopted", dict.fromkeys(by, "0"))
+    assert notice.evidence.fields[0].observed > 250
+    assert np.median(start.score[5 * DAY :]) < 1
+    cuts = range(4 * DAY - 100, 4 * DAY + 200, 70)
+    assert_same(start, replay(config(by=by, **unheard), part(events, slice(6 * DAY)), cuts, restart=True, finish=False))
+    start.monitor.undo(notice.id)
+    after = go_on(start, events, 6 * DAY)
+    assert (after.score.min() > 5, after.changes) == (True, [])
 
 
 def test_undoing_a_verdict_takes_back_its_own_adoption_and_no_other():
@@ -217,7 +213,8 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     events["x"][170_000] *= 20
     outcome = replay(one_watch(by=["card"]), events)
     paged = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
-    assert 1 <= len(paged) <= 4
+    # As in a storm, the first incidents open before anything shows that they are many.
+    assert max(each.position for each in paged) < 100_128
     assert outcome.monitor.status()[0].adopted == 1
     assert np.median(outcome.score[130_000:]) < 0.4
     assert outcome.anomalous[170_000]
@@ -226,6 +223,13 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     assert_same(outcome, replay(one_watch(by=["card"]), events, range(90_000, 140_000, 7001), restart=True))
     outcome.monitor.undo(told.id)
     assert np.median(outcome.monitor.process(part(events, slice(-100, None))).score) > 0.6
+
+
+def test_a_large_attack_that_is_a_majority_only_at_first_is_no_drift():
+    events = shoppers(7)
+    events["x"][100_000:100_300] *= 10
+    events["x"][100_300::3] *= 10
+    assert replay(one_watch(by=["card"]), events).monitor.status()[0].adopted == 0
 
 
 def test_a_storm_marked_real_is_not_adopted():

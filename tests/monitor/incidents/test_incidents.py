@@ -4,8 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
+from streamdetect import Monitor
 from streamdetect.monitor.incidents import tracker
-from tests.streams import one_watch, replay, series
+from tests.streams import DAY, START, assert_same, one_watch, part, replay, series
 
 
 def spikes(at, size=3000, **columns):
@@ -82,3 +83,60 @@ def test_open_incidents_are_capped_and_none_is_lost(monkeypatch):
     incidents = replay(one_watch(by=["card"], storm="never"), events).incidents
     assert [each.anomalies for each in incidents] == [1, 1, 1, 1, 1, 15]
     assert incidents[-1].summary.startswith("more than 5 entities")
+
+
+def test_a_resolved_incident_says_why():
+    def firing():
+        return replay(one_watch(), spikes({2999: 500}), finish=False).monitor
+
+    marked = firing()
+    endings = [
+        firing().tick(START + 3 * DAY).changes,
+        marked.mark(marked.firing()[0].id, "normal").changes,
+        Monitor.from_config(one_watch(by=["card"]), firing().save()).leftovers,
+    ]
+    assert [(each.incident.resolution, each.incident.summary.partition("; ")[2]) for (each,) in endings] == [
+        ("recovered", ""),
+        ("marked_normal", "marked normal"),
+        ("watch_edited", "closed because its watch was edited, and may not be over"),
+    ]
+
+
+COUNTING = one_watch(fields=["count()"], window="10m", by=["host"])
+
+
+def hosts_with_one_silent(start, stop):
+    """Six days of three hosts. The times are in days."""
+    random = np.random.default_rng(2)
+    day, host = np.sort(random.uniform(0, 6, 200_000)), random.integers(0, 3, 200_000)
+    return part({"ts": START + DAY * day, "host": host}, (host != 1) | (day < start) | (day >= stop))
+
+
+@pytest.mark.parametrize(("start", "stop"), [(3, 3.5), (3, 6), (0.6, 1.5)])
+def test_a_silent_host_fires_until_it_returns_or_retires_saying_so(start, stop):
+    events = hosts_with_one_silent(start, stop)
+    outcome = replay(COUNTING, events)
+    (incident,) = outcome.incidents
+    assert incident.resolution == ("still_silent" if stop == 6 else "recovered")
+    assert ("still silent" in incident.summary, incident.verdicts) == (stop == 6, [])
+    assert_same(outcome, replay(COUNTING, events, range(1000, 120_000, 9000), restart=True))
+
+
+def test_a_silent_host_marked_real_does_not_retire():
+    events = hosts_with_one_silent(2, 5.5)
+    marked, returns = events["ts"].searchsorted(START + DAY * np.array([2.1, 5.5]))
+    monitor = replay(COUNTING, part(events, slice(marked)), finish=False).monitor
+    monitor.mark(monitor.firing()[0].id, "real")
+    assert "resolved" not in [each.kind for each in monitor.process(part(events, slice(marked, returns))).changes]
+    monitor = Monitor.from_config(COUNTING, monitor.save())
+    assert [each.resolution for each in monitor.process(part(events, slice(returns, None))).incidents] == ["recovered"]
+
+
+@pytest.mark.parametrize(("days", "resolution"), [(0.2, "recovered"), (2, "still_silent")])
+def test_a_quiet_stream_fires_like_a_silent_host(days, resolution):
+    events = hosts_with_one_silent(0, 0)
+    monitor = replay(COUNTING, part(events, events["ts"] < START + 3 * DAY), finish=False).monitor
+    for time in np.arange(3 * DAY, (3 + days) * DAY, 600):
+        monitor.tick(START + time)
+    monitor.process(part(events, events["ts"] > START + (3 + days) * DAY))
+    assert [each.resolution for each in monitor.incidents() if each.entity == {"stream": "quiet"}] == [resolution]

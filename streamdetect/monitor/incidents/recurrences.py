@@ -1,0 +1,86 @@
+"""The same value behind ten incidents, over a long time, is more likely a new price than ten attacks."""
+
+import math
+
+import msgspec
+
+from streamdetect.arrays import Array
+from streamdetect.config import WatchConfig
+from streamdetect.monitor.incidents.incident import Evidence
+from streamdetect.monitor.incidents.tracker import SharedCause
+from streamdetect.stateful import State, Stateful, stored
+from streamdetect.text import printable
+
+_RECURRING = 10  # incidents with one value
+_MOST_RECURRENCES = 1000
+
+
+class _Recurrence(msgspec.Struct):
+    column: int
+    value: float | int  # a number, or a category's code
+    text: str
+    first: float  # the time of its first incident
+    opened_before: int  # how many incidents the watch had opened by then
+    incidents: int = 0
+    recurring: bool = False
+    marked_real: bool = False
+
+
+class Recurrences(Stateful):
+    """A recurring value's later anomalies share one incident, which a person can mark normal for everyone."""
+
+    seen: dict[str, _Recurrence] = stored("seen")  # by text, the most recent last
+
+    def __init__(self, watch: WatchConfig) -> None:
+        self._names = [measure.text for measure in watch.fields] + watch.categories
+        self._numbers = len(watch.fields)
+        self.seen = {}
+        self.recurring: list[_Recurrence] = []
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._list_recurring()
+
+    def count(self, evidence: Evidence, codes: Array, time: float, opened: int, span: float) -> None:
+        """Count the main field's value of a new incident. `opened` is how many the watch has opened in all."""
+        field = evidence.fields[0]
+        if span == math.inf or field.observed is None:
+            return
+        column, text = self._names.index(field.field), _main_value(evidence)
+        value = _rounded(float(field.observed)) if column < self._numbers else int(codes[column - self._numbers])
+        seen = self.seen[text] = self.seen.pop(text, _Recurrence(column, value, text, time, opened))
+        seen.incidents += 1
+        # Among very many incidents some values repeat by chance, so it must also be behind a tenth of them.
+        often = seen.incidents >= max(_RECURRING, (opened - seen.opened_before) / 10)
+        seen.recurring = often and time - seen.first >= span
+        if len(self.seen) > _MOST_RECURRENCES:
+            del self.seen[next(iter(self.seen))]
+        if seen.recurring or len(self.seen) == _MOST_RECURRENCES:
+            self._list_recurring()
+
+    def match(self, values: Array, codes: Array) -> SharedCause | None:
+        for seen in self.recurring:
+            category = seen.column - self._numbers
+            if seen.value == (_rounded(values[seen.column]) if category < 0 else int(codes[category])):
+                advice = "keeps recurring; if it is new and normal, mark this normal. The worst: "
+                return SharedCause({"pattern": seen.text}, f"{printable(seen.text)} {advice}")
+        return None
+
+    def mark(self, evidence: Evidence, *, real: bool) -> None:
+        """A value that was marked real keeps its separate incidents."""
+        if evidence.fields and (seen := self.seen.get(_main_value(evidence))):
+            seen.marked_real = real
+            self._list_recurring()
+
+    def _list_recurring(self) -> None:
+        self.recurring = [seen for _, seen in sorted(self.seen.items()) if seen.recurring and not seen.marked_real]
+
+
+def _main_value(evidence: Evidence) -> str:
+    field = evidence.fields[0]
+    value = f"{_rounded(field.observed):g}" if isinstance(field.observed, float) else field.observed
+    return f"{field.field} {value}"
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")
