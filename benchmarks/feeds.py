@@ -9,72 +9,82 @@ import hiredis
 import msgspec
 from kafka.record.memory_records import MemoryRecordsBuilder
 
-from tests.servers import HOST, Broker, Redis, Topic
+from tests.servers import Redis, Topic
 
 NAME = "payments"
 PARTITIONS = 4
 Events = Sequence[dict[str, object]]
 
 
-class Feed:
-    """A server with one new topic or stream, and a connection to write to it."""
-
-    def __init__(self, server: Broker | Redis) -> None:
-        self.server = server
-        self._socket = socket.create_connection((HOST, server.port))
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._replies = self._socket.makefile("rb")
+class Connection:
+    def __init__(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        self.socket = socket.create_connection((host, int(port)))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.replies = self.socket.makefile("rb")
 
 
-class KafkaFeed(Feed):
-    bare_loop = f"""
+class KafkaFeed:
+    """A new topic, and a connection to the leader of each partition."""
+
+    def __init__(self, brokers: str) -> None:
+        self.topic = Topic(brokers, None, PARTITIONS)
+        self.url = self.topic.url
+        with self.topic.admin() as admin:
+            nodes = {
+                each["broker_id"]: f"{each['host']}:{each['port']}" for each in admin.describe_cluster()["brokers"]
+            }
+            partitions = admin.describe_topics([self.topic.name])[0]["partitions"]
+        self._leaders = {each["partition_index"]: Connection(nodes[each["leader_id"]]) for each in partitions}
+        self.bare_loop = f"""
 import sys
 from kafka import KafkaConsumer
-port, left = map(int, sys.argv[1:])
-# The test broker exceeds the fetch size, and would be asked again for ever.
+left = int(sys.argv[1])
+# noida-db exceeds the fetch size, and would be asked again for ever.
 settings = dict(auto_offset_reset="earliest", receive_message_max_bytes=1 << 30)
-consumer = KafkaConsumer("{NAME}", bootstrap_servers=f"{HOST}:{{port}}", **settings)
+consumer = KafkaConsumer("{self.topic.name}", bootstrap_servers="{brokers}", **settings)
 while left > 0:
     left -= sum(map(len, consumer.poll(1000).values()))
 """
 
-    def __init__(self, server: Broker) -> None:
-        super().__init__(server)
-        self.url = Topic(server.address, NAME, PARTITIONS).url
-
     @staticmethod
-    def pack(events: Events, key_field: str) -> bytes:
-        """A Produce request of version 3."""
+    def pack(events: Events, key_field: str) -> list[bytes]:
+        """A record batch for each partition."""
         builders = [MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=1 << 30) for _ in range(PARTITIONS)]
         for event in events:
             key = str(event[key_field]).encode()
             builders[zlib.crc32(key) % PARTITIONS].append(None, key, msgspec.json.encode(event))
-        request = struct.pack(">hhihhhiih", 0, 3, 0, -1, -1, 1, 30_000, 1, len(NAME)) + NAME.encode()
-        request += struct.pack(">i", PARTITIONS)
-        for number, builder in enumerate(builders):
+        for builder in builders:
             builder.close()
-            request += struct.pack(">ii", number, builder.size_in_bytes()) + builder.buffer()
-        return struct.pack(">i", len(request)) + request
+        return [bytes(builder.buffer()) for builder in builders]
 
-    def send(self, packed: bytes) -> None:
-        self._socket.sendall(packed)
-        self._replies.read(int.from_bytes(self._replies.read(4)))
+    def send(self, packed: list[bytes]) -> None:
+        """As Produce requests of version 3, which wait for every replica."""
+        name = self.topic.name.encode()
+        head = struct.pack(">hhihhhiih", 0, 3, 0, -1, -1, -1, 30_000, 1, len(name)) + name
+        batches = {number: batch for number, batch in enumerate(packed) if batch}
+        for number, batch in batches.items():
+            request = head + struct.pack(">iii", 1, number, len(batch)) + batch
+            self._leaders[number].socket.sendall(struct.pack(">i", len(request)) + request)
+        for replies in (self._leaders[number].replies for number in batches):
+            error = replies.read(int.from_bytes(replies.read(4)))[18 + len(name) :][:2]
+            assert error == bytes(2), f"Kafka refused a write with error {int.from_bytes(error)}"
 
 
-class RedisFeed(Feed):
-    bare_loop = f"""
+class RedisFeed:
+    """A new stream, and a connection to write to it."""
+
+    def __init__(self, server: Redis) -> None:
+        self._connection = Connection(server.address)
+        self.url = f"{server.url}/{NAME}"
+        self.bare_loop = f"""
 import sys
 from redis import Redis
-port, left = map(int, sys.argv[1:])
-client, last = Redis("{HOST}", port, protocol=2), "0"
+client, last, left = Redis.from_url("{server.url}", protocol=2), "0", int(sys.argv[1])
 while left > 0:
     entries = client.xread({{"{NAME}": last}}, count=1000)[0][1]
     last, left = entries[-1][0], left - len(entries)
 """
-
-    def __init__(self, server: Redis) -> None:
-        super().__init__(server)
-        self.url = f"{server.url}/{NAME}"
 
     @staticmethod
     def pack(events: Events, key_field: str) -> bytes:
@@ -82,5 +92,5 @@ while left > 0:
         return b"".join(map(hiredis.pack_command, [("CLIENT", "REPLY", "OFF"), *adds, ("CLIENT", "REPLY", "ON")]))
 
     def send(self, packed: bytes) -> None:
-        self._socket.sendall(packed)
-        self._replies.readline()
+        self._connection.socket.sendall(packed)
+        self._connection.replies.readline()

@@ -1,6 +1,7 @@
 """The speed of `streamdetect run`, with checkpoints and metrics on, from servers on this machine.
 
 Throughput is in processor time, without start-up. Latency is by the clock, so it is best on an idle machine.
+Kafka is noida-db, unless this is run under scripts/kafka-cluster.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from benchmarks import command
 from benchmarks.feeds import PARTITIONS, KafkaFeed, RedisFeed
 from benchmarks.figures import Figure, parse_arguments, report
 from benchmarks.speed import PAYMENTS, race, write_payments
-from tests.servers import Broker, Receiver, Redis, get
+from tests.servers import Receiver, Redis, any_kafka, get
 from tests.service.running import Running
 
 EVENTS, EVENTS_PER_WRITE = 1_000_000, 1000
@@ -34,7 +35,7 @@ GOALS = {"Kafka": {"floor": 0.6, "target": 0.8}, "Redis": {"floor": 0.3, "target
 
 
 @cache
-def writes(kind: str, folder: Path) -> list[bytes]:
+def writes(kind: str, folder: Path) -> list[Any]:
     """The payments as requests. Every few of them ends with a probe: a new card that spends a fortune."""
     lines, packed = iter(write_payments(folder / "payments.jsonl", EVENTS).read_bytes().splitlines()), []
     for number in range(EVENTS // EVENTS_PER_WRITE):
@@ -46,9 +47,9 @@ def writes(kind: str, folder: Path) -> list[bytes]:
 
 
 @contextmanager
-def serving(kind: str, folder: Path, packed: list[bytes]) -> Iterator[KafkaFeed | RedisFeed]:
+def serving(kind: str, folder: Path, packed: list[Any]) -> Iterator[KafkaFeed | RedisFeed]:
     place = folder / uuid.uuid4().hex
-    with Broker(place) if kind == "Kafka" else Redis(place, "--appendonly", "no") as server:
+    with any_kafka(place) if kind == "Kafka" else Redis(place, "--appendonly", "no") as server:
         feed = FEEDS[kind](server)
         for write in packed:
             feed.send(write)
@@ -74,10 +75,10 @@ def run_through(folder: Path, config: dict[str, Any], feed: KafkaFeed | RedisFee
 
 
 def bare_through(feed: KafkaFeed | RedisFeed, events: int) -> None:
-    command.python("-c", feed.bare_loop, str(feed.server.port), str(events))
+    command.python("-c", feed.bare_loop, str(events))
 
 
-def costs(kind: str, folder: Path, packed: list[bytes], config: dict[str, Any]) -> tuple[float, float]:
+def costs(kind: str, folder: Path, packed: list[Any], config: dict[str, Any]) -> tuple[float, float]:
     """Seconds an event for `run`, and for a loop that only reads. What each takes for one write is its start-up."""
     events = len(packed) * EVENTS_PER_WRITE
     with serving(kind, folder, packed) as full, serving(kind, folder, packed[:1]) as few:

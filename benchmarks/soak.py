@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.figures import parse_arguments
-from tests.servers import Broker, Receiver, Redis, Topic
+from tests.servers import Receiver, Redis, Topic, any_kafka
 from tests.service.payments import append, keyed
 from tests.service.soak import Outcome, soak
 
 
 def run(source: str, directory: Path, kills: int, seed: int) -> Outcome:
-    with Redis(directory / "redis") as redis, Broker(directory / "broker") as broker, Receiver() as receiver:
-        path, topic = directory / "payments.jsonl", Topic(broker.address, "payments", 5)
-        kafka = {"brokers": broker.address, "topics": topic.name}
+    with Redis(directory / "redis") as redis, any_kafka(directory / "broker") as broker, Receiver() as receiver:
+        path, topic = directory / "payments.jsonl", Topic(broker, None, 5)
+        kafka = {"brokers": broker, "topics": topic.name, "group": topic.name}
         settings, produce = {
             "file": ({"source": str(path), "state": str(directory / "state")}, partial(append, path)),
             "redis": ({"source": f"{redis.url}/payments", "state": redis.url}, partial(redis.add, "payments")),

@@ -3,11 +3,12 @@ import socket
 import subprocess
 import sys
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.servers import HOST, Alertmanager, Broker, Receiver, Redis, Topic
+from tests.servers import HOST, Alertmanager, Receiver, Redis, Topic, any_kafka
 
 pytest.register_assert_rewrite("tests.service.payments", "tests.service.running", "tests.service.soak")
 
@@ -22,19 +23,46 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run the Kafka tests, and only those, on Apache Kafka")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        needs_cluster = item.get_closest_marker("cluster") or "apache_kafka" in item.fixturenames
+        return needs_cluster or "broker" in item.fixturenames if config.option.cluster else not needs_cluster
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    """The address of a Kafka broker: STREAMDETECT_TEST_KAFKA (host:port), or else one started here."""
-    if address := os.environ.get("STREAMDETECT_TEST_KAFKA"):
-        yield address
+def apache_kafka(tmp_path_factory):
+    from tests.cluster.apache import Cluster
+
+    with Cluster(tmp_path_factory.mktemp("kafka") / "cluster") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(apache_kafka):
+    """Apache Kafka, for a test that may leave brokers stopped."""
+    yield apache_kafka
+    apache_kafka.heal()
+
+
+@pytest.fixture(scope="session")
+def broker(request, tmp_path_factory):
+    if request.config.option.cluster:
+        yield request.getfixturevalue("apache_kafka").address
     else:
-        with Broker(tmp_path_factory.mktemp("kafka") / "broker") as server:
-            yield server.address
+        with any_kafka(tmp_path_factory.mktemp("kafka") / "broker") as address:
+            yield address
 
 
 @pytest.fixture
 def new_topic(broker):
-    return lambda partitions: Topic(broker, f"streamdetect-test-{uuid.uuid4().hex}", partitions)
+    return partial(Topic, broker, None)
 
 
 @pytest.fixture

@@ -2,12 +2,14 @@
 
 import importlib.resources
 import json
+import os
 import shutil
 import socket
 import subprocess
 import threading
 import time
-from contextlib import closing
+import uuid
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -101,6 +103,16 @@ class Broker(Server):
 
     def is_ready(self):
         return self.is_listening()
+
+
+@contextmanager
+def any_kafka(directory):
+    """The addresses in STREAMDETECT_TEST_KAFKA, or else that of a noida-db started here."""
+    if address := os.environ.get("STREAMDETECT_TEST_KAFKA"):
+        yield address
+    else:
+        with Broker(directory) as server:
+            yield server.address
 
 
 class Redis(Server):
@@ -230,20 +242,45 @@ class Receiver:
 
 
 class Topic:
-    """A new Kafka topic, and a producer for it."""
+    """A new Kafka topic, and a producer for it. `settings` are those of `create_topics`."""
 
-    def __init__(self, broker, name, partitions):
+    def __init__(self, broker, name, partitions, **settings):
         from kafka import KafkaAdminClient, KafkaProducer
 
+        name = name or f"streamdetect-test-{uuid.uuid4().hex}"
         self.broker, self.name, self.url = broker, name, f"kafka://{broker}/{name}"
         self.admin = lambda: closing(KafkaAdminClient(bootstrap_servers=broker))
+        self.producer = lambda **settings: KafkaProducer(bootstrap_servers=broker, linger_ms=20, **settings)
+        self._replicas = min(3, len(broker.split(",")))
+        if "assignments" not in settings:
+            settings |= {"num_partitions": partitions, "replication_factor": self._replicas}
         with self.admin() as admin:
-            admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
-        self._connect = lambda **settings: KafkaProducer(bootstrap_servers=broker, linger_ms=20, **settings)
+            admin.create_topics({name: settings})
+            placed = sum(map(len, settings.get("assignments", {}).values()))
+            self._wait_for_replicas(admin, placed or partitions * self._replicas)
+
+    def _wait_for_replicas(self, admin, count):
+        """Each broker hears of a change in its own time, and until then tells clients what it knew before."""
+
+        def count_replicas():
+            brokers = admin.describe_log_dirs({self.name: range(64)})
+            folders = [folder for broker in brokers for folder in broker["log_dirs"]]
+            return sum(len(topic["partitions"]) for folder in folders for topic in folder["topics"])
+
+        if self._replicas > 1:
+            wait_for(lambda: count_replicas() == count, f"{count} replicas")
+            admin.wait_for_topics([self.name] if count else [], PATIENCE_SECONDS * 1000)
 
     def grow(self, partitions):
         with self.admin() as admin:
             admin.create_partitions({self.name: partitions})
+            self._wait_for_replicas(admin, partitions * self._replicas)
+
+    def recreate(self, partitions):
+        with self.admin() as admin:
+            admin.delete_topics([self.name])
+            self._wait_for_replicas(admin, 0)
+        Topic(self.broker, self.name, partitions)
 
     def expire(self, partition, before):
         """Drop the events before an offset, as retention does."""
@@ -256,17 +293,16 @@ class Topic:
         with self.admin() as admin:
             return [member["member_id"] for member in admin.describe_groups([group])[group]["members"]]
 
-    def evict(self, group, members=None):
-        """End the sessions of dead or frozen members, or of all. Kafka does so in time; noida-db never does."""
+    def evict(self, group):
+        """Drop every member from the group."""
         from kafka.admin import MemberToRemove
 
         with self.admin() as admin:
-            for member in self.members(group) if members is None else members:
-                admin.remove_group_members(group, [MemberToRemove(member)])
+            admin.remove_group_members(group, list(map(MemberToRemove, self.members(group))))
 
     def produce(self, placed, timestamp_ms=None, **settings):
         """Write (partition, event) pairs. An event is a dict, or the message's value as it is."""
-        producer = self._connect(**settings)
+        producer = self.producer(**settings)
         values = ((at, json.dumps(event).encode() if isinstance(event, dict) else event) for at, event in placed)
         sent = [producer.send(self.name, value, b"key", None, at, timestamp_ms) for at, value in values]
         producer.close()

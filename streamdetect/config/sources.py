@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 from urllib.parse import unquote
 
@@ -84,19 +85,54 @@ def read_tls(node: Node) -> Tls | None:
     return Tls() if node.flag() else None
 
 
+# For each mechanism, the ways to log in: the keys that a way needs, and those that it may have.
+_PASSWORD_LOGIN = [(("username", "password"), ())]
+_LOGINS: dict[str, Sequence[tuple[tuple[str, ...], tuple[str, ...]]]] = {
+    "PLAIN": _PASSWORD_LOGIN,
+    "SCRAM-SHA-256": _PASSWORD_LOGIN,
+    "SCRAM-SHA-512": _PASSWORD_LOGIN,
+    "OAUTHBEARER": [
+        (("token_url", "client_id", "client_secret"), ("scope", "extensions")),
+        (("token_file",), ("extensions",)),
+    ],
+    "AWS_MSK_IAM": [((), ())],
+}
+
+
 def _read_mechanism(node: Node) -> str:
-    if (mechanism := node.text().upper()) not in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
-        raise node.error("the choices are PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.")
+    if (mechanism := node.text().upper()) not in _LOGINS:
+        raise node.error(f"the choices are {', '.join(_LOGINS)}.")
     return mechanism
+
+
+def _read_token_url(node: Node) -> str:
+    url = node.expanded()
+    if not re.fullmatch(r"(https://[^\s/@]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/[!-~]*)?", url):
+        raise node.error("write an https:// URL with no user or password. Plain http:// is for localhost only.")
+    return url
 
 
 class Sasl(Settings, frozen=True):
     example = '{mechanism: SCRAM-SHA-512, username: monitor, password: "${KAFKA_PASSWORD}"}'
-    secrets = ("username", "password")
+    secrets = ("username", "password", "token_url", "client_id", "client_secret")
 
     mechanism: Annotated[str, _read_mechanism]
-    username: Expanded
-    password: Expanded
+    username: Expanded | None = None
+    password: Expanded | None = None
+    token_url: Annotated[str | None, _read_token_url] = None
+    client_id: Expanded | None = None
+    client_secret: Expanded | None = None
+    scope: Expanded | None = None
+    token_file: Expanded | None = None
+    extensions: dict[str, Expanded] = {}
+
+    def completed(self, node: Node) -> Self:
+        given, ways = {key for key in self.__struct_fields__[1:] if getattr(self, key)}, _LOGINS[self.mechanism]
+        if not any({*needed} <= given <= {*needed, *optional} for needed, optional in ways):
+            choices = ", or else ".join(" and ".join(f"`{key}`" for key in needed) for needed, _ in ways)
+            wanted = choices or "its identity from the environment"
+            raise node.error(f"{self.mechanism} takes {wanted}, and no other login.")
+        return self
 
 
 def _parse_brokers(text: str, node: Node) -> list[str]:
@@ -124,24 +160,15 @@ class KafkaConnection(Settings, frozen=True):
     sasl: Sasl | None = None
 
     def completed(self, node: Node) -> Self:
-        if self.sasl and self.sasl.mechanism == "PLAIN" and "tls" not in node:
-            raise node["sasl"].error("PLAIN sends the password as it is. Add `tls: true`, or `tls: false` to allow it.")
+        mechanism = self.sasl.mechanism if self.sasl else None
+        if mechanism in ("PLAIN", "OAUTHBEARER") and "tls" not in node:
+            secret = "password" if mechanism == "PLAIN" else "token"
+            raise node["sasl"].error(
+                f"{mechanism} sends the {secret} as it is. Add `tls: true`, or `tls: false` to allow it."
+            )
+        if mechanism == "AWS_MSK_IAM" and not self.tls:
+            raise node["sasl"].error("AWS_MSK_IAM works only over TLS. Add `tls: true`.")
         return self
-
-    def arguments(self) -> dict[str, Any]:
-        """For any of kafka-python's clients. Raises a ConfigError if a TLS file cannot be loaded."""
-        transport = "SSL" if self.tls else "PLAINTEXT"
-        arguments: dict[str, Any] = {"bootstrap_servers": self.brokers, "security_protocol": transport}
-        if self.tls:
-            arguments["ssl_context"] = self.tls.context()
-        if self.sasl:
-            arguments |= {
-                "security_protocol": f"SASL_{transport}",
-                "sasl_mechanism": self.sasl.mechanism,
-                "sasl_plain_username": self.sasl.username,
-                "sasl_plain_password": self.sasl.password,
-            }
-        return arguments
 
 
 class KafkaSource(Settings, frozen=True):

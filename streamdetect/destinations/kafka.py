@@ -8,6 +8,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError
 
 from streamdetect.config.sources import KafkaConnection
 from streamdetect.destinations.sender import Notice, RefusedError, Sender, SendError
+from streamdetect.sources.kafka_login import client_settings
 
 TIMEOUT_MS = 10_000
 
@@ -29,7 +30,7 @@ class KafkaTopic(Sender):
 
     def __init__(self, connection: KafkaConnection, topic: str) -> None:
         timeouts = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms"), TIMEOUT_MS)
-        self._settings = connection.arguments() | SETTINGS | timeouts | {"delivery_timeout_ms": TIMEOUT_MS + 1}
+        self._settings = client_settings(connection) | SETTINGS | timeouts | {"delivery_timeout_ms": TIMEOUT_MS + 1}
         self._topic = topic
         self._producer: KafkaProducer | None = None  # made when first needed: a dead broker must not stop the start
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config
-from streamdetect.config.sources import KafkaSource
 from streamdetect.errors import StreamdetectError
 from streamdetect.events import Batch, Decoder, Schema
 from streamdetect.monitor import Monitor
@@ -39,10 +38,7 @@ class LabelFeed:
         assert config.labels
         self.position = position  # of the labels that the monitor has been given
         self._name, self._settings, self._clock = config.name, config.labels, clock
-        source = config.labels.source
-        if isinstance(source, KafkaSource):
-            source = replace(source, group=f"{source.group or config.name}.labels.{shard}")
-        self._config = replace(config, source=source, shard_by=None)
+        self._config = replace(config, source=config.labels.source, shard_by=None)
         self._id = config.labels.id or str(config.id)
         fields = [self._id, *(config.labels.field.fields if config.labels.field else [])]
         self._schema = Schema(fields, None, config.labels.time, config.labels.time_format, config.timezone, [self._id])
@@ -93,7 +89,7 @@ class LabelFeed:
         """A failure raises an alert instead of stopping the monitor, since the watches can still page."""
         while self._is_wanted():
             try:
-                with closing(open_source(self._config, Decoder(self._schema))) as reader:
+                with closing(open_source(self._config, Decoder(self._schema), in_group=False)) as reader:
                     self._follow(reader)
             except StreamdetectError as error:
                 self._failure, self._has_backlog = str(error).replace("`source`", "`labels.source`").rstrip("."), False

@@ -60,7 +60,7 @@ class LiveLoop:
         self._start_loaded()
         self._serve_requests()
         read = self._reader.read()
-        self._note_source(up=read is not Idle.UNREACHABLE)
+        self._note_source(up=read is not Idle.UNREACHABLE and not self._reader.is_partly_away())
         match read:
             case Assigned(name):
                 self._loaders[name] = ShardLoader(read, self.config, self._store, self._member.executor, self._clock)

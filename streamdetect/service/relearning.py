@@ -9,9 +9,7 @@ import logging
 from collections.abc import Callable
 
 import numpy as np
-from msgspec.structs import replace
 
-from streamdetect.config.sources import KafkaSource
 from streamdetect.errors import StreamdetectError
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, Monitor
@@ -96,12 +94,7 @@ class Relearner:
         return len(self._ahead) >= AHEAD_EVENTS or (read is Idle.QUIET and self._end is not None)
 
     def _open(self) -> Reader:
-        config = self._monitor.config
-        if isinstance(source := config.source, KafkaSource):
-            config = replace(
-                config, source=replace(source, group=f"{source.group or config.name}.relearn.{self._shard}")
-            )
-        return open_source(config, self._copy.decoder)
+        return open_source(self._monitor.config, self._copy.decoder, in_group=False)
 
     def _learn(self, batch: Batch) -> None:
         time = self._copy.events + 1 + np.arange(len(batch)) if batch.time is None else batch.time

@@ -31,15 +31,21 @@ __all__ = [
 ]
 
 
-def open_source(config: Config, decoder: Decoder) -> Reader:
-    """Connect to the config's source, or raise an InputError that says why not."""
+def open_source(config: Config, decoder: Decoder, *, in_group: bool = True) -> Reader:
+    """Connect to the config's source, or raise an InputError that says why not.
+
+    With `in_group` off, every Kafka partition is read, whoever else is reading it, and nothing is committed.
+    """
     keep_freed_memory()
     source = config.source
     # The clients are slow to import.
     if isinstance(source, KafkaSource):
         from streamdetect.sources.kafka import KafkaReader
+        from streamdetect.sources.kafka_group import Claim
 
-        return KafkaReader(source, source.group or config.name, config.shard_by is not None, decoder)
+        state = f"{config.name} in {config.storage.redis}" if config.storage.keep and config.storage.redis else None
+        claim = Claim(config.shard_by is not None, [], state=state)
+        return KafkaReader(source, (source.group or config.name) if in_group else None, claim, decoder)
     if isinstance(source, RedisSource):
         from streamdetect.sources.redis import RedisReader
 

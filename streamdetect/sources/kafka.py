@@ -3,8 +3,10 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import filterfalse
+from typing import Any
 
 from kafka import TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
@@ -13,12 +15,11 @@ from streamdetect.config.sources import KafkaSource
 from streamdetect.errors import InputError
 from streamdetect.events import Decoder
 from streamdetect.sources.kafka_client import PROBE_MS, connect, explain, name_of
-from streamdetect.sources.kafka_group import ConsumerGroup, Lease
-from streamdetect.sources.kafka_shard import KafkaShard, PartitionLog, offsets_in
-from streamdetect.sources.positions import KafkaPosition, Position
+from streamdetect.sources.kafka_group import Claim, ConsumerGroup, Lease, NoGroup
+from streamdetect.sources.kafka_shard import KafkaShard, PartitionLog, key_of, offsets_in
+from streamdetect.sources.positions import Position
 from streamdetect.sources.reader import (
     NAP_SECONDS,
-    OTHER_SOURCE,
     READ_SECONDS,
     Assigned,
     Events,
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 POLL_EVENTS = 10_000
 # Short polls with naps between: against a broker that answers an empty fetch at once, a long poll spins a whole core.
 POLL_MS = 1
+STALE_SECONDS = 1  # a fetch names its topic but not the id, so after a longer pause the ids are checked first
 RETRY_SECONDS = 10  # so that asking a broker that is away does not starve the partitions on the others
 
 FETCHING = {
@@ -45,7 +47,7 @@ FETCHING = {
 
 
 class KafkaReader:
-    def __init__(self, source: KafkaSource, group: str, sharded: bool, decoder: Decoder) -> None:
+    def __init__(self, source: KafkaSource, group: str | None, claim: Claim, decoder: Decoder) -> None:
         self._source = source
         self._decoder = decoder
         self._shards: dict[str, KafkaShard] = {}  # the one that has waited longest for its turn comes first
@@ -54,11 +56,14 @@ class KafkaReader:
         self._quiet: list[str] = []
         self._next_probe = self._next_retry = 0.0
         self._is_standing_by = False
+        self._leaderless: set[TopicPartition] = set()
+        self._polled = time.monotonic()
         with ExitStack() as opened:
             self._consumer = connect(source.connection, **FETCHING)
             opened.callback(self._consumer.close, timeout_ms=PROBE_MS)
             self._first_partitions = set(self._find_partitions())
-            self._group = ConsumerGroup(source, group, sharded)
+            self._consumer.metadata.set_topics(source.topics)
+            self._group = ConsumerGroup(source, group, claim) if group else NoGroup(source, self._consumer, claim)
             opened.callback(self._group.close)
             self._opened = opened.pop_all()
 
@@ -95,18 +100,42 @@ class KafkaReader:
         """Take one step toward holding what the group says."""
         holding = self._group.holding()
         for name, shard in self._shards.items():
-            if holding.leases.get(name) is not shard.lease:
+            # A shard whose topic was recreated is saved and taken again, and `resume` then finds the new id.
+            if holding.leases.get(name) is not shard.lease or self._is_recreated(shard):
                 self._revoked[name] = self._shards.pop(name)
                 self._assign()
                 return Revoked(name, shard.lease.is_lost)
         holding.accepted.set()
+        self._follow_leaders(holding.leases.values())
         for name, lease in holding.leases.items():
+            if not self._leaderless.isdisjoint(lease.partitions):
+                continue
             if name not in self._shards:
                 self._take(name, lease)
                 return Assigned(name, holding.count)
             if added := [partition for partition in lease.partitions if partition not in self._shards[name].logs]:
                 self._extend(self._shards[name], added)
         return None
+
+    def _is_recreated(self, shard: KafkaShard) -> bool:
+        return any(
+            each.topic_id and self._consumer.topic_id(partition.topic) not in (None, each.topic_id)
+            for partition, each in shard.logs.items()
+        )
+
+    def _follow_leaders(self, leases: Iterable[Lease]) -> None:
+        logs = self._logs()
+        partitions = {*logs, *(partition for lease in leases for partition in lease.partitions)}
+        if not all(map(self._consumer.has_leader, partitions - self._leaderless)):
+            self._consumer.refresh()  # the group may have heard of a new partition first
+        leaderless = {partition for partition in partitions if not self._consumer.has_leader(partition)}
+        if new := leaderless - self._leaderless:
+            log.warning("waiting for Kafka to find a leader for %s", ", ".join(map(key_of, sorted(new))))
+        if leaderless:
+            self._consumer.metadata.request_update()
+        self._leaderless = leaderless
+        for partition, each in logs.items():
+            each.has_leader = partition not in leaderless
 
     def _take(self, name: str, lease: Lease) -> None:
         partitions = lease.partitions
@@ -126,11 +155,16 @@ class KafkaReader:
         log.info("reading %d new Kafka partition(s)", len(partitions))
 
     def _look_up(self, partitions: list[TopicPartition]) -> dict[TopicPartition, PartitionLog]:
-        starts = self._consumer.beginning_offsets(partitions, PROBE_MS)
-        ends = self._consumer.end_offsets(partitions, PROBE_MS)
+        consumer = self._consumer
+        ids = {each.topic: consumer.topic_id(each.topic) for each in partitions}
+        starts = consumer.look_up(consumer.beginning_offsets, partitions)
+        ends = consumer.look_up(consumer.end_offsets, partitions)
         # A partition that was added while this monitor ran has no history: all of its events are new.
         first_ends = {each: (ends if each in self._first_partitions else starts)[each] for each in partitions}
-        return {each: PartitionLog(starts[each], first_ends[each], ends[each], starts[each]) for each in partitions}
+        return {
+            each: PartitionLog(ids[each.topic], starts[each], first_ends[each], ends[each], starts[each])
+            for each in partitions
+        }
 
     def _logs(self) -> dict[TopicPartition, PartitionLog]:
         return {partition: each for shard in self._shards.values() for partition, each in shard.logs.items()}
@@ -157,7 +191,10 @@ class KafkaReader:
         if not any(shard.is_resumed for shard in self._shards.values()):
             return 0
         self._steer()
+        if time.monotonic() - self._polled > STALE_SECONDS:
+            self._consumer.refresh()
         try:
+            self._polled = time.monotonic()
             fetched = self._consumer.poll(POLL_MS, POLL_EVENTS)
         except OffsetOutOfRangeError as error:
             self._cross_gaps(error.args[0])
@@ -165,7 +202,7 @@ class KafkaReader:
         except LogTruncationError as error:
             self._cross_gaps(error.divergent_offsets)
             return 0
-        for shard in self._shards.values():
+        for shard in filterfalse(self._is_recreated, self._shards.values()):
             for partition, each in shard.logs.items():
                 if partition in fetched:
                     shard.add(partition, fetched[partition], self._decoder)
@@ -177,8 +214,8 @@ class KafkaReader:
     def _steer(self) -> None:
         """Point the consumer at what each shard wants next."""
         for shard in self._shards.values():
-            if shard.since is not None:
-                found = self._consumer.offsets_for_times(dict.fromkeys(shard.logs, shard.since), PROBE_MS)
+            if shard.since is not None and shard.has_leaders:
+                found = self._offsets_at(shard.since, shard.logs)
                 for partition, each in shard.logs.items():
                     limit = max(each.fetched, each.limit or 0)
                     each.fetched = min(found[partition].offset, limit) if found[partition] else limit
@@ -191,6 +228,9 @@ class KafkaReader:
         self._consumer.pause(*(unwanted - paused))
         self._consumer.resume(*(paused - unwanted))
 
+    def _offsets_at(self, stamp: int, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, Any]:
+        return self._consumer.look_up(self._consumer.offsets_for_times, dict.fromkeys(partitions, stamp))
+
     def _update(self, partition: TopicPartition, each: PartitionLog) -> None:
         highwater = self._consumer.highwater(partition)
         if highwater is not None and highwater != each.highwater:
@@ -201,8 +241,9 @@ class KafkaReader:
             each.fetched = max(each.fetched, position if each.limit is None else min(position, each.limit))
 
     def _cross_gaps(self, partitions: dict[TopicPartition, object]) -> None:
+        self._consumer.refresh()
         for name, shard in self._shards.items():
-            for partition in shard.logs.keys() & partitions:
+            for partition in () if self._is_recreated(shard) else shard.logs.keys() & partitions:
                 if text := self._cross_gap(partition, shard.logs[partition]):
                     self._gaps.append(Gap(name, f"Partition {partition.partition} of {partition.topic!r} {text}"))
 
@@ -213,7 +254,7 @@ class KafkaReader:
             text = f"has dropped {now.start - before:,} events that were not yet read. Raise the topic's retention."
         else:
             # Offsets have been given out again, so only time can say which events are new.
-            found = self._consumer.offsets_for_times({partition: max(0, each.stamp + 1)}, PROBE_MS)[partition]
+            found = self._offsets_at(max(0, each.stamp + 1), [partition])[partition]
             each.fetched = found.offset if found else now.end
             text = f"was recreated or has lost its end: offset {before:,} is gone. Reading from {each.fetched:,}."
         each.end = now.end
@@ -239,7 +280,8 @@ class KafkaReader:
     def _probe(self) -> None:
         """Ask for the end offsets. Unlike a high-water mark, they stop short of an open transaction."""
         self._quiet, logs = [], self._logs()
-        for partition, end in self._consumer.end_offsets(list(logs), PROBE_MS).items():
+        led = [partition for partition, each in logs.items() if each.has_leader]
+        for partition, end in self._consumer.look_up(self._consumer.end_offsets, led).items():
             logs[partition].end = end
         self._quiet = [name for name, shard in self._shards.items() if shard.is_read()]
         self._next_probe = time.monotonic() + READ_SECONDS
@@ -248,8 +290,14 @@ class KafkaReader:
         """Ask the brokers, since a poll is just as empty when they are down as when the topic is quiet."""
         if self._shards:
             self._probe()
-            return self._release() or (Idle.QUIET if len(self._quiet) == len(self._shards) else Idle.WAITING)
-        self._consumer.end_offsets([min(self._first_partitions)], PROBE_MS)
+            if found := self._release():
+                return found
+        if self._leaderless:
+            return Idle.UNREACHABLE
+        if self._shards:
+            return Idle.QUIET if len(self._quiet) == len(self._shards) else Idle.WAITING
+        led = sorted(filter(self._consumer.has_leader, self._first_partitions)) or sorted(self._first_partitions)
+        self._consumer.look_up(self._consumer.end_offsets, led[:1])
         if self._group.holding().count and not self._is_standing_by:
             self._is_standing_by = True
             log.warning("standing by: other monitors with the same name or group are reading every partition")
@@ -259,15 +307,8 @@ class KafkaReader:
         return self._shards.get(name) or self._revoked[name]
 
     def resume(self, shard: str, position: Position | None, history: float | None) -> None:
-        dropped = self._shards[shard].resume(position, history)
+        self._gaps.extend(Gap(shard, text) for text in self._shards[shard].resume(position, history))
         self._seek(self._shards[shard].logs)
-        if position is not None and not isinstance(position, KafkaPosition):
-            self._gaps.append(Gap(shard, OTHER_SOURCE))
-        elif dropped:
-            text = (
-                f"The source no longer names {', '.join(map(repr, dropped))}, so whatever was unread there is left out."
-            )
-            self._gaps.append(Gap(shard, text))
 
     def position(self, shard: str) -> Position:
         return self._shard(shard).position()
@@ -290,6 +331,9 @@ class KafkaReader:
             return []
         held = [name for name in self._quiet if name in self._shards and self._shards[name].is_read()]
         return [name for name in held if now - self._shards[name].active_at >= READ_SECONDS]
+
+    def is_partly_away(self) -> bool:
+        return bool(self._leaderless)
 
     def lag(self) -> int:
         return sum(shard.lag() for shard in self._shards.values() if shard.is_resumed)

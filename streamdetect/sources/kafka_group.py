@@ -10,7 +10,6 @@ import hashlib
 import itertools
 import logging
 import os
-import struct
 import tempfile
 import threading
 import time
@@ -28,9 +27,12 @@ from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor, Reba
 from kafka.errors import KafkaError, RetriableError
 from kafka.protocol.consumer.metadata import ConsumerProtocolAssignment, ConsumerProtocolSubscription
 from kafka.structs import MemberState
+from msgspec.structs import replace
 
 from streamdetect.config.sources import KafkaConnection, KafkaSource
-from streamdetect.sources.kafka_client import PROBE_MS, connect
+from streamdetect.errors import InputError
+from streamdetect.sources.kafka_client import PROBE_MS, Consumer, connect
+from streamdetect.sources.kafka_login import client_settings
 from streamdetect.sources.reader import ALL, NAP_SECONDS
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ HEARTBEAT_SECONDS = 1  # how long a rebalance goes unnoticed
 HANDOVER_SECONDS = 10  # for the last save. No heartbeat is sent meanwhile.
 STUCK_SECONDS = 300  # a monitor that has not read for this long makes way for another
 POLL_MS, JOIN_MS = 200, 2_000
+CLASH = -1  # in place of the count of shards: members that read other topics are using this member's state
+CLASH_SECONDS = 300  # for those to go, as they do when a rolling update has edited `topics`
 
 
 @dataclass(eq=False)
@@ -58,14 +62,54 @@ class Holding:
 
 
 class Claim(msgspec.Struct):
-    """What a member tells the group's leader."""
+    """What a member tells the group's leader. Members of older versions send only the first two fields."""
 
     sharded: bool
     shards: list[str]
+    state: str | None = None  # where the state is, if several members can use it
+    partitions: dict[str, int] = {}  # for each of its topics, which the leader may not have looked up yet
+
+    def is_rival(self, other: "Claim") -> bool:
+        """Whether both are members of one monitor. Monitors that share only a name, and so a group, are not."""
+        return self.partitions.keys() == other.partitions.keys() or bool(self.state and self.state == other.state)
 
 
 def _shard_of(number: int, sharded: bool) -> str:
     return str(number) if sharded else ALL
+
+
+def _renew(before: dict[str, Lease], partitions: Iterable[TopicPartition], sharded: bool) -> dict[str, Lease]:
+    """The leases for these partitions. A shard that stays keeps its lease."""
+    by_shard: dict[str, list[TopicPartition]] = {}
+    for partition in sorted(partitions):
+        by_shard.setdefault(_shard_of(partition.partition, sharded), []).append(partition)
+    leases = {shard: before.get(shard) or Lease([]) for shard in by_shard}
+    for shard, lease in leases.items():
+        lease.partitions = by_shard[shard]
+    return leases
+
+
+class NoGroup:
+    """Holds every shard. Labels and relearning read like this, so they wait for nobody and need no right to a group."""
+
+    def __init__(self, source: KafkaSource, consumer: Consumer, claim: Claim) -> None:
+        self._topics, self._metadata, self._sharded = source.topics, consumer.metadata, claim.sharded
+        self._leases: dict[str, Lease] = {}
+
+    def holding(self) -> Holding:
+        numbers = {topic: self._metadata.partitions_for_topic(topic) or () for topic in self._topics}
+        partitions = (TopicPartition(topic, number) for topic in numbers for number in numbers[topic])
+        self._leases = _renew(self._leases, partitions, self._sharded)
+        return Holding(self._leases, len(self._leases))
+
+    def has_commits(self, partitions: Iterable[TopicPartition]) -> bool:
+        return False
+
+    def commit(self, offsets: dict[TopicPartition, int]) -> None:
+        return
+
+    def close(self) -> None:
+        return
 
 
 class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -73,9 +117,10 @@ class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # ty
 
     name = "streamdetect"
 
-    def __init__(self, source: KafkaSource, group: str, sharded: bool) -> None:
+    def __init__(self, source: KafkaSource, group: str, claim: Claim) -> None:
         self._topics = source.topics
-        self._sharded = sharded
+        self._claim = claim
+        self._clashing_since: float | None = None
         self._holding = Holding()
         self._member = ""
         self._commits: dict[TopicPartition, int] = {}
@@ -99,6 +144,11 @@ class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # ty
         if self._failure:
             raise self._failure
         self._asked = time.monotonic()
+        if (since := self._clashing_since) and self._asked - since > CLASH_SECONDS:
+            raise InputError(
+                f"another monitor reads other topics, and keeps its state as {self._claim.state} too. "
+                "Give each a `name` of its own."
+            )
         while self._holding.count and self._was_frozen() and self._thread.is_alive():
             time.sleep(NAP_SECONDS)  # until the group's thread has noticed the freeze and given up the shards
         return self._holding
@@ -140,8 +190,6 @@ class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # ty
             self._consumer.poll(POLL_MS if self._is_stable() else JOIN_MS)
         except RetriableError:
             self._closing.wait(POLL_MS / 1000)
-        except struct.error:  # the client cannot read the empty assignment of a member that the leader did not see
-            self._leave()
         self._send_commits()
 
     def _leave(self) -> None:
@@ -169,70 +217,77 @@ class ConsumerGroup(AbstractPartitionAssignor, ConsumerRebalanceListener):  # ty
                 lease.is_lost = True
             self._holding = Holding()
 
-    def _lose_if_dropped(self) -> None:
-        """Give up the shards only if the member id has changed, which shows that the group dropped this member.
-
-        The client also reports a loss when a commit crosses a rebalance and is refused for its generation.
-        """
-        if self._consumer.group_metadata().member_id != self._member:
-            self._lose()
-
     def supported_protocols(self) -> list[RebalanceProtocol]:
         return [RebalanceProtocol.COOPERATIVE]
 
     def metadata(self, topics: Iterable[str]) -> Any:
-        self._lose_if_dropped()  # a member that is dropped while it is joining is not told of its loss
-        claim = Claim(self._sharded, list(self._holding.leases))
+        # A member that is dropped while it is joining gets a new id, and no word of its loss.
+        if self._consumer.group_metadata().member_id != self._member:
+            self._lose()
+        partitions = {topic: len(self._consumer.metadata.partitions_for_topic(topic) or ()) for topic in topics}
+        claim = replace(self._claim, shards=list(self._holding.leases), partitions=partitions)
         return ConsumerProtocolSubscription(0, sorted(topics), msgspec.json.encode(claim))
 
     def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
-        topics = {member.member_id: member.metadata.topics for member in members}
-        numbers = {topic: sorted(cluster.partitions_for_topic(topic) or ()) for topic in set().union(*topics.values())}
-        claims = {member.member_id: msgspec.json.decode(member.metadata.user_data, type=Claim) for member in members}
-        # While `shard_by` is being turned on or off, the newcomers stand by until the last of the others has gone.
-        sharded = max(claims.values(), key=lambda claim: (len(claim.shards), claim.sharded)).sharded
-        shards = list(dict.fromkeys(_shard_of(number, sharded) for number in sorted(set().union(*numbers.values()))))
-        given = assign_shards(
-            shards, {member: claim.shards for member, claim in claims.items() if claim.sharded == sharded}
-        )
-
-        def partitions_of(member: str) -> list[tuple[str, list[int]]]:
-            own = given.get(member, ())
-            return [(topic, [n for n in numbers[topic] if _shard_of(n, sharded) in own]) for topic in topics[member]]
-
-        count = msgspec.json.encode(len(shards))
-        return {member: ConsumerProtocolAssignment(0, partitions_of(member), count) for member in claims}
+        claims = {}
+        for member in members:
+            claim = claims[member.member_id] = msgspec.json.decode(member.metadata.user_data, type=Claim)
+            claim.partitions = {
+                topic: len(cluster.partitions_for_topic(topic) or ()) or claim.partitions.get(topic, 0)
+                for topic in member.metadata.topics
+            }
+        return {
+            member: ConsumerProtocolAssignment(0, list(partitions.items()), msgspec.json.encode(count))
+            for member, (partitions, count) in assign_partitions(claims).items()
+        }
 
     def on_assignment(self, assignment: Any, generation: int) -> None:
         self._consumer.pause(*assignment.partitions())
         self._member = self._consumer.group_metadata().member_id
         if self._was_frozen():  # this answer is stale, and the next turn leaves the group
             return
-        partitions: dict[str, list[TopicPartition]] = {}
-        for partition in sorted(assignment.partitions()):
-            partitions.setdefault(_shard_of(partition.partition, self._sharded), []).append(partition)
+        count = msgspec.json.decode(assignment.user_data)
+        self._clashing_since = (self._clashing_since or time.monotonic()) if count == CLASH else None
         before = self._holding.leases
-        leases = {shard: before.get(shard) or Lease([]) for shard in partitions}
-        for shard, lease in leases.items():
-            lease.partitions = partitions[shard]
-        self._holding = holding = Holding(leases, msgspec.json.decode(assignment.user_data))
+        leases = _renew(before, assignment.partitions(), self._claim.sharded)
+        self._holding = holding = Holding(leases, count)
         leaving = [lease for shard, lease in before.items() if shard not in leases]
-        if not leaving:
-            return
-        if not self._closing.is_set() and not holding.accepted.wait(HANDOVER_SECONDS):
+        # Once this returns, the client asks for the round in which another member gets them.
+        if leaving and not self._closing.is_set() and not holding.accepted.wait(HANDOVER_SECONDS):
             for lease in leaving:
                 lease.is_lost = True
-        # The client asks for the next round only if it knew of the partitions, and a refused commit makes it forget.
-        self._consumer._coordinator.request_rejoin()
 
     def on_partitions_lost(self, lost: Iterable[TopicPartition]) -> None:
-        self._lose_if_dropped()
+        self._lose()
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         """`on_assignment` has seen to it."""
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         """`on_assignment` has seen to it."""
+
+
+def assign_partitions(claims: Mapping[str, Claim]) -> dict[str, tuple[dict[str, list[int]], int]]:
+    """For each member, its partitions by topic and the count of its monitor's shards.
+
+    The client's own assignors cannot keep one partition number of several topics together, or give all to one member.
+    """
+    # In each monitor, the member that holds the most says what is read. Those with other settings stand by.
+    waiting = sorted(claims, key=lambda member: (len(claims[member].shards), claims[member].sharded), reverse=True)
+    assigned: dict[str, tuple[dict[str, list[int]], int]] = {}
+    while waiting:
+        first = claims[waiting[0]]
+        rivals = [member for member in waiting if first.is_rival(claims[member])]
+        waiting = [member for member in waiting if member not in rivals]
+        shard_of = [_shard_of(number, first.sharded) for number in range(max(first.partitions.values()))]
+        shards = list(dict.fromkeys(shard_of))
+        alike = [member for member in rivals if claims[member].partitions.keys() == first.partitions.keys()]
+        held = {member: claims[member].shards for member in alike if claims[member].sharded == first.sharded}
+        assigned |= {member: ({}, len(shards) if member in alike else CLASH) for member in rivals}
+        for member, own in assign_shards(shards, held).items():
+            for topic, count in first.partitions.items():
+                assigned[member][0][topic] = [number for number in range(count) if shard_of[number] in own]
+    return assigned
 
 
 def assign_shards(shards: Sequence[str], held: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
@@ -259,6 +314,7 @@ class MemberLock:
     """Lets a restarted monitor remove its crashed predecessor from the group, instead of waiting out that session.
 
     The client id is kept in a file that is locked while the process lives, so an unlocked file names a dead member.
+    Static membership would need such an id too, and would hand a restarted member the assignment of its old config.
     """
 
     def __init__(self, connection: KafkaConnection, group: str) -> None:
@@ -308,7 +364,7 @@ class MemberLock:
 
     def _remove_previous(self) -> None:
         try:
-            with closing(KafkaAdminClient(**self._connection.arguments(), bootstrap_timeout_ms=PROBE_MS)) as admin:
+            with closing(KafkaAdminClient(**client_settings(self._connection), bootstrap_timeout_ms=PROBE_MS)) as admin:
                 for member in admin.describe_groups([self._group])[self._group]["members"]:
                     if member["client_id"] == self.client_id:
                         admin.remove_group_members(self._group, [MemberToRemove(member["member_id"])])

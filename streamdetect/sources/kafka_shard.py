@@ -12,6 +12,7 @@ from streamdetect.events import Batch, Decoder
 from streamdetect.sources.kafka_group import Lease
 from streamdetect.sources.merge import TimeMerge
 from streamdetect.sources.positions import KafkaPosition, Position
+from streamdetect.sources.reader import OTHER_SOURCE
 
 
 def key_of(partition: TopicPartition) -> str:
@@ -28,6 +29,7 @@ def offsets_in(position: Position) -> dict[TopicPartition, int]:
 class PartitionLog:
     """One partition."""
 
+    topic_id: str | None
     start: int  # the first offset that the broker held at assignment
     first_end: int  # the end offset at assignment
     end: int  # the latest end offset known
@@ -36,6 +38,7 @@ class PartitionLog:
     highwater: int | None = None
     limit: int | None = None  # where the history ends, until all of the shard's history has been returned
     is_untouched: bool = False  # on a first start, events that expire before the first fetch are not a gap
+    has_leader: bool = True
 
     @property
     def is_at_limit(self) -> bool:
@@ -44,7 +47,7 @@ class PartitionLog:
     @property
     def is_behind(self) -> bool:
         """Whether it may hold events that are due and not yet fetched."""
-        return self.fetched < (self.end if self.limit is None else self.limit)
+        return not self.has_leader or self.fetched < (self.end if self.limit is None else self.limit)
 
 
 class KafkaShard:
@@ -57,8 +60,14 @@ class KafkaShard:
         self.active_at = time.monotonic()
         self.merge = TimeMerge()
 
+    @property
+    def has_leaders(self) -> bool:
+        """While one partition has none, the others wait. If they went on, its events would come too late."""
+        return all(log.has_leader for log in self.logs.values())
+
     def resume(self, position: Position | None, history: float | None) -> list[str]:
-        """Returns the topics of the position that are no longer read."""
+        """Returns the gaps, in words for the operator."""
+        gaps = []
         self.is_resumed, self.merge = True, TimeMerge()
         is_first = position is None
         if position is None:
@@ -67,14 +76,31 @@ class KafkaShard:
             position = KafkaPosition(ends) if history == 0 else KafkaPosition(history_ends=ends, since=since)
         elif not isinstance(position, KafkaPosition):
             position = KafkaPosition()
+            gaps.append(OTHER_SOURCE)
+        recreated = self._recreated_since(position)
         self.since = position.since
         for partition, log in self.logs.items():
-            key = key_of(partition)
+            # What was saved of a recreated topic is under no key.
+            key = "" if partition.topic in recreated else key_of(partition)
             log.fetched = position.offsets.get(key, log.start)
             log.stamp = position.stamps.get(key, 0)
             log.limit = None if position.history_ends is None else min(position.history_ends.get(key, 0), log.end)
             log.is_untouched = (is_first and history != 0) or self.since is not None
-        return sorted({each.topic for each in offsets_in(position)} - {each.topic for each in self.logs})
+        if dropped := sorted({each.topic for each in offsets_in(position)} - {each.topic for each in self.logs}):
+            names = ", ".join(map(repr, dropped))
+            gaps.append(f"The source no longer names {names}, so whatever was unread there is left out.")
+        return gaps + [
+            f"The topic {topic!r} was recreated, so whatever was unread in the old one is gone. "
+            "The new one is read from its start."
+            for topic in sorted(recreated)
+        ]
+
+    def _topic_ids(self) -> dict[str, str]:
+        return {partition.topic: log.topic_id for partition, log in self.logs.items() if log.topic_id}
+
+    def _recreated_since(self, position: Position) -> set[str]:
+        saved = position.topic_ids if isinstance(position, KafkaPosition) else {}
+        return {topic for topic, topic_id in self._topic_ids().items() if saved.get(topic, topic_id) != topic_id}
 
     def add(self, partition: TopicPartition, records: Sequence[Any], decoder: Decoder) -> None:
         log = self.logs[partition]
@@ -84,6 +110,10 @@ class KafkaShard:
             log.fetched = max(log.fetched, log.limit)
             if not records:
                 return
+        log.fetched, log.stamp = max(log.fetched, records[-1].offset + 1), records[-1].timestamp
+        records = [record for record in records if record.value is not None]  # a tombstone is no event
+        if not records:
+            return
         first, last = records[0].offset, records[-1].offset
         is_unbroken = last - first + 1 == len(records)
         offsets = np.arange(first, last + 1) if is_unbroken else np.array([record.offset for record in records])
@@ -91,7 +121,6 @@ class KafkaShard:
         # With no event time, the order in which they were produced is the next best thing.
         times = np.array([record.timestamp for record in records], float) if batch.time is None else batch.time
         self.merge.add(partition, batch, times, offsets)
-        log.fetched, log.stamp = max(log.fetched, last + 1), records[-1].timestamp
         self.active_at = time.monotonic()
 
     def release(self) -> Batch | None:
@@ -108,10 +137,13 @@ class KafkaShard:
     def unwanted(self) -> Iterable[TopicPartition]:
         """The partitions that should not be fetched for now."""
         full = self.merge.full()
-        return (each for each, log in self.logs.items() if not self.is_resumed or each in full or log.is_at_limit)
+        is_placed = self.is_resumed and self.since is None
+        return (each for each, log in self.logs.items() if not is_placed or each in full or log.is_at_limit)
 
     def is_read(self) -> bool:
-        return self.is_resumed and not len(self.merge) and all(log.fetched >= log.end for log in self.logs.values())
+        """An open transaction holds events back between the end offset and the high-water mark: that is not quiet."""
+        is_fetched = all(log.fetched >= max(log.end, log.highwater or 0) for log in self.logs.values())
+        return self.is_resumed and self.has_leaders and is_fetched and not len(self.merge)
 
     def lag(self) -> int:
         return sum(max(0, log.end - log.fetched) for log in self.logs.values()) + len(self.merge)
@@ -128,14 +160,17 @@ class KafkaShard:
             stamps={key_of(partition): log.stamp for partition, log in self.logs.items()},
             history_ends=ends or None,
             since=self.since,
+            topic_ids=self._topic_ids(),
         )
 
     def end(self) -> Position:
-        return KafkaPosition({key_of(partition): log.first_end for partition, log in self.logs.items()})
+        ends = {key_of(partition): log.first_end for partition, log in self.logs.items()}
+        return KafkaPosition(ends, topic_ids=self._topic_ids())
 
     def has_passed(self, position: Position) -> bool:
+        recreated = self._recreated_since(position)
         return all(
             self._returned(partition) >= min(offset, self.logs[partition].end)
             for partition, offset in offsets_in(position).items()
-            if partition in self.logs
+            if partition in self.logs and partition.topic not in recreated
         )

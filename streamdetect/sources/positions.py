@@ -48,6 +48,7 @@ class KafkaPosition(StoredStruct, frozen=True, tag="kafka"):
     stamps: dict[str, int] = field(default_factory=dict)  # the time of the last event fetched
     history_ends: dict[str, int] | None = None
     since: int | None = None  # the time at which the history begins, until its offsets have been looked up
+    topic_ids: dict[str, str] = field(default_factory=dict)  # by topic; offsets mean nothing under another id
 
 
 class PluginPosition(StoredStruct, frozen=True, tag="plugin"):

@@ -92,6 +92,9 @@ class Reader(Protocol):
     def quiet_shards(self) -> list[str]:
         """The shards known to have had nothing to read for the last READ_SECONDS, even while others are busy."""
 
+    def is_partly_away(self) -> bool:
+        """Whether some shard cannot be read just now, though others may be."""
+
     def lag(self) -> int | None:
         """Count the events that the source holds and `read` has not returned, if it can tell."""
 
@@ -135,6 +138,9 @@ class SingleReader(ABC):
         return
 
     def has_commits(self, shard: str) -> bool:
+        return False
+
+    def is_partly_away(self) -> bool:
         return False
 
     def quiet_shards(self) -> list[str]:

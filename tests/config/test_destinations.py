@@ -3,6 +3,7 @@ from rich.pretty import pretty_repr
 
 from streamdetect.config import load_config
 from streamdetect.errors import ConfigError
+from streamdetect.sources.kafka_login import client_settings
 
 KEY = "hunter2" + "0" * 25
 ENVIRONMENT = {"KEY": KEY, "URL": "https://host/hunter2", "SECRET": "hunter2"}
@@ -34,7 +35,7 @@ def test_short_and_long_forms(read):
     assert moved.urls == slack.urls == grafana.urls == [ENVIRONMENT["URL"]]
     assert (dashboard.headers, dashboard.dashboard) == ({"Authorization": "Bearer hunter2"}, "pay-1")
     assert (kafka.connection.brokers, kafka.topic) == (["a:1", "b:9092"], "incidents")
-    assert secured.connection.arguments()["security_protocol"] == "SASL_SSL"
+    assert client_settings(secured.connection)["security_protocol"] == "SASL_SSL"
     assert "hunter2" not in repr(everything) + pretty_repr(everything)
 
 

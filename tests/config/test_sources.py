@@ -9,6 +9,7 @@ SECRET = "s3cr3t"
 HOST = Address("h", 6379)
 KAFKA = {"brokers": "a", "topics": "t"}
 LOGIN = {"username": "u", "password": "${PASSWORD}"}
+OAUTH = {"mechanism": "OAUTHBEARER", "token_url": "https://h/token", "client_id": "c", "client_secret": "${PASSWORD}"}
 
 
 def load(source, live=True):
@@ -23,6 +24,15 @@ def load(source, live=True):
         (
             KAFKA | {"group": "g", "tls": {"ca": "ca.pem"}, "sasl": {"mechanism": "plain", **LOGIN}},
             KafkaSource(KafkaConnection(["a:9092"], Tls("ca.pem"), Sasl("PLAIN", "u", SECRET)), ["t"], "g"),
+        ),
+        (
+            KAFKA | {"tls": True, "sasl": OAUTH | {"extensions": {"logicalCluster": "c"}}},
+            KafkaSource(
+                KafkaConnection(
+                    ["a:9092"], Tls(), Sasl(**OAUTH | {"client_secret": SECRET}, extensions={"logicalCluster": "c"})
+                ),
+                ["t"],
+            ),
         ),
         ("redis://h/0/a:b/c", RedisSource(RedisServer(HOST), "a:b/c")),
         ("rediss://:${PASSWORD}%2F@h/2/s", RedisSource(RedisServer(HOST, 2, None, f"{SECRET}/", Tls()), "s")),
@@ -54,6 +64,12 @@ def test_sources_are_read_and_keep_their_secrets(written, source):
         (KAFKA | {"sasl": LOGIN}, "`mechanism` is required"),
         (KAFKA | {"sasl": {"mechanism": SECRET, **LOGIN}}, "SCRAM-SHA-256"),
         (KAFKA | {"sasl": {"mechanism": "PLAIN", **LOGIN}}, "Add `tls: true`"),
+        (KAFKA | {"sasl": {"mechanism": "SCRAM-SHA-256", "username": "u"}}, "takes `username` and `password`"),
+        (KAFKA | {"sasl": OAUTH}, "sends the token as it is"),
+        (KAFKA | {"sasl": OAUTH | {"token_url": f"http://h/{SECRET}"}}, "https:// URL"),
+        (KAFKA | {"sasl": OAUTH | {"token_file": "t"}}, "or else `token_file`"),
+        (KAFKA | {"sasl": {"mechanism": "AWS_MSK_IAM"}, "tls": False}, "only over TLS"),
+        (KAFKA | {"sasl": {"mechanism": "AWS_MSK_IAM", **LOGIN}}, "from the environment"),
     ],
 )
 def test_mistakes_are_explained_without_the_secret(written, message):

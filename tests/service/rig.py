@@ -107,6 +107,9 @@ class Rig:
     def has_commits(self, shard):
         return False
 
+    def is_partly_away(self):
+        return False
+
     def quiet_shards(self):
         return []
 

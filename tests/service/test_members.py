@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from streamdetect.monitor import Shard
 from tests.service.payments import (
     AMOUNT,
@@ -22,6 +24,7 @@ def held(run):
     return run.metric("shards", status="held")
 
 
+@pytest.mark.cluster
 def test_a_frozen_member_is_replaced_stands_by_when_thawed_and_takes_over_again(tmp_path, new_topic, redis, receiver):
     topic, stream = new_topic(1), Payments()
     settings = PAYMENTS | {"name": topic.name, "source": topic.url, "state": redis.url}
@@ -33,7 +36,6 @@ def test_a_frozen_member_is_replaced_stands_by_when_thawed_and_takes_over_again(
     produce(10_000, {9990: "c1"})
     with Running(tmp_path, settings, "first") as first:
         first.reach(10_000)
-        membership = topic.members(topic.name)
         with Running(tmp_path, settings, "second") as second:
             second.until(lambda: "standing by" in second.log)
             assert (second.status("/ready"), second.status("/healthz"), held(second)) == (200, 200, 0)
@@ -42,7 +44,6 @@ def test_a_frozen_member_is_replaced_stands_by_when_thawed_and_takes_over_again(
 
             first.process.send_signal(signal.SIGSTOP)
             produce(3000, {1400: "c3"})
-            topic.evict(topic.name, membership)
             second.reach(14_500)
             first.process.send_signal(signal.SIGCONT)
             first.until(lambda: held(first) == 0 and "standing by" in first.log)
@@ -59,6 +60,7 @@ def test_a_frozen_member_is_replaced_stands_by_when_thawed_and_takes_over_again(
     assert_same_learning(saved_monitor(settings), monitor, stream.more(500))
 
 
+@pytest.mark.cluster
 def test_state_follows_its_partition_and_a_key_on_two_members_is_reported(tmp_path, new_topic, redis, receiver):
     topic, stream = new_topic(4), Payments()
     settings = PAYMENTS | {"name": topic.name, "source": topic.url, "state": redis.url, "shard_by": "card"}

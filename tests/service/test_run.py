@@ -96,7 +96,7 @@ def test_a_followed_file_is_watched_until_ctrl_c_and_with_no_state_undelivered_c
 
 def test_bad_messages_are_counted_and_raise_an_alert_that_resolves(tmp_path, new_topic):
     topic, good = new_topic(2), payments()[:2000]
-    bad = [b"{broken", b"[1]", b'{"card": "\xff"}', b"", None, b'{"card":' + b"[" * 20_000 + b"]" * 20_000 + b"}"]
+    bad = [b"{broken", b"[1]", b'{"card": "\xff"}', b"", b" ", None, b'{"card":' + b"[" * 20_000 + b"]" * 20_000 + b"}"]
     topic.produce([(0, good[0]), *[(0, value) for value in bad * 10], (0, good[1])])
     watches = {"amount": AMOUNT, "typo": {"fields": ["amuont"]}}
     with Running(tmp_path, PAYMENTS | {"name": topic.name, "source": topic.url, "watches": watches}) as run:

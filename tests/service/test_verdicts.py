@@ -86,6 +86,7 @@ def test_a_verdict_that_cannot_be_saved_is_refused(tmp_path, redis):
         run.until(lambda: api(run, f"{path}/mark", verdict="normal")[0] == 200)
 
 
+@pytest.mark.cluster
 def test_any_member_lists_and_marks_the_incidents_of_every_shard(tmp_path, new_topic, redis):
     topic, stream = new_topic(4), Payments()
     settings = PAYMENTS | {"name": topic.name, "source": topic.url, "state": redis.url, "shard_by": "card"}
@@ -105,6 +106,7 @@ def test_any_member_lists_and_marks_the_incidents_of_every_shard(tmp_path, new_t
             assert api(first, "?status=firing")[1] == {"incidents": [], "more": False, "shards_missing": 0}
 
 
+@pytest.mark.cluster
 def test_a_standby_passes_a_verdict_to_the_owner(tmp_path, new_topic, redis):
     topic = new_topic(1)
     topic.produce((0, event) for event in Payments().more(10_000, {9990: "c1"}))

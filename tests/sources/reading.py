@@ -22,10 +22,10 @@ def event(n):
 class Reading:
     """Drives a reader as the live loop does. `saved` holds each shard's position, and may be shared."""
 
-    def __init__(self, source, position=None, history=None, saved=None, reader=None, **settings):
+    def __init__(self, source, position=None, history=None, saved=None, reader=None, in_group=True, **settings):
         watches = {"n": {"fields": ["n"], "by": ["n"]}}
         config = load_config({"name": "test", "source": source, "time": "ts", "watches": watches} | settings)
-        self.reader = reader or open_source(config, Decoder(config.schema))
+        self.reader = reader or open_source(config, Decoder(config.schema), in_group=in_group)
         self.saved = {ALL: position} if saved is None else saved
         self.history = history
         self.held, self.moves, self.gaps, self.batches = set(), [], [], []

@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
+from msgspec.structs import replace
 
 from streamdetect.sources import ALL, Idle, kafka, kafka_client, merge
 from streamdetect.sources.positions import KafkaPosition, PipePosition
@@ -133,18 +134,47 @@ def test_events_that_expire_unread_are_a_gap_at_a_restart_and_in_mid_run(new_top
         assert ["dropped 25 events" in gap for gap in resumed.gaps] == [True]
 
 
-def test_a_topic_that_was_recreated_is_a_gap_and_its_new_events_are_read(new_topic):
+@pytest.mark.parametrize(("count", "has_id"), [pytest.param(9, True, marks=pytest.mark.cluster), (1, False)])
+def test_a_topic_that_was_recreated_is_a_gap_and_its_new_events_are_read(new_topic, count, has_id):
     topic = new_topic(1)
     topic.produce((0, event(n)) for n in range(5))
     with reading_of(topic) as reading:
         reading.until()
-        position = reading.position()
-    with topic.admin() as admin:
-        admin.delete_topics([topic.name])
-    Topic(topic.broker, topic.name, 1).produce([(0, event(5))])
+        position = reading.position() if has_id else replace(reading.position(), topic_ids={})
+    topic.recreate(1)
+    topic.produce((0, event(5 + n)) for n in range(count))
     with reading_of(topic, position) as resumed:
-        assert (resumed.until(), len(resumed.gaps)) == ([5], 1)
+        assert (resumed.until(), len(resumed.gaps)) == (list(range(5, 5 + count)), 1)
         assert resumed.reader.has_passed(ALL, position)
+
+
+@pytest.mark.cluster
+def test_a_topic_that_is_recreated_in_mid_run_with_fewer_partitions_is_read_from_its_start(new_topic, monkeypatch):
+    monkeypatch.setattr(kafka, "STALE_SECONDS", 0)
+    topic = new_topic(2)
+    topic.produce((n % 2, event(n)) for n in range(4))
+    with reading_of(topic) as reading:
+        reading.until()
+        topic.recreate(1)
+        topic.produce(((0, event(n)) for n in range(4, 12)), timestamp_ms=int(time.time() - 3600) * 1000)
+        reading.until(lambda: 11 in reading.numbers)
+        assert (reading.numbers, ["was recreated" in gap for gap in reading.gaps]) == (list(range(12)), [True])
+
+
+def test_a_reader_outside_the_group_reads_beside_a_member(new_topic):
+    topic = new_topic(2)
+    topic.produce((n % 2, event(n)) for n in range(4))
+    with reading_of(topic).start() as member, reading_of(topic, in_group=False) as outsider:
+        assert member.until() == outsider.until() == [0, 1, 2, 3]
+        assert len(topic.members(topic.name)) == 1
+
+
+def test_tombstones_are_passed_over(new_topic):
+    topic = new_topic(2)
+    topic.produce([(0, event(0)), (0, None), (0, event(1)), (0, None), (1, None)])
+    with reading_of(topic) as reading:
+        assert (reading.until(), sum(map(len, reading.batches))) == ([0, 1], 2)
+        assert reading.reader.has_passed(ALL, reading.reader.end(ALL))
 
 
 @pytest.mark.parametrize("position", [KafkaPosition({"other/0": 9}), PipePosition()])

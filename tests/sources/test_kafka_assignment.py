@@ -1,7 +1,8 @@
+import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamdetect.sources.kafka_group import assign_shards
+from streamdetect.sources.kafka_group import CLASH, Claim, assign_partitions, assign_shards
 
 
 @settings(derandomize=True, deadline=None)
@@ -20,4 +21,20 @@ def test_two_rounds_give_an_even_spread_with_the_fewest_moves_and_no_shard_taken
     assert kept == sum(map(min, sorted(map(len, held.values())), sizes))
     assert {member: set(each) for member, each in assign_shards(shards, second).items()} == {
         member: set(each) for member, each in second.items()
+    }
+
+
+def test_only_members_of_one_monitor_share_its_partitions():
+    claims = {
+        "holder": Claim(False, ["all"], "redis", partitions={"a": 2}),
+        "released": msgspec.json.decode(b'{"sharded": false, "shards": []}', type=Claim),
+        "edited": Claim(False, [], "redis", partitions={"a": 2, "b": 1}),
+        "namesake": Claim(True, [], partitions={"a": 2, "b": 1}),
+    }
+    claims["released"].partitions = {"a": 2}
+    assert assign_partitions(claims) == {
+        "holder": ({"a": [0, 1]}, 1),
+        "released": ({"a": []}, 1),
+        "edited": ({}, CLASH),
+        "namesake": ({"a": [0, 1], "b": [0]}, 2),
     }

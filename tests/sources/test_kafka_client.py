@@ -1,10 +1,15 @@
-import pytest
+import os
+import sys
 
+import pytest
+from kafka.errors import RetriableError
+
+from streamdetect.config.sources import Sasl
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.sources import kafka_client
+from streamdetect.sources import kafka_client, kafka_login
 from tests.servers import Broker, Topic
 from tests.sources.certificates import certificates
-from tests.sources.front import PASSWORD, USERNAME, Front
+from tests.sources.logins import AWS, CLIENT, MskFront, TokenServer
 from tests.sources.reading import Reading, event
 
 
@@ -20,40 +25,60 @@ def impatient(monkeypatch):
     monkeypatch.setitem(kafka_client.SETTINGS, "bootstrap_timeout_ms", 1000)
 
 
-def sasl(mechanism, password=PASSWORD):
-    return mechanism and {"mechanism": mechanism, "username": USERNAME, "password": password}
+@pytest.fixture
+def through_msk(server, tmp_path, monkeypatch):
+    """AWS's library sees only the test's own settings, and may ask no metadata service."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), str(tmp_path / "none"))
+    for name, value in (AWS | files | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    tls = certificates(tmp_path)
+    with MskFront(server, tls) as front:
+        source = {"brokers": front.address, "topics": "events", "group": front.address, "tls": {"ca": tls["ca"]}}
+        yield lambda: Reading(source | {"sasl": {"mechanism": "AWS_MSK_IAM"}})
 
 
-def through(front, **settings):
-    return Reading({"brokers": front.address, "topics": "events", "group": front.address, **settings})
-
-
-@pytest.mark.parametrize(
-    ("has_tls", "mechanism"), [(True, None), (True, "PLAIN"), (True, "SCRAM-SHA-512"), (False, "SCRAM-SHA-256")]
-)
-def test_events_come_through_tls_and_sasl(server, tmp_path, has_tls, mechanism):
-    tls = has_tls and certificates(tmp_path)
-    with Front(server, tls, bool(mechanism)) as front, through(front, tls=tls, sasl=sasl(mechanism)) as reading:
+def test_events_come_through_msk_with_the_right_key_only(through_msk, monkeypatch):
+    with through_msk() as reading:
         assert reading.until() == [1]
-        assert front.fetches
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wr0ng")
+    monkeypatch.setitem(kafka_client.SETTINGS, "bootstrap_timeout_ms", 2000)
+    with pytest.raises(InputError, match="login may have been refused"):
+        through_msk()
 
 
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
-def test_a_wrong_password_is_named_and_not_shown(server, impatient, mechanism):
-    with Front(server, wants_sasl=True) as front, pytest.raises(InputError, match="username, password") as raised:
-        through(front, tls=False, sasl=sasl(mechanism, "wr0ng"))
-    assert "wr0ng" not in str(raised.value)
+def test_what_msk_lacks_is_named(through_msk, monkeypatch):
+    for name, message in [("AWS_ACCESS_KEY_ID", "no credentials"), ("AWS_DEFAULT_REGION", "Set AWS_DEFAULT_REGION")]:
+        monkeypatch.delenv(name)
+        with pytest.raises(ConfigError, match=message):
+            through_msk()
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    with pytest.raises(ConfigError, match=r"pip install 'streamdetect\[aws\]'"):
+        through_msk()
 
 
-def test_a_broker_must_have_a_trusted_certificate_in_its_own_name(server, impatient, tmp_path):
-    tls = certificates(tmp_path, "DNS:other.invalid")
-    with Front(server, tls) as front:
-        with pytest.raises(InputError, match="certificate verify failed"):
-            through(front, tls=True)
-        with pytest.raises(InputError, match="mismatch"):
-            through(front, tls=tls)
-        with pytest.raises(ConfigError, match=r"No such file.*Check its ca"):
-            through(front, tls={"ca": tmp_path / "gone.pem"})
+@pytest.mark.parametrize(("lifetime", "requests"), [(3600, 1), (0, 2)])
+def test_a_token_is_used_again_while_it_is_fresh(lifetime, requests):
+    with TokenServer("monitor", lifetime) as server:
+        provider = kafka_login.TokenProvider(Sasl("OAUTHBEARER", token_url=server.url, scope="a b", **CLIENT), None)
+        assert len({provider.token(), provider.token()}) == requests
+    assert server.forms == [{"grant_type": "client_credentials", "scope": "a b"}] * requests
+
+
+def test_a_token_that_cannot_be_had_is_named_without_the_secret(tmp_path):
+    with TokenServer("monitor", 60) as tokens:
+        refused = Sasl("OAUTHBEARER", token_url=tokens.url, client_id="monitor", client_secret="wr0ng")
+        missing = Sasl("OAUTHBEARER", token_file=str(tmp_path / "gone"))
+        for sasl, message in [(refused, "`token_url`: HTTP Error 401"), (missing, "`token_file`.*No such file")]:
+            with pytest.raises(RetriableError, match=message) as raised:
+                kafka_login.TokenProvider(sasl, None).token()
+            assert "wr0ng" not in str(raised.value)
+
+
+def test_a_missing_pem_file_is_named(server, tmp_path):
+    with pytest.raises(ConfigError, match=r"No such file.*Check its ca"):
+        Reading({"brokers": server.address, "topics": "events", "tls": {"ca": tmp_path / "gone.pem"}})
 
 
 def test_one_broker_of_several_is_enough(server, dead_address):

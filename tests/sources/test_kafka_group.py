@@ -6,9 +6,12 @@ import time
 
 import pytest
 
+from streamdetect.errors import InputError
 from streamdetect.sources import ALL, Assigned, Idle, Revoked, kafka_group
 from tests.servers import wait_for
 from tests.sources.reading import Reading, event
+
+pytestmark = pytest.mark.cluster
 
 SHORTEST_SESSION = 6  # that Apache Kafka allows by default
 
@@ -63,18 +66,6 @@ def test_a_commit_that_crosses_a_rebalance_loses_no_shard(new_topic, monkeypatch
             together([first, second], has_settled)
             assert (first.held, second.held) == (kept, handed)
             assert not any(isinstance(move, Revoked) and move.lost for move in first.moves)
-
-
-def test_a_member_that_is_sent_an_empty_assignment_joins_again(new_topic, monkeypatch):
-    assign, rounds = kafka_group.ConsumerGroup.assign, []
-
-    def forget_the_first_time(self, cluster, members):
-        rounds.append(members)
-        return assign(self, cluster, members) if len(rounds) > 1 else {}
-
-    monkeypatch.setattr(kafka_group.ConsumerGroup, "assign", forget_the_first_time)
-    with member(new_topic(1), {}).start() as forgotten:
-        assert (forgotten.moves, len(rounds)) == ([Assigned(ALL)], 2)
 
 
 def test_shards_are_handed_over_between_slow_members_and_each_event_is_read_once(new_topic):
@@ -136,8 +127,6 @@ def test_a_member_that_is_frozen_and_thawed_reads_no_more_and_stands_by(new_topi
         assert reports.recv() == Assigned(ALL)
         os.kill(frozen.pid, signal.SIGSTOP)
         topic.produce([(0, event(0))])
-        time.sleep(SHORTEST_SESSION)
-        topic.evict(topic.name)
         with member(topic, {}) as successor:
             assert successor.take(1) == [0]
             os.kill(frozen.pid, signal.SIGCONT)
@@ -148,6 +137,25 @@ def test_a_member_that_is_frozen_and_thawed_reads_no_more_and_stands_by(new_topi
     finally:
         frozen.kill()
         frozen.join()
+
+
+def test_monitors_of_one_name_on_different_topics_each_read_their_own(new_topic):
+    ours, theirs = new_topic(1), new_topic(2)
+    ours.produce([(0, event(0))])
+    theirs.produce((n, event(n + 1)) for n in range(2))
+    with member(ours, {}).start() as first, Reading(theirs.url, name=ours.name, shard_by="n") as second:
+        together([first, second], lambda: len(second.numbers) == 2)
+        assert (first.numbers, sorted(second.numbers), first.moves) == ([0], [1, 2], [Assigned(ALL)])
+
+
+def test_a_monitor_with_the_state_of_one_on_other_topics_stands_by_and_then_says_so(new_topic, monkeypatch, caplog):
+    ours, theirs, state = new_topic(1), new_topic(1), "redis://localhost/0"  # a reader only compares it
+    with member(ours, {}, state=state).start() as first, Reading(theirs.url, name=ours.name, state=state) as second:
+        together([first, second], lambda: "standing by" in caplog.text)
+        assert (first.moves, second.moves) == ([Assigned(ALL)], [])
+        monkeypatch.setattr(kafka_group, "CLASH_SECONDS", 0)
+        with pytest.raises(InputError, match="Give each a `name` of its own"):
+            second.step()
 
 
 def test_a_member_that_turns_sharding_on_stands_by_until_the_old_one_has_gone(new_topic, caplog):
