@@ -21,7 +21,7 @@ def offsets(times: Column, time_format: str | None) -> list[tuple[float, int]]:
     seconds = TimeReader(time_format).seconds(times).tolist()
     return [
         (instant, int(f"{found[1]}1") * (3600 * int(found[2]) + 60 * int(found[3] or 0)))
-        for instant, found in zip(seconds, map(_OFFSET.search, times.texts), strict=True)
+        for instant, found in zip(seconds, (_OFFSET.search(text or "") for text in times.texts), strict=True)
         if found and np.isfinite(instant)
     ]
 

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +148,8 @@ class IncidentPolicy(Stateful):
         observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
         builder = self._builder(observed, scores, dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True)))
         anomalies = self._anomalies(found, observed, scores, changes) if len(found.rows) else ()
-        for each in heapq.merge(self._sequels(found.rows, observed, scores), anomalies, key=lambda each: each.row):
+        parts: list[Iterable[Anomaly | Sequel]] = [self._sequels(found.rows, observed, scores), anomalies]
+        for each in heapq.merge(*parts, key=attrgetter("row")):
             if isinstance(each, Sequel):
                 tracker.follow(each, timeline)
                 continue
