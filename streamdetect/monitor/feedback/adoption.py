@@ -212,7 +212,8 @@ class RejectedSample(Stateful):
         slots = ((self.written + np.arange(len(rows))) % self._capacity)[-self._capacity :]
         self.written += len(rows)
         given = observations._asdict() | {"watermark": watermark}
-        self.columns = {name: grown(column, self._size) for name, column in (self.columns or self._empty).items()}
+        if len(self.columns.get("time", ())) < (size := self._size):
+            self.columns = {name: grown(column, size) for name, column in (self.columns or self._empty).items()}
         for name, column in self.columns.items():
             column[slots] = given[name][rows[-self._capacity :]]
 

@@ -84,7 +84,7 @@ class IncidentPolicy(Stateful):
         timeline, step = observed.events.timeline, observed.step
         elapsed = timeline.position + step.astype(np.float64) if self.threshold.per_event else timeline.watermark[step]
         found = self.threshold.apply(observed.observations, scores.score, scores.statistic, elapsed, observed.watermark)
-        if len(found.rows) or self.tracker.open:
+        if len(found.rows) or self.tracker.silent or (self.tracker.open and scores.excluded.any()):
             found = found.take(self._may_fire(found.rows, observed, scores))
             self._track(found, observed, scores, changes)
         if len(changes.due):
@@ -132,6 +132,7 @@ class IncidentPolicy(Stateful):
 
     def _write_notices(self, due: Array, observed: Observed, scores: Scores) -> None:
         """Written now, since an entity's name and evidence are at hand only with one of its observations."""
+        due = due[~np.isnan(scores.score[due])]
         keys = observed.events.keys[observed.observations.entity[due]]
         first = np.sort(np.unique(keys, return_index=True)[1])
         for row, key in zip(due[first].tolist(), keys[first].tolist(), strict=True):

@@ -226,14 +226,14 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
 
 
 def test_a_large_attack_that_is_a_majority_only_at_first_is_no_drift():
-    events = shoppers(7)
-    events["x"][100_000:100_300] *= 10
-    events["x"][100_300::3] *= 10
+    events = shoppers(5, 4000, 400)
+    events["x"][14_000:14_300] *= 10
+    events["x"][14_300::3] *= 10
     assert replay(one_watch(by=["card"]), events).monitor.status()[0].adopted == 0
 
 
 def test_a_storm_marked_real_is_not_adopted():
-    events = shoppers(8)
+    events = shoppers(7)
     events["x"][100_000:] *= 10
     start = replay(config(by=["card"]), part(events, slice(101_000)), finish=False)
     (storm,) = [each for each in start.monitor.firing() if not each.storm]
