@@ -49,11 +49,11 @@ def interleaved(*streams):
 
 
 def replay(config, columns, cuts=(), restart=False, finish=True):
-    """Feed the columns in pieces, if asked to a new monitor restored from the last at each cut."""
+    """Feed the columns in pieces, with a new monitor restored from the last at each cut, or at those in `restart`."""
     monitor, results = Monitor.from_config(config), []
     for start, stop in zip([0, *cuts], [*cuts, len(next(iter(columns.values())))], strict=True):
         results.append(monitor.process(part(columns, slice(start, stop))))
-        if restart:
+        if restart is True or stop in (restart or ()):
             saved, monitor = monitor.save(), Monitor.from_config(config)
             monitor.restore(saved)
     if finish:

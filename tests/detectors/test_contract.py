@@ -4,6 +4,7 @@ The inputs that a method declares choose its scenario. An anomaly takes one even
 window, a window of them.
 """
 
+import re
 from functools import cache
 
 import numpy as np
@@ -11,10 +12,11 @@ import pytest
 
 from streamdetect import Monitor
 from streamdetect.detectors import catalogue
-from tests.detectors.scenarios import scenario_for
-from tests.streams import assert_same, part, replay
+from tests.detectors.scenarios import Numbers, scenario_for
+from tests.streams import assert_same, replay
 
 LEARNED = 3000
+CLAUSE = re.compile(r"\w+ was (\S+) \(usually (\S+) to ([^\s)]+)\)")
 
 
 @pytest.fixture(scope="module", params=catalogue.names())
@@ -58,9 +60,9 @@ def test_batching_and_restarts_change_nothing(scenario):
     config, events = config_for(scenario) | {"watches": watches | scenario.window_watches()}, messy(scenario)
     whole = replay(config, events)
     assert np.isfinite(whole.score[500:]).mean() > 0.95
-    assert_same(whole, replay(config, events, [*range(1, 1500, 97), *range(1495, 1500)]))
-    assert_same(whole, replay(config, events, [20, 333, 901], restart=True))
-    np.testing.assert_allclose(whole.score[:902], replay(config, part(events, slice(902))).score, atol=1e-6)
+    # What comes before a cut is scored without the rest, so no score depends on a later event either.
+    restarts = [20, 333, 901]
+    assert_same(whole, replay(config, events, sorted([*range(1, 1500, 97), *range(1495, 1500), *restarts]), restarts))
 
 
 @pytest.mark.parametrize("by", [(), ("key",)])
@@ -70,6 +72,21 @@ def test_the_anomaly_is_found_and_named(scenario, by):
     assert result.anomalous[rows].any()
     assert within(rows, result.score.argmax())
     assert scenario.is_named(result.incidents[0])
+
+
+@pytest.mark.parametrize("by", [(), ("key",)])
+def test_a_summary_says_what_was_unusual(scenario, by):
+    """At the loosest budget, chance and a mild shift open incidents for values that may lie in their usual range."""
+    events = scenario.tampered(scenario.ordinary(600, 6, LEARNED), [20])
+    if scenario.sizes is Numbers.sizes:
+        events["x"][400:] += 15
+    config = config_for(scenario, by=list(by)) | {"budget": "1/10"}
+    changes = Monitor.from_config(config, learned(scenario, by)).process(events).changes
+    assert changes
+    for summary in {change.incident.summary for change in changes if change.kind == "opened"}:
+        quoted = [[float(number.replace(",", "")) for number in clause] for clause in CLAUSE.findall(summary)]
+        reason = CLAUSE.sub("", re.sub(r"^key \d+: |^everyone 0: | and |, unusual at this point", "", summary))
+        assert reason or any(not low < value < high for value, low, high in quoted), summary
 
 
 def test_a_larger_departure_never_scores_lower(scenario):
@@ -105,9 +122,8 @@ def test_a_newcomer_is_scored_from_its_first_event(scenario):
 
 
 def test_units_do_not_matter(scenario):
-    events = scenario.tampered(scenario.ordinary(1500), [1200])
-    for each in (events, scenario.in_other_units(events)):
-        assert within(scenario.at(1200), 500 + np.nanargmax(replay(config_for(scenario), each).score[500:]))
+    events = scenario.in_other_units(scenario.tampered(scenario.ordinary(1500), [1200]))
+    assert within(scenario.at(1200), 500 + np.nanargmax(replay(config_for(scenario), events).score[500:]))
 
 
 def test_bad_and_missing_values_poison_nothing(scenario):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.covariance import EmpiricalCovariance
-
 from streamdetect.calibration.extrapolation import EDGES
+
 from streamdetect.calibration.tail import fit_tail
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import PEEK, Guard, Layout, Observations

@@ -10,9 +10,8 @@ from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import Explanation
 from streamdetect.detectors.shared.kmeans import kmeans, means
-from streamdetect.detectors.shared.points import norms, squared_norms, trimmed
-from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, least_variance
+from streamdetect.detectors.shared.points import least_variance, norms, squared_norms, trimmed
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters, VarianceDetector
 
 _INSIDE = 2.0  # radii from a cluster's centre
 _ATTACHED = 4.0
@@ -76,7 +75,7 @@ def _radii(
         radii[row] = math.sqrt(squared) / allowed[nearest]
 
 
-class Cluster(Floored):
+class Cluster(VarianceDetector):
     """Finds points in no cluster, far from the nearest one, or in a tiny or sparse one, and says which.
 
     Clusters come from k-means and are round, so it misses a point just off a long, thin cloud. The statistic is the

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import Explanation
-from streamdetect.detectors.shared.sampled import Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
+from streamdetect.detectors.shared.points import least_variance
+from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 from streamdetect.detectors.statistical.kde import GaussianKernels, scott
 
 _MOST_STEPS = 100
@@ -48,7 +48,7 @@ class Attractors(Model):
             rows = low[block]
             density[rows] = self._climb(placed[rows], None if own is None else own[rows])
         shortfall = self.floor / density
-        return eased(self.kernels.distance(log_sum) + _NOISE * np.maximum(1 - 1 / shortfall, 0.0)), shortfall
+        return self.kernels.distance(log_sum) + _NOISE * np.maximum(1 - 1 / shortfall, 0.0), shortfall
 
     def _climb(self, starts: Array, own: Array | None) -> Array:
         """The density at each point's attractor, or the floor if it gets that high. The climb is by mean shift."""
@@ -65,7 +65,7 @@ class Attractors(Model):
         return np.clip(density, 1.0, self.floor)
 
 
-class Denclue(Floored):
+class Denclue(VarianceDetector):
     """Finds points that climb the density to no real peak, while sparing those on the slopes of a cluster.
 
     One bandwidth serves everywhere, so it misses a point just off a cloud much tighter than the rest. The statistic is

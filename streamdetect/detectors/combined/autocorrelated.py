@@ -36,7 +36,7 @@ _SCORE_WEIGHT = 0.2
 _STEP_SHARE = 0.35
 _EWMA_SHARE = 0.75
 _MOST_CARRIED = 6.0  # a cap on the raw score that enters the EWMA, so that one spike does not linger
-_MOST_LIFT = 3.0  # times an observation's own raw score, so that the first normal one after an attack scores as normal
+_MOST_OVER_OWN = 3.0  # times an observation's own raw score, so that the first after an attack scores as normal
 _INDEPENDENT, _PERSISTENT = 0.2, 0.7  # correlations between one raw score and the next
 _FEWEST_PAIRS = 100
 
@@ -91,8 +91,15 @@ class Autocorrelated(Stateful):
         )  # fmt: skip
         if not self.persistence:
             return alone
-        carried, share = np.minimum(np.expm1(ewma), _MOST_LIFT * found.raw_score), _EWMA_SHARE * self.persistence
-        return found._replace(raw_score=(1 - share) * found.raw_score + share * carried)
+        carried, share = np.minimum(np.expm1(ewma), _MOST_OVER_OWN * found.raw_score), _EWMA_SHARE * self.persistence
+        blend = (1 - share) * found.raw_score + share * carried
+
+        def explain(row: int) -> Explanation:
+            explanation = found.explain(row)
+            lasting = ordinary[row] and carried[row] > found.raw_score[row]
+            return explanation._replace(remark="after a run of unusual values") if lasting else explanation
+
+        return found._replace(raw_score=blend, explain=explain)
 
     def _with_steps(self, observations: Observations, alone: Assessment, ordinary: Array) -> Assessment:
         sizes, share = np.empty_like(observations.values), _STEP_SHARE * self.persistence

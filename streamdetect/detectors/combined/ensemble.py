@@ -8,7 +8,6 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.blurred import NEARLY_FIXED
 from streamdetect.detectors.combined.autocorrelated import REFIT_SHARE, Autocorrelated
 from streamdetect.detectors.contract import (
     PEEK,
@@ -194,7 +193,6 @@ class Ensemble(SampleDetector):
 
     parameters = EnsembleParameters
     refit_share = REFIT_SHARE
-    blurs_from = NEARLY_FIXED
     recent: Autocorrelated | None = stored("recent")
 
     def __init__(self, layout: Layout, params: EnsembleParameters) -> None:

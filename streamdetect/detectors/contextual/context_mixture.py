@@ -10,12 +10,11 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.contextual.conditional import ConditionalDetector, Expectation, Relation
 from streamdetect.detectors.contract import Inputs
 from streamdetect.detectors.shared.sampled import SampleParameters, median_and_scale
-from streamdetect.detectors.statistical.floored import eased
 from streamdetect.detectors.statistical.mixture import POINTS_PER_FIELD, scaled_mixture
 
 # Counting alone never gives less than one in n. A pairing that never occurs in n points gets 1/n to this power.
 _CLOSEDNESS = 8
-_LEAST_SCALE = 1.2
+_LEAST_SCALE = 0.7  # that of a normal value's size; a few repeated values lie at nearly one distance
 _FAMILIAR = 4.0  # a context this far past the median distance from its component is unfamiliar, and predicts nothing
 
 
@@ -93,8 +92,7 @@ class _Pairing(Relation):
         self.pairing = together / seen + self.sizes * np.maximum(seen**-_CLOSEDNESS, np.exp(-self.sizes * seen))
         self.pairing /= self.pairing.sum(axis=0)
         self.median, scale = median_and_scale(self._distance(sample)[0])
-        # A few repeated values lie at nearly one distance. The least scale shrinks as `eased` does at that distance.
-        self.scale = max(scale, _LEAST_SCALE * math.exp(-self.median / 2))
+        self.scale = max(scale, _LEAST_SCALE)
         weights = np.exp(self.u.log_sizes)
         apart = weights @ (self.u.means - weights @ self.u.means) ** 2
         within = weights @ np.diagonal(self.u.covariances, axis1=1, axis2=2)
@@ -126,7 +124,7 @@ class _Pairing(Relation):
         here, anywhere = np.logaddexp.reduce(logs + np.log(probabilities)), np.logaddexp.reduce(logs + usual_logs)
         below_peak = np.logaddexp.reduce(log_peaks + usual_logs) - anywhere + nearest
         distance, misplaced = np.sqrt(2 * np.maximum([below_peak, anywhere - here], 0.0))
-        return eased(distance), misplaced, here - nearest, probabilities
+        return distance, misplaced, here - nearest, probabilities
 
     def _moments(self, probabilities: Array) -> tuple[Array, Array]:
         expected = probabilities.T @ self.v.means

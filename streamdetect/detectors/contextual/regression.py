@@ -8,9 +8,9 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.detectors.contextual.conditional import ConditionalDetector, Expectation, Relation
 from streamdetect.detectors.contract import Inputs, Layout
+from streamdetect.detectors.shared.points import least_variance
 from streamdetect.detectors.shared.sampled import SampleParameters
 from streamdetect.detectors.statistical import transforms
-from streamdetect.detectors.statistical.floored import least_variance
 
 _MOST_KNOTS = 12
 _POINTS_PER_KNOT = 16

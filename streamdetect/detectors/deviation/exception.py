@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.shared.points import trimmed
-from streamdetect.detectors.shared.sampled import Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, least_variance, past_the_core
+from streamdetect.detectors.shared.points import least_variance, trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 
 
 class ExceptionParameters(SampleParameters, frozen=True):
@@ -35,10 +34,10 @@ class Remainder(Model):
         """The fall when the point, having joined the remainder, is removed again."""
         added = (points - self.mean) ** 2 / self.variance * (self.size / (self.size + 1))
         falls = (self.size + 1) * np.einsum("ij->i", added / (self.size + added))
-        return past_the_core(np.sqrt(np.einsum("ij->i", added))), falls
+        return np.sqrt(np.einsum("ij->i", added)), falls
 
 
-class SequentialException(Floored):
+class SequentialException(VarianceDetector):
     """Finds the points whose removal most lowers a group's variance, even those that a greater one was hiding.
 
     Blind to relations between fields, and to what lies between two clusters. A group's dissimilarity is its size times

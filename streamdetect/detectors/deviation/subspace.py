@@ -10,7 +10,6 @@ from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import Explanation, Layout
 from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
-from streamdetect.detectors.statistical.floored import past_the_core
 
 _LEAST_EXPECTED = 17  # points in a cell, so that an empty one has a sparsity under -4
 _MOST_RANGES = 10
@@ -148,7 +147,7 @@ class SparseCells(Model):
 
 def _beyond(points: Array) -> Array:
     """The outermost ranges have no end, so there plain distance takes over."""
-    return 1.5 * past_the_core(np.abs(points).max(axis=1))
+    return np.asarray(1.5 * np.abs(points).max(axis=1))
 
 
 def _steps_to(filled: Array) -> Array:

@@ -15,6 +15,8 @@ _FAR = 1e12  # scaled values past this grow only by their logarithm, so squares 
 
 _MOST_LEVELS = 16
 
+HIGHEST_FLOOR = 0.5  # on the variance of a scaled field
+
 
 def squared_norms(points: Array) -> Array:
     return np.einsum("ij,ij->i", points, points)
@@ -66,6 +68,25 @@ def trimmed(sample: Array) -> Array:
     """Scaled points, less only the few most extreme, for a method that must keep a rare but real cluster."""
     size = largest_field(sample)
     return sample.compress(size <= 3 * max(np.sort(size)[-min(3 + len(size) // 200, len(size))], 1.0), axis=0)
+
+
+def least_variance(sample: Array, *, scaled: bool) -> Array:
+    """For each field, a variance that no part of the sample should be believed to stay under.
+
+    Scaled fields have a variance of about 1. One that is mostly at its median, or mostly missing and filled in, shows
+    far less, and a fixed price's first cent of change would be infinitely odd.
+    """
+    if not scaled:
+        return np.where(np.ptp(sample, axis=0) > 0, 1e-12 * sample.var(axis=0), 1.0)
+    unseen = HIGHEST_FLOOR - np.einsum("ij->j", np.minimum(sample**2, _KNEE**2)) / len(sample)
+    return np.where(2 * np.count_nonzero(sample, axis=0) <= len(sample), HIGHEST_FLOOR, np.maximum(unseen, 1e-4))
+
+
+def natural_bounds(sample: Array) -> tuple[Array, Array]:
+    """The bounds that each field keeps to: 0 for an amount, and also 1 or 100 for a share."""
+    unsigned, highest = ~(sample < 0).any(axis=0), np.fmax.reduce(sample, axis=0)
+    ceiling = np.select([unsigned & (highest <= 1), unsigned & (highest <= 100)], [1.0, 100.0], np.inf)
+    return np.where(unsigned, 0.0, -np.inf), ceiling
 
 
 class Centring:

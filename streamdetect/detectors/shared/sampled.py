@@ -14,9 +14,9 @@ import numpy as np
 
 from streamdetect.arrays import Array, reservoir_slots
 from streamdetect.compiled import kernel
-from streamdetect.detectors.blurred import GAPPED, Blurred
 from streamdetect.detectors.contract import (
     LEARN,
+    PEEK,
     TRUST,
     Assessment,
     Detector,
@@ -26,14 +26,16 @@ from streamdetect.detectors.contract import (
     Observations,
     Parameters,
 )
-from streamdetect.detectors.fringe import MOST_FIELDS, Fringe
-from streamdetect.detectors.shared.points import OneHot, Scaling, largest_field
-from streamdetect.detectors.sparse import SparseCounts
+from streamdetect.detectors.shared import dither
+from streamdetect.detectors.shared.margins import Margins
+from streamdetect.detectors.shared.points import OneHot, Scaling, largest_field, natural_bounds
+from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.stateful import State, checked_arrays, stored, under
 
 _LEAST_ENTITY_GUARD = 5.0
 _DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
 _USUAL_RAW_SCORE = 1.0
+_PLAINLY_USUAL = 2.0  # a raw score that is not worth a second look
 # As `refit_share`: just under the default `refit_every` / `memory`, so no refit is skipped by default.
 SMALL_REFIT_SHARE = 0.075
 
@@ -41,7 +43,7 @@ SMALL_REFIT_SHARE = 0.075
 class Model(ABC):
     """What a method has fitted to one sample."""
 
-    is_local = False  # it depends on the few nearest points, as a neighbour or density method does
+    is_local = False  # it depends on the few nearest points, as a neighbour or density method does. See `Margins`
 
     @abstractmethod
     def score(self, points: Array) -> tuple[Array, Array]:
@@ -80,10 +82,9 @@ class FittedModel:
         points = self.one_hot.append(self.scaling.apply(sample), codes)
         self.sample = sample
         self.model = fit(points)
-        fringed = self.model.is_local and 0 < layout.numbers <= MOST_FIELDS
-        self.fringe = Fringe(points[:, : layout.numbers]) if fringed else None
         # Standardised by the sample's own distances, a raw score means the same from one refit to the next.
         self.median, self.scale = median_and_scale(self.model.score_sample(points)[0])
+        self.margins = Margins(points[:, : layout.numbers]) if self.model.is_local and layout.numbers else None
 
     @cached_property
     def reach(self) -> float:
@@ -93,8 +94,14 @@ class FittedModel:
     def assess(self, values: Array, codes: Array, partial: Array) -> tuple[Array, Array]:
         points = self._points(values, partial)
         raw_score, statistic = self._score(points, codes)
-        if self.fringe:
-            self.fringe.temper(points, raw_score, lambda rows, other: self._score(other, codes[rows])[0])
+        if self.margins:
+            # The model judges the point as if it lay no farther out than the edges, and the margins judge the rest.
+            alone = self.margins.normal_score(points)
+            rows = np.flatnonzero(raw_score > np.maximum(alone, _PLAINLY_USUAL))
+            if len(rows):
+                within = self._score(self.margins.winsorised(points[rows]), codes[rows])[0]
+                raw_score[rows] = np.minimum(raw_score[rows], within)
+            raw_score = np.maximum(raw_score, alone)
         if partial.any():
             # An incomplete window has an odd mix of fields, so it scores no higher than its most extreme field.
             raw_score = np.where(partial, np.minimum(raw_score, largest_field(points)), raw_score)
@@ -138,7 +145,6 @@ class SampleDetector(Detector):
 
     parameters = SampleParameters
     refit_share = 0.0  # the share of the sample that must be new for a refit to be worth its cost, unless it drifts
-    blurs_from = GAPPED
 
     sample: Array = stored("sample")  # a reservoir sample of the observations that passed the guard
     codes: Array = stored("codes")  # their categories
@@ -146,18 +152,19 @@ class SampleDetector(Detector):
     drift: float = stored("drift")  # an EWMA of their raw scores
     fitted_at: int = stored("fitted_at")  # `admitted` at the latest fit
     fitted_on: list[Array] = stored("fitted_on")  # `sample` and `codes` at the latest fit
-    baselines: Blurred | None = stored("baselines")
+    baselines: Baseline | None = stored("baselines")
+    drawn: int = stored("drawn")  # the observations so far, which number the draws for dithering
 
     def __init__(self, layout: Layout, params: SampleParameters) -> None:
         super().__init__(layout, params)
         self.epoch = params.refit_every
-        standardised = layout.per_entity and layout.numbers
-        self.baselines = Blurred(layout, self.blurs_from) if standardised else None
+        each_field = Layout(layout.numbers, aggregates=layout.aggregates)
+        self.baselines = Baseline(each_field, BaselineParameters()) if layout.per_entity and layout.numbers else None
         self.sample = np.zeros((params.sample, layout.numbers))
         self.codes = np.zeros((params.sample, layout.categories), np.uint64)
-        self.admitted, self.drift, self.fitted_at, self.fitted_on = 0, 0.0, 0, []
+        self.admitted, self.drawn, self.drift, self.fitted_at, self.fitted_on = 0, 0, 0.0, 0, []
         self._fitted: FittedModel | None = None
-        self._sparse: SparseCounts | None = None
+        self._lattices = np.zeros(layout.numbers, dither.LATTICE)
 
     @abstractmethod
     def fit(self, sample: Array) -> Model:
@@ -203,36 +210,44 @@ class SampleDetector(Detector):
             self._fit()
 
     def _fit(self) -> None:
-        self._fitted = self.fitted(*self.fitted_on) if self.fitted_on else None
-        self._sparse = SparseCounts(*self.fitted_on) if self.fitted_on and not self.baselines else None
+        self._fitted, self._lattices = None, np.zeros_like(self._lattices)
+        if self.fitted_on:
+            sample, codes = self.fitted_on
+            if not self.baselines:  # under `by`, the normal scores of discrete values are randomised already
+                self._lattices = dither.lattices(sample, codes, self.layout.context)
+            self._fitted = self.fitted(dither.dithered(sample, self._lattices, np.arange(len(sample)), 0), codes)
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
-        fitted, by_entity = self._fitted, None
+        fitted, lattices, values, by_entity = self._fitted, self._lattices, observations.values, None
         if self.baselines:
             reach = max(_LEAST_ENTITY_GUARD, 1.4 * fitted.reach if fitted else 0.0)
             by_entity, standardised = self.baselines.standardise(observations, Guard(-reach, reach))
             observations = observations._replace(values=standardised)
-        points, codes, partial = observations.values, observations.codes, observations.partial
+        counted, codes, partial = np.flatnonzero(observations.action != PEEK), observations.codes, observations.partial
+        points = dither.dithered(observations.values, lattices, counted, self.drawn)
+        self.drawn += len(counted)
         raw_score, statistic = fitted.assess(points, codes, partial) if fitted else np.full((2, len(points)), np.nan)
-        if fitted and self._sparse:
-            self._sparse.temper(
-                points, raw_score, lambda rows, other: fitted.assess(other, codes[rows], partial[rows])[0]
-            )
 
         def explain(row: int) -> Explanation:
             assert fitted
             return fitted.explain(points[row], codes[row], partial[row])
 
         found = self.reconsider(observations, Assessment(raw_score, statistic, explain), guard)
-        self._admit(points, codes, np.flatnonzero(self._admissible(observations, found.raw_score, guard)))
-        if not by_entity:
-            return found
+        self._admit(observations.values, codes, np.flatnonzero(self._admissible(observations, found.raw_score, guard)))
+        fitted_on = self.fitted_on
 
-        def explain_for_entity(row: int) -> Explanation:
+        def explain_in_own_units(row: int) -> Explanation:
             explanation = found.explain(row)
-            return by_entity.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
+            if by_entity:
+                explanation = with_ranges_of(by_entity.explain(row), explanation)
+            else:
+                ranges = np.clip(dither.undithered(np.array(explanation[:3]), lattices), *natural_bounds(fitted_on[0]))
+                explanation = explanation._replace(expected=ranges[0], low=ranges[1], high=ranges[2])
+            if len(explanation.weight) == 1 and explanation.low[0] <= values[row, 0] <= explanation.high[0]:
+                return explanation._replace(remark=explanation.remark or "a value that seldom occurs")
+            return explanation
 
-        return found._replace(explain=explain_for_entity, youth=by_entity.youth)
+        return found._replace(explain=explain_in_own_units, youth=by_entity.youth if by_entity else None)
 
     def reconsider(self, observations: Observations, alone: Assessment, guard: Guard) -> Assessment:
         """A method may revise the raw scores by the order of the observations, which a model does not see."""
@@ -253,6 +268,21 @@ class SampleDetector(Detector):
         self.admitted += len(rows)
 
 
+class VarianceDetector(SampleDetector):
+    """For a method that estimates variances, which on a stream need a floor and trimming, and on a table do not."""
+
+    def fit(self, sample: Array) -> Model:
+        return self.estimate(sample, scaled=True)
+
+    def fit_score(self, values: Array, codes: Array) -> Array:
+        table = np.ascontiguousarray(values, np.float64)
+        return self.estimate(table, scaled=False).score_sample(table)[1]
+
+    @abstractmethod
+    def estimate(self, sample: Array, *, scaled: bool) -> Model:
+        """A stream's points are `scaled`. A table's come in their own units."""
+
+
 @kernel
 def _pass_guard(
     raw_score: Array, action: Array, guard: float, ewma_weight: float, drift: float, passed: Array
@@ -268,6 +298,12 @@ def _pass_guard(
         if action[row] == LEARN and raw_score[row] >= 0:
             drift += ewma_weight * (raw_score[row] - drift if near else -drift / 16)
     return drift
+
+
+def with_ranges_of(by_entity: Explanation, explanation: Explanation) -> Explanation:
+    """For a model of normal scores, whose own ranges would mean nothing to a reader."""
+    expected, low, high = by_entity[:3]
+    return explanation._replace(expected=expected, low=low, high=high, against_peers=by_entity.against_peers)
 
 
 def blank(values: Array) -> Array:

@@ -6,9 +6,8 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.shared.points import norms, trimmed
-from streamdetect.detectors.shared.sampled import Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
+from streamdetect.detectors.shared.points import least_variance, norms, trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 
 
 class HistogramParameters(SampleParameters, frozen=True):
@@ -38,14 +37,14 @@ class Bins(Model):
         departure = self.departure.take(bins) + np.abs(points - np.clip(points, self.low, self.high))
         rarity = np.exp(np.einsum("ij->i", self.log_rarity.take(bins)) / len(self.low))
         departure += np.abs(points) / 4  # so that the thin outer bins do not all tie
-        return eased(norms(departure)), rarity
+        return norms(departure), rarity
 
     def _bin(self, points: Array) -> Array:
         place = np.floor(np.clip((points - self.low) / self.width, -1, self.bins - 1))
         return place.astype(np.int64) + (points > self.high) + self.first
 
 
-class Histogram(Floored):
+class Histogram(VarianceDetector):
     """Finds values in a thinly filled part of their field's range, whatever its shape, gaps included.
 
     Blind to fields that are odd only together. The statistic is one over the share of the sample in the value's bin,

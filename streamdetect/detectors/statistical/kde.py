@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.shared.points import middle, squared_norms
-from streamdetect.detectors.shared.sampled import Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
+from streamdetect.detectors.shared.points import least_variance, middle, squared_norms
+from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 
 _BLOCK = 65_536  # pairs at a time, to stay in the cache
 _FAINTEST = -80.0  # the logarithm below which single precision runs out, and turns slow
@@ -86,10 +85,10 @@ class KernelDensity(Model):
         return self._scored(self.kernels.log_sum(self.kernels.centres, np.arange(len(sample))), max(len(sample) - 1, 1))
 
     def _scored(self, log_sum: Array, kernels: int) -> tuple[Array, Array]:
-        return eased(self.kernels.distance(log_sum)), math.log(kernels) + self.log_volume - log_sum
+        return self.kernels.distance(log_sum), math.log(kernels) + self.log_volume - log_sum
 
 
-class Kde(Floored):
+class Kde(VarianceDetector):
     """Finds points where the sample is thin, whatever its shape: rings, bends and several clouds.
 
     One bandwidth serves everywhere, so it misses a point just off a cloud much tighter than the rest. The statistic is

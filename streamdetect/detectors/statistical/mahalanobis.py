@@ -10,10 +10,8 @@ from scipy.special import chdtr, chdtrc, chdtri
 
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
-from streamdetect.detectors.blurred import NEARLY_FIXED
-from streamdetect.detectors.shared.points import largest_field, squared_norms
-from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters
-from streamdetect.detectors.statistical.floored import HIGHEST_FLOOR, Floored, least_variance
+from streamdetect.detectors.shared.points import HIGHEST_FLOOR, largest_field, least_variance, squared_norms
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters, VarianceDetector
 
 Statistic = Literal["squared_distance", "chi_squared", "density"]
 
@@ -60,7 +58,7 @@ def _whitening(correlation: Array, flat: float) -> tuple[Array, Array, int]:
     return directions / deviations, deviations, int(np.count_nonzero(variances > flat))
 
 
-class Mahalanobis(Floored):
+class Mahalanobis(VarianceDetector):
     """Finds fields that break their usual relation, even when each alone is ordinary.
 
     Assumes one cloud of normal points: it misses what lies between two clusters. Fields may be constant, or sums of
@@ -74,7 +72,6 @@ class Mahalanobis(Floored):
 
     parameters = MahalanobisParameters
     refit_share = SMALL_REFIT_SHARE
-    blurs_from = NEARLY_FIXED
 
     def estimate(self, sample: Array, *, scaled: bool) -> Gaussian:
         support = self.params.support or (_STREAM_SUPPORT if scaled else 1.0)
@@ -82,7 +79,7 @@ class Mahalanobis(Floored):
         # The consistency factor: the central points of a Gaussian vary less than the whole, by this much.
         widening = support / chdtr(varying + 2, chdtri(varying, 1 - support))
         distance = largest_field(sample if scaled else _roughly_scaled(sample))
-        least = None  # it takes a sort, and few samples need it
+        least = None  # few samples need it
         # C-steps of the minimum covariance determinant (Rousseeuw and Van Driessen, 1999): each refits to the points
         # nearest the previous fit.
         for steps_left in reversed(range(1 + math.ceil(min(20 * (1 - support), 9)))):

@@ -8,9 +8,8 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.shared.kmeans import kmeans
-from streamdetect.detectors.shared.points import squared_norms, trimmed
-from streamdetect.detectors.shared.sampled import Model, SampleParameters
-from streamdetect.detectors.statistical.floored import Floored, eased, least_variance
+from streamdetect.detectors.shared.points import least_variance, squared_norms, trimmed
+from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 
 _CONVERGED = 1e-3  # gain in log-likelihood per point
 POINTS_PER_FIELD = 5  # that a component needs before its covariance says more than chance
@@ -23,6 +22,8 @@ class MixtureParameters(SampleParameters, frozen=True):
 
 class GaussianMixture(Model):
     """Fitted by EM from a k-means start. `ridge` is added to each field's variance, so that no component collapses."""
+
+    is_local = True
 
     def __init__(self, sample: Array, components: int, iterations: int, ridge: Array) -> None:
         labels = kmeans(sample / np.sqrt(sample.var(axis=0) + ridge), components)
@@ -50,7 +51,7 @@ class GaussianMixture(Model):
     def score(self, points: Array) -> tuple[Array, Array]:
         log_density = self.expect(points)[1]
         below_peak = np.maximum(np.logaddexp.reduce(self.log_peaks) - log_density, 0.0)
-        return eased(np.sqrt(2 * below_peak)), -log_density
+        return np.sqrt(2 * below_peak), -log_density
 
     def _maximise(self, sample: Array, shares: Array, ridge: Array) -> None:
         sizes = shares.sum(axis=1)
@@ -72,7 +73,7 @@ def scaled_mixture(sample: Array, components: int, iterations: int) -> GaussianM
     )
 
 
-class Mixture(Floored):
+class Mixture(VarianceDetector):
     """Finds points outside every one of a few normal clouds, or between them, whatever each cloud's tilt and width.
 
     Misses a tight knot of anomalies that is common enough to be given a component. The statistic is minus the natural

@@ -22,6 +22,7 @@ from streamdetect.detectors.contract import (
     Parameters,
 )
 from streamdetect.detectors.shared.points import OneHot, Scaling, compressed
+from streamdetect.detectors.shared.sampled import with_ranges_of
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.detectors.supervised.examples import Examples, is_held_out
 from streamdetect.stateful import State, checked_arrays, stored, under
@@ -192,9 +193,7 @@ class SupervisedDetector(Detector):
 
         def explain(row: int) -> Explanation:
             explanation = fitted.explain(values[row], codes[row])
-            if not by_entity:
-                return explanation
-            return by_entity.explain(row)._replace(weight=explanation.weight, remark=explanation.remark)
+            return with_ranges_of(by_entity.explain(row), explanation) if by_entity else explanation
 
         # The raw score is about the z that has this p-value.
         return Assessment(np.sqrt(3.3 * score), statistic, explain, score=score)

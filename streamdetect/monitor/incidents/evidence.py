@@ -185,6 +185,8 @@ def _clause(measure: Measure, field: FieldEvidence, during: str, *, peers: bool)
     if field.low is not None and field.high is not None:
         counted = measure.aggregate in ("count", "distinct")
         resolution = 10 if counted else (field.high - field.low) or abs(field.high) / 100
+        if (outside := max(field.low - field.observed, field.observed - field.high)) > 0:
+            resolution = min(resolution, 10 * outside)  # or rounding could put the value inside the range
         low, high = readable(field.low, resolution), readable(field.high, resolution)
         span = low if low == high else f"{low} to {high}"
         usual = f" ({span} for its peers)" if peers else f" (usually {span})"

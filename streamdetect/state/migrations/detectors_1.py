@@ -36,6 +36,8 @@ _RECORD_FIELDS: Renames = {
     ("position", "lesson"): {"lesson": "serial"},  # labelled examples
     ("noted", "taught"): {"taught": "labelled"},  # examples that wait for a label
 }
+_EDGES = np.r_[0.0, 2 ** (np.arange(1024) / 16 - 6)]  # of the calibration's bins
+_LONG_TAIL = 3.0  # the 99th percentile of a field's departures, in scales; a normal field's is 2.6
 _BASELINE_FIELD = record(
     unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
     strength="f8", kind="i2", law="i2", growing="i2", averaged="i2",
@@ -91,6 +93,8 @@ def _renamed(value: Any) -> Any:
         return _scorer(value)
     if isinstance(value, dict) and {"tracks", "ranges"} <= set(value):
         return series_1.detector(value) | {"baseline": _baseline(value["baseline"])}
+    if isinstance(value, dict) and {"sample", "admitted"} <= set(value) and "drawn" not in value:
+        return _renamed(value | {"drawn": 0})
     if isinstance(value, dict) and {"fields", "entities", "groups", "opening"} <= set(value):
         return _baseline(value)
     if isinstance(value, np.ndarray) and "suspicion" in (value.dtype.names or ()):
@@ -113,13 +117,39 @@ def _scorer(tree: State) -> State:
     }
     if "tracks" in tree["detector"].get("inner", tree["detector"]):
         calibrator = series_1.calibrator(calibrator)
+    if "sample" in tree["detector"] and tree["detector"]["fitted_on"] and not tree["detector"]["baselines"]:
+        calibrator = _for_long_tails(calibrator, tree["detector"])
     kept = {key: tree[key] for key in ("seen", "epoch_end")}
     return kept | {"detector": _renamed(tree["detector"]), "calibrator": calibrator}
+
+
+def _for_long_tails(calibrator: State, detector: State) -> State:
+    """Format 1 lowered the raw scores of sparse counts, and local methods' of skewed fields, so its tables would page.
+
+    Where the sample has such a field they are held to a power law, until they are next fitted, to new counts alone.
+    """
+    sample, reach = detector["fitted_on"][0], 0.0
+    for values in sample.T:
+        apart = np.sort(np.abs((known := values[~np.isnan(values)]) - np.median(known if len(known) else 0)))
+        if apart.any() and ("recent" not in detector or len(np.unique(apart)) < 10):  # an ensemble is not local
+            scale = np.sqrt(np.mean(np.minimum(apart, apart[len(apart) * 98 // 100] or np.inf) ** 2))
+            reach = max(reach, apart[len(apart) * 99 // 100] / scale)
+    if reach < _LONG_TAIL or not calibrator["fitted_at"]:
+        return calibrator
+    power_law = np.maximum(2 + 3 * np.log10(np.maximum(_EDGES, _EDGES[1]) / (1.5 * reach)), 0.0)
+    return calibrator | {
+        "counts": np.zeros_like(calibrator["counts"]),
+        "tables": np.minimum(calibrator["tables"], power_law),
+        "guards": np.maximum(calibrator["guards"], 2 * reach),
+        "counted": 0,
+        "fitted_at": 0,
+    }
 
 
 def _baseline(tree: State) -> State:
     """Every field stays a measurement on the scale that it had, since that is what its levels were learned on."""
     fields, groups, opening = tree["fields"], tree["groups"], tree["opening"]
+    tree = {key: value for key, value in tree.items() if key not in ("steps", "drawn")}
     kept = {name: fields[name] for name in ("unit", "step", "lowest", "kind", "growing")}
     return tree | {
         "fields": _table(_BASELINE_FIELD, **kept, highest=np.inf, strength=fields["borrowed"]),

@@ -105,3 +105,9 @@ def test_it_finds_what_a_simpler_method_misses(method, draw, point, simpler):
     normal = draw(np.random.default_rng(0), 1500)
     assert stands_out(method, normal, point)
     assert not stands_out(simpler, normal, point)
+
+
+@pytest.mark.parametrize("method", ["mixture", "cluster", "kde", "histogram", "mahalanobis", "exception"])
+@pytest.mark.parametrize("size", [5, 99])
+def test_a_tables_lone_outlier_is_not_fitted_as_normal(method, size):
+    assert on_table(method, np.r_[np.random.default_rng(0).normal(50, 3, size), 250]).argmax() == size

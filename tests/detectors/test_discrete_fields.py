@@ -69,3 +69,16 @@ def test_a_sparse_flag_keeps_its_hold_too():
     events = series(100 + 30 * flag + random.normal(size=20_000), y=flag)
     outcome = replay(one_watch(fields=["x", "y"], method="knn"), changed(events, rows, x=100, y=1))
     assert outcome.score[rows].min() > 4
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *("zscore", "mad", "iqr", "grubbs", "mahalanobis", "cluster", "exception"),
+        *("mixture", "histogram", "kde", "denclue", "subspace"),
+    ],
+)
+def test_a_fixed_price_may_move_by_a_cent(method):
+    values = np.full(3000, 9.99)
+    values[1000::400], values[-1] = 10.0, 3000
+    assert replay(one_watch(method=method), series(values)).anomalous.nonzero()[0].tolist() == [2999]
