@@ -107,7 +107,7 @@ class Baseline(Detector):
             kept = observations.take(learned)
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
         fields = self.fields.copy()
-        youth = youth_of(notes["seen"][:, 0]) if self.layout.per_entity else None
+        youth = youth_of(np.ceil(notes["seen"][:, 0] / 4)) if self.layout.per_entity else None
         return Assessment(raw_score, statistic, lambda row: _explain(notes[row], fields), youth), notes
 
     def refit(self) -> None:
@@ -144,23 +144,27 @@ class Baseline(Detector):
 
 
 def _choose_law(field: Any, aggregate: str, values: Array, events: Array) -> None:
-    def whole(numbers: Array) -> bool:
-        return bool(len(numbers)) and numbers.min() >= 0 and np.allclose(numbers, numbers.round(), rtol=0)
-
+    """From the field's aggregate and its first values."""
     field["averaged"], rest = aggregate in _AVERAGES, values[values != 0]
-    if aggregate == "mean" and whole(values * events) and values.max() <= 1:
+    step = np.gcd.reduce(rest.astype(np.int64)) if _are_whole(values) else None
+    flag = (rest == 1).all() and len(rest) > len(values) / _SMALL  # a count so often 1 would sometimes be 2
+    small = step == 0 or (step == 1 and np.median(rest) <= _SMALL and not flag)
+    if aggregate == "mean" and _are_whole(values * events) and values.max() <= 1:
         field["law"] = SHARE
-    elif aggregate in ("count", "distinct") or (
-        not field["averaged"] and whole(values) and (not len(rest) or np.median(rest) <= _SMALL)
-    ):
+    elif aggregate in ("count", "distinct") or (small and not field["averaged"]):
         field["law"] = COUNT
     else:
-        if len(values) - len(rest) > 1 + _OFTEN * len(values) and values.min() >= 0:
+        if len(values) - len(rest) > 1 + _OFTEN * len(values) and values.min() >= 0 and not flag:
             field["law"], values = INFLATED, rest
-        if len(np.unique(values)) >= 8 and whole(values) and values.max() < 2**53:  # round amounts
-            field["step"] = np.gcd.reduce(values.astype(np.int64))
+        if step and len(np.unique(values)) > 3:  # round amounts; fewer values may have a common divisor by chance
+            field["step"] = step
         preferred = transforms.LOG if field["growing"] else transforms.LINEAR
         field["kind"], field["unit"] = transforms.choose(values, preferred)
+
+
+def _are_whole(numbers: Array) -> bool:
+    whole = numbers.round()
+    return bool(len(numbers) and 0 <= whole.min() <= whole.max() < 2**53 and np.allclose(numbers, whole, 1e-12, 0))
 
 
 def _fences(values: Array) -> tuple[float, float]:
@@ -200,7 +204,7 @@ def _quantile(z: float, note: Any, field: Any) -> float:
         low, high = -1.0, events if note.law == SHARE else np.ceil(note.centre + 7 * max(note.scale, note.centre**0.5))
         while high - low > max(1.0, 1e-9 * high):
             middle = (low + high) // 2
-            low, high = (middle, high) if normal_score(middle / events, 1 - 1e-6, note) < z else (low, middle)
+            low, high = (middle, high) if normal_score(middle / events, 1 - 1e-6, note, field) < z else (low, middle)
         return high / events
     if note.zeros:
         log_chance = log_tail(z) - math.log1p(-note.zeros)

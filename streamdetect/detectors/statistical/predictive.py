@@ -23,7 +23,7 @@ MEASUREMENT, INFLATED, COUNT, SHARE = range(4)
 # `strength` is the degrees of freedom that the peers' dispersion is worth. The four before it serve to estimate it.
 FIELD = record(
     unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
-    strength="f8", kind="i2", law="i2", growing="i2", averaged="i2",
+    strength="f8", second="f8", fourth="f8", kind="i2", law="i2", growing="i2", averaged="i2",
 )  # fmt: skip
 # `variance` is that of a value of weight 1. `recent` and `drift` are EWMAs of the values and of their normal scores.
 # `seen` counts observations, and `count` only those in the level. `zeros` is a share, and `events` a mean.
@@ -40,7 +40,8 @@ NOTE = record(
 )  # fmt: skip
 
 _YOUNG = 4  # with fewer observations, an entity's history is as likely to be wrong as its next value
-_CORE = 3.5  # past this normal score, real tails are seldom Student's, and only the size of an error counts
+_TAIL = 10.0  # degrees of freedom of a measurement's errors: between the normal curve and the heaviest that are common
+_BODY = 3.5  # scales, within which all but a few ordinary values in a thousand lie
 _GROSS = 6.0  # a normal score with a chance of one in a billion, which is past any budget
 _CONFLICT = 5.0  # standard errors, past which an entity's own history overrules its peers
 _WEAKEST_PRIOR = 4.0  # degrees of freedom; with fewer, a young entity could hardly be surprised
@@ -80,13 +81,18 @@ def score_and_learn(
             value, field, note = values[row, column], fields[column], notes[row, column]
             own = entities[entity[row], column]
             field.draws += action[row] != PEEK
-            u = jitter(field.draws) if field.law != MEASUREMENT and action[row] != PEEK else 0.5
+            randomised = field.law != MEASUREMENT and action[row] != PEEK
+            u = jitter(field.draws * len(fields) + column) if randomised else 0.5
             note.events = max(events[row], 1.0)
             size = _assess(note, value, u, own, _prior(groups, peers, row, column, field), field)
             if math.isnan(value):
                 continue
             if groups[0, column].weight < _YOUNG:  # a field that few events have held has no baseline to depart from
                 note.z = note.raw_score = size = 0.0
+            if action[row] != PEEK:  # the moments are stored less a normal curve's, which zeros thus stand for
+                square, rate = min(note.z**2, _GROSS**2), 1 / min(field.draws + _MATURE, _LONG_RUN * _GROUP_MEMORY)
+                field.second += rate * (square - 1 - field.second)
+                field.fourth += rate * (square**2 - 3 - field.fourth)
             drift_z = _assess_drift(note, own, action[row] != PEEK, clip, memory)
             if not (up if note.z > 0 else down and not (partial[row] and field.growing)):
                 note.raw_score = 0.0
@@ -146,13 +152,13 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
     hurdle = field.law == INFLATED and (own.zeros > 0 or own.seen < _NEVER_ZERO)
     note.zeros = (own.zeros * own.seen + 0.5) / (own.seen + 1) if hurdle else 0.0
     _predict(note, value, own, prior, field)
-    size = z = normal_score(note.value, u, note)
+    size = z = normal_score(note.value, u, note, field)
     if hurdle and value == 0:
         size, z = 0.0, -tail_z(math.log(u * note.zeros))
-    elif abs(z) > _CORE and 0 < own.count < _YOUNG and abs(note.value - prior.mean) < abs(own.mean - prior.mean) / 2:
+    elif abs(z) > _BODY and 0 < own.count < _YOUNG and abs(note.value - prior.mean) < abs(own.mean - prior.mean) / 2:
         note.restart = True  # the newcomer is back among its peers, so it was the first values that were odd
         _predict(note, value, own, prior, field)
-        size = z = normal_score(note.value, u, note)
+        size = z = normal_score(note.value, u, note, field)
     if hurdle and value > 0:
         z = tail_z(math.log1p(-note.zeros) + log_tail(z))
     note.z = note.raw_score = z
@@ -165,6 +171,8 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
 def _predict(note: Any, value: float, own: Any, prior: Prior, field: Any) -> None:
     """Note the posterior predictive's law, centre, scale and degrees of freedom."""
     weight, freedom = (0.0, 0.0) if note.restart else (np.float64(own.weight), np.float64(own.freedom))
+    # A variance is less sure if the errors have a high kurtosis, as where bursts are rare and large (Box, 1953).
+    freedom *= 2 / max((field.fourth + 3) / (field.second + 1) ** 2 - 1, 2.0)
     dispersion, strength = prior.dispersion, max(field.strength, _WEAKEST_PRIOR)
     if freedom:
         own_dispersion = own.variance / _variance_function(own.mean, field)
@@ -212,7 +220,7 @@ def _plausible_ratios(freedom: float) -> tuple[float, float]:
 
 
 @kernel
-def normal_score(value: float, u: float, note: Any) -> float:
+def normal_score(value: float, u: float, note: Any, field: Any) -> float:
     """Of a transformed value under the note's prediction, an INFLATED field's zeros aside."""
     events, freedom = np.float64(note.events), np.float64(note.freedom)
     if note.law == COUNT and value >= 0:
@@ -221,8 +229,14 @@ def normal_score(value: float, u: float, note: Any) -> float:
         excess = note.scale**2 * events / (note.centre * (1 - note.centre)) - 1
         return share_z(np.rint(value * events), events, note.centre, min(excess / max(events - 1, 1.0), 0.9), u)
     t = (value - note.centre) / note.scale
-    z = student_z(t, freedom)
-    return t * _CORE / student_t(_CORE, freedom) if abs(z) > _CORE else z
+    if t < -_BODY:  # a logarithm plunges toward zero, which would set the lowest ordinary values apart
+        edge = inverse(note.centre - _BODY * note.scale, field)
+        t = max(t, (inverse(value, field) - edge) * derivative(edge, field) / note.scale - _BODY)  # along its tangent
+    # The result is the error that would be as rare for an entity whose scale is known. Errors have a heavy tail of their
+    # own, so doubt about the scale matters only while it has fewer degrees of freedom than that tail.
+    if freedom > _MATURE:
+        return t
+    return student_t(student_z(t, freedom * _TAIL / math.sqrt(freedom**2 + _TAIL**2)), _TAIL)
 
 
 @kernel

@@ -40,7 +40,7 @@ _EDGES = np.r_[0.0, 2 ** (np.arange(1024) / 16 - 6)]  # of the calibration's bin
 _LONG_TAIL = 3.0  # the 99th percentile of a field's departures, in scales; a normal field's is 2.6
 _BASELINE_FIELD = record(
     unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
-    strength="f8", kind="i2", law="i2", growing="i2", averaged="i2",
+    strength="f8", second="f8", fourth="f8", kind="i2", law="i2", growing="i2", averaged="i2",
 )  # fmt: skip
 _BASELINE_ENTITY = record(
     mean="f8", variance="f8", latest="f8", recent="f8", seen="f4", count="f4", weight="f4", freedom="f4",
