@@ -19,13 +19,16 @@ BINS_PER_OCTAVE = 16
 SMALLEST = 2.0**-6
 EDGES = np.r_[0.0, SMALLEST * 2 ** (np.arange(64 * BINS_PER_OCTAVE) / BINS_PER_OCTAVE)]
 
-_COMMON = 0.01  # whatever this share of the observations reaches is normal, however far out it lies
+_COMMON = 0.006  # whatever this share of the observations reaches is normal, however far out it lies
 _LEAST_GUARD, _GUARD_MARGIN = 3.3, 1.25  # the guard is this raw score, or this far past the common ones
 _VALLEY = 6  # bins: a narrower dip in the counts is too often chance
+_DEPTH = 1.5  # the root of the counts on both sides of a valley, over its own. Long tails have shallower dips.
+_BY_CHANCE = 1.5  # three standard deviations of the root of a count
 _FITTED_POINTS = 200, 8  # the fit takes the larger of the first, and the second times the root of the observations
 _CENSORED = 0.03  # of the fitted points. Only the number of these largest is used, so anomalies cannot bend the curve.
 _MOST_EVIDENCE = 1500  # points. No real tail is exactly one of these curves, so the fit never grows surer than this.
 _SLOPE_DOUBT = 0.5  # the prior's standard deviation in log(slope), around a normal curve's
+_USUAL_HEAVINESS = 0.5  # the mean of its exponential prior: most tails lie between a normal curve's and a power law
 
 _SLOPE, _HEAVINESS = (
     grid.reshape(-1, 1)
@@ -49,15 +52,26 @@ NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x
 
 def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both."""
-    common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(_COMMON * observations))), len(EDGES) - _WIDEST - 1)
-    counts = np.r_[counts[:common], _without_heaps(counts, common)]
+    last = len(EDGES) - _WIDEST - 1
+    common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(_COMMON * observations))), last)
+    valley = common + _valley(counts[common:], _COMMON * observations)
+    counts = np.where(np.arange(len(counts)) < valley, counts, 0.0)
+    seen = _at_least(counts)
+    counts[common:] = _without_heaps(counts, common)
     beyond = _at_least(counts)
     total = max(beyond[0], observations / 2)  # a side that is seldom reached is unusual in itself
+    counted = np.log10((total + 2) / (beyond + 1))
 
     points = max(_FITTED_POINTS[0], _FITTED_POINTS[1] * math.sqrt(total))
-    start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), len(EDGES) - _WIDEST - 1)
-    counted = np.log10((total + 2) / (beyond + 1))
-    score = np.r_[counted[:start], counted[start] + _extrapolated(counts[start:], counted[start])]
+    while True:
+        start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
+        score = np.r_[counted[:start], counted[start] + _extrapolated(counts[start:], counted[start], valley - start)]
+        # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
+        promised = total * (10 ** -score[start:valley] - 10 ** -score[min(valley, len(EDGES) - 1)])
+        ends_early = (_root(promised) - _root(seen[start:valley]) > _BY_CHANCE).any()
+        if not ends_early or EDGES[common] > _LEAST_GUARD or points < _FITTED_POINTS[1]:
+            break
+        points /= 4
     # A common value is never rarer than it was seen to be. Each edge takes the bin below it too, for repeated values.
     score[1 : common + 1] = np.minimum(score[1 : common + 1], counted[:common])
     score[0] = 0.0
@@ -68,22 +82,42 @@ def _at_least(counts: Array) -> Array:
     return np.cumsum(counts[::-1])[::-1]
 
 
+def _root(counts: Array) -> Array:
+    """Anscombe's transform, under which a Poisson count has a standard deviation of 1/2."""
+    return np.asarray(np.sqrt(counts + 3 / 8))
+
+
+def _valley(counts: Array, most: float) -> int:
+    """The end of the first deep valley, if surely fewer than `most` lie past it. Those are anomalies."""
+    ends = [len(counts)]
+    for width in (_VALLEY // 2, _VALLEY):  # a narrow valley before a high heap, or a wide one before a low heap
+        roots = _root(np.convolve(counts, np.ones(width), "valid"))
+        floor = np.minimum.accumulate(roots)
+        for risen in np.flatnonzero(np.minimum(roots, roots[0]) > np.maximum(_DEPTH * floor, floor + _BY_CHANCE))[:1]:
+            ends.append(risen - int(roots[risen::-1].argmin()) + width - 1)
+    past = counts[min(ends) :].sum()
+    return int(min(ends)) if past + 2 * math.sqrt(past) < most else len(counts)
+
+
 def _without_heaps(counts: Array, start: int) -> Array:
-    """The counts from `start` on, cut down so that they fall outward. What rises again past a valley is anomalies."""
+    """The counts from `start` on, cut down so that they fall outward, since a heap may be anomalies in part."""
     sums = np.convolve(counts, np.ones(_VALLEY))
     before, around = sums[start : len(counts)], sums[_VALLEY // 2 :][start : len(counts)]
     most = np.minimum.accumulate(before + 2 * np.sqrt(before) + 1)  # an upper confidence bound for a Poisson count
     return counts[start:] * np.minimum(most / np.maximum(around, 1e-9), 1.0)
 
 
-def _extrapolated(counts: Array, score_at_start: float) -> Array:
+def _extrapolated(counts: Array, score_at_start: float, valley: int) -> Array:
     """For each edge of these bins, -log10 of the chance of passing it, given that the first was passed."""
     beyond = _at_least(counts)
     bins = min(max(int(np.count_nonzero(beyond > max(2, _CENSORED * beyond[0]))), 1), _WIDEST)
-    log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + _LOG_SURVIVAL[:, bins] * beyond[bins]
+    unseen = _log_survival(np.array([max(valley, bins + 1)]))[:, 0]  # the counts are truncated at the valley
+    censored = _LOG_SURVIVAL[:, bins] + np.log(-np.expm1(unseen - _LOG_SURVIVAL[:, bins]))
+    log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + censored * beyond[bins]
+    log_likelihood -= np.log(-np.expm1(unseen)) * beyond[0]
     normal_slope = max(math.log(100) * score_at_start - 0.5, 1.5)
     log_weight = log_likelihood * min(1.0, _MOST_EVIDENCE / max(beyond[0], 1.0))
-    log_weight -= (np.log(_SLOPE[:, 0] / normal_slope) / _SLOPE_DOUBT) ** 2 / 2
+    log_weight -= (np.log(_SLOPE[:, 0] / normal_slope) / _SLOPE_DOUBT) ** 2 / 2 + _HEAVINESS[:, 0] / _USUAL_HEAVINESS
 
     plausible = log_weight > log_weight.max() - 30
     joint = _AT_KNOTS[plausible] + log_weight[plausible, None]
