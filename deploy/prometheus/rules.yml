@@ -70,7 +70,7 @@ groups:
       - alert: StreamdetectBlind
         expr: |
           sum by (monitor, problem) (
-            streamdetect_own_alerts_firing{problem=~"rejected_events|absent_field|not_a_number|late_events"}
+            streamdetect_own_alerts_firing{problem=~"rejected_events|absent_field|not_a_number|late_events|repeated_ids"}
           ) > 0
         for: 5m
         labels: {severity: error}

@@ -27,6 +27,7 @@ PROBLEMS = {
     "absent_field": Problem("error", about="field"),
     "not_a_number": Problem("error", about="field"),
     "late_events": Problem("warning", about="watch"),
+    "repeated_ids": Problem("error"),
     "failing_saves": Problem("error"),
     "unread_labels": Problem("error"),
     "memory_full": Problem("warning", about="watch", lasts=_LONG_ENOUGH_TO_PAGE),

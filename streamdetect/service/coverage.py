@@ -1,8 +1,8 @@
 """Alerts when watches stop seeing a part of the stream, since a blind monitor looks just like one with nothing to say.
 
-To be scored, an event must be readable, hold the watch's fields, hold numbers in them, and come in time. Each of
-these steps has a gauge of the share of events that pass it, and one rule alerts on them all. A `where` is no such
-step: it is meant to leave events out.
+To be scored, an event must be readable and new, hold the watch's fields, hold numbers in them, and come in time.
+Each of these steps has a gauge of the share of events that pass it, and one rule alerts on them all. A `where` is no
+such step: it is meant to leave events out.
 """
 
 import logging
@@ -24,13 +24,14 @@ from streamdetect.text import printable
 log = logging.getLogger(__name__)
 
 # By problem, the share of passing events that is too low however usual it has become.
-FLOORS = {"rejected_events": 0.5, "absent_field": 0.0, "not_a_number": 0.0, "late_events": 0.9}
+FLOORS = {"rejected_events": 0.5, "absent_field": 0.0, "not_a_number": 0.0, "late_events": 0.9, "repeated_ids": 0.1}
 # A large change loses at least a tenth of what used to pass, and multiplies the odds of failing by ten. So a fall from
 # 100% to 85% is large, but an optional field may go from 30% to 10%.
 LEAST_LOSS, ODDS_RATIO = 0.1, 10.0
 LEAST_EVENTS = 10  # lost, so that one bad message wakes nobody
 SPAN_EVENTS = 100  # expected to pass, for a span to count as healthy
 PATIENCE_SECONDS = 5.0
+RESEND_SECONDS = 900.0  # for how long a producer may send old events again
 MEMORY_SECONDS = 86_400.0  # of the usual share's EWMA
 # A field that has never been seen may be optional, so it gets many events or some minutes to turn up.
 UNSEEN_EVENTS, UNSEEN_SECONDS = 1_000, 300.0
@@ -52,9 +53,9 @@ class Gauge:
         self.usual = usual or UsualShare(0.0, 0)
         self.is_low: bool | None = None  # None until a span has been judged
         self.low_events = self.low_passed = 0  # since it became low
-        self._floor = FLOORS[step.problem]
-        # Among all events a field's share follows the mix of the stream, so only its disappearance counts.
-        self._only_floor = step.problem == "absent_field" and not step.watch
+        self._problem, self._floor = step.problem, FLOORS[step.problem]
+        # Resending is ordinary, and so is any mix of the kinds of event that have a field and those that do not.
+        self._only_floor = step.problem == "repeated_ids" or (step.problem == "absent_field" and not step.watch)
         self._events = self._passed = 0  # in the current span
         self._judged_at = self._low_at = now
 
@@ -81,11 +82,11 @@ class Gauge:
             self.usual = UsualShare(self.usual.share + weight * (share - self.usual.share), spans)
         self.is_low, self._judged_at, self._events, self._passed = is_low, now, 0, 0
 
-    def has_stayed_low(self, now: float, *, may_be_optional: bool) -> bool:
+    def has_stayed_low(self, now: float) -> bool:
         if not self.is_low or (self._events and not self._is_too_low(self._passed / self._events)):
             return False
-        if not may_be_optional:
-            patience = PATIENCE_SECONDS
+        if self._problem != "absent_field":
+            patience = RESEND_SECONDS if self._problem == "repeated_ids" else PATIENCE_SECONDS
         elif self.usual.share:  # the rarer a field, the longer it may ordinarily stay away
             patience = min(PATIENCE_SECONDS / self.usual.share**3, MEMORY_SECONDS)
         else:
@@ -159,6 +160,9 @@ class Coverage:
         for name, watch in monitor.watches.items():
             in_time = watch.outcomes["scored"] + watch.outcomes["warming_up"]
             totals[Step("late_events", name)] = (in_time + watch.outcomes["late"], in_time)
+            if monitor.config.dedupe:  # every watch counts the same duplicates
+                events = sum(watch.outcomes.values())
+                totals.setdefault(Step("repeated_ids", ""), (events, events - watch.outcomes["duplicate"]))
         return totals
 
     def _count_fields(self, events: Batch) -> Iterator[tuple[Step, tuple[int, int]]]:
@@ -194,7 +198,7 @@ class Coverage:
         if low or all(self._gauges[step].is_low is None for step in steps):
             self._faulty_at[alert] = now
         for step in low:
-            if ended or self._gauges[step].has_stayed_low(now, may_be_optional=step.problem == "absent_field"):
+            if ended or self._gauges[step].has_stayed_low(now):
                 if now - self._resolved_at.get(alert, -math.inf) < RELAPSE_SECONDS:
                     self._relapsed.add(alert)
                 self._open(step, [each.watch for each in low if each.watch])
@@ -219,6 +223,8 @@ class Coverage:
                 f"{lost:,} of the last {events:,} events of the watch {step.about!r} came after their window had "
                 "closed, and were dropped; raise `lateness`, or find the producer that is behind"
             )
+        elif step.problem == "repeated_ids":
+            summary = f"`dedupe` dropped {lost:,} of {name}'s last {events:,} events; check that each has its own `id`"
         elif step.problem == "absent_field":
             summary = (
                 f"{lost / events:.0%} of {name}'s recent events lack the field {step.about!r}{usually}, which {blind} "

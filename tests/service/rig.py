@@ -19,13 +19,11 @@ from tests.state.saving import position
 class Rig:
     """The source is a list of batches, and a position is a count of them."""
 
-    def __init__(self, directory, history=(), name="shop", also=(), max_memory="2GB", **watch):
+    def __init__(self, directory, history=(), name="shop", also=(), more=(), **watch):
         self.now, self.write_seconds, self.batches = 0.0, 0, list(history)
         self._receiver = Receiver().__enter__()
         settings = {"name": name, "time": "ts", "state": directory, "watches": {"n": {"fields": ["n"], **watch}}}
-        self.config = load_config(
-            settings | {"max_memory": max_memory} | {"destinations": [{"webhook": self._receiver.url}, *also]}
-        )
+        self.config = load_config(settings | dict(more) | {"destinations": [{"webhook": self._receiver.url}, *also]})
         self._decoder, self._next = Decoder(self.config.schema), 0
         self._start()
 

@@ -98,6 +98,13 @@ def test_a_partial_loss_becomes_usual_within_days(tmp_path):
         assert [each.status for each in stream.run(86_400, renamed("n"), 0.5, pace=3600)] == ["resolved"]
 
 
+def test_ids_that_stay_the_same_are_an_alert_but_a_resend_is_not(tmp_path):
+    with Rig(tmp_path, more={"id": "kind", "dedupe": "10m"}) as rig:
+        stream = Stream(rig)
+        assert stream.run(600, pace=100) == []
+        assert [each.entity for each in stream.run(600, pace=100)] == [{"problem": "repeated_ids"}]
+
+
 def test_a_filter_may_take_any_share(tmp_path):
     with Rig(tmp_path, where="kind == 'sale' and n >= 0") as rig:
         stream = Stream(rig)
@@ -142,7 +149,7 @@ def test_no_log_alert_or_state_holds_the_contents_of_a_rejected_event(tmp_path, 
 
 
 def test_running_out_of_memory_is_an_alert_until_it_stops(tmp_path):
-    with Rig(tmp_path, max_memory="1MB", by=["kind"]) as rig:
+    with Rig(tmp_path, more={"max_memory": "1MB"}, by=["kind"]) as rig:
         stream = Stream(rig)
         [opened] = stream.run(10, lambda event: event | {"kind": event["n"]})
         assert opened.entity == {"problem": "memory_full", "watch": "n"}
