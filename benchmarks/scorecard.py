@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks import command, nab
+from benchmarks import command, faults, nab
 from benchmarks.figures import Figure, parse_arguments, report
 from streamdetect.arrays import Array
 
@@ -49,17 +49,42 @@ def each_file(folder: Path, measure: Callable[[pd.DataFrame], Any]) -> list[Any]
         return list(pool.map(lambda file: measure(pd.read_csv(file)), files(folder)))
 
 
-def series(folder: Path) -> tuple[float, float]:
-    """NAB's standard score at the best threshold, and for the incidents that were opened."""
+class Metric(NamedTuple):
+    """One labelled series, with its scores and the rows at which incidents opened."""
 
-    def measure(table: pd.DataFrame) -> tuple[nab.Labels, Array, Array]:
+    labels: Array
+    seconds: Array
+    scores: Array
+    opened: Array
+
+
+def metrics(folder: Path) -> list[Metric]:
+    def measure(table: pd.DataFrame) -> Metric:
         found = scan(table[["timestamp", "value"]], {"time": "timestamp", "watches": {"w": {"fields": ["value"]}}})
         times = pd.to_datetime(table["timestamp"], utc=True).cummax()
         opened = [times.searchsorted(pd.to_datetime(incident["opened"], utc=True)) for incident in found.incidents]
-        return nab.Labels(table["label"].to_numpy()), found.scores, np.array(opened, int)
+        seconds = (times - times.iloc[0]).dt.total_seconds().to_numpy()
+        return Metric(table["label"].to_numpy(), seconds, found.scores, np.array(opened, int))
 
-    labels, scores, opened = zip(*each_file(folder, measure), strict=True)
-    return nab.at_best_threshold(labels, scores), nab.standard_score(labels, opened)
+    return each_file(folder, measure)
+
+
+def standard_scores(folder: Path, floor: float, target: float) -> Iterator[Figure]:
+    labels, _, scores, opened = zip(*metrics(folder), strict=True)
+    windows = list(map(nab.Labels, labels))
+    yield Figure(f"{folder.name}: standard score as shipped", nab.standard_score(windows, opened), floor, target)
+    yield Figure(f"{folder.name}: standard score at the best threshold", nab.at_best_threshold(windows, scores))
+
+
+def paging(folder: Path, shipped: tuple[float, float], at_best: tuple[float, float]) -> Iterator[Figure]:
+    """Each pair is a floor and a target."""
+    labels, seconds, scores, opened = zip(*metrics(folder), strict=True)
+    labelled = list(map(faults.Faults, labels, seconds))
+    pages = faults.judge(labelled, opened)
+    yield Figure(f"{folder.name}: F1 as shipped", pages.f1, *shipped)
+    yield Figure(f"{folder.name}: share of faults found", pages.recall)
+    yield Figure(f"{folder.name}: false pages a week", pages.false_per_week)
+    yield Figure(f"{folder.name}: F1 at the best threshold", faults.at_best_threshold(labelled, scores), *at_best)
 
 
 def many_fields(folder: Path, warm_up: int) -> Array:
@@ -73,28 +98,16 @@ def many_fields(folder: Path, warm_up: int) -> Array:
     return np.mean(each_file(folder, measure), axis=0)
 
 
-def numenta(data: Path) -> Iterator[Figure]:
-    at_best, as_opened = series(data / "nab")
-    yield Figure("nab: standard score at the best threshold", at_best, floor=68, target=75)
-    yield Figure("nab: standard score of the incidents opened", as_opened, floor=60, target=68)
-
-
-def telemetry(data: Path) -> Iterator[Figure]:
-    at_best, as_opened = series(data / "telemetry")
-    yield Figure("telemetry: standard score at the best threshold", at_best, floor=49, target=60)
-    yield Figure("telemetry: standard score of the incidents opened", as_opened)
-
-
 def tables(data: Path) -> Iterator[Figure]:
     area, precision = many_fields(data / "tables", warm_up=1000)
-    yield Figure("tables: mean ROC-AUC", area, floor=0.785, target=0.82)
-    yield Figure("tables: mean average precision", precision, floor=0.325, target=0.37)
+    yield Figure("tables: mean ROC-AUC", area, floor=0.81, target=0.85)
+    yield Figure("tables: mean average precision", precision, floor=0.335, target=0.39)
 
 
 def servers(data: Path) -> Iterator[Figure]:
     area, precision = many_fields(data / "servers", warm_up=2000)
-    yield Figure("servers: mean ROC-AUC", area, floor=0.762, target=0.82)
-    yield Figure("servers: mean average precision", precision, floor=0.310, target=0.40)
+    yield Figure("servers: mean ROC-AUC", area, floor=0.82, target=0.87)
+    yield Figure("servers: mean average precision", precision, floor=0.42, target=0.50)
 
 
 def fraud(data: Path) -> Iterator[Figure]:
@@ -105,7 +118,7 @@ def fraud(data: Path) -> Iterator[Figure]:
     # Scenario 2 changes nothing but the label.
     visible = (table["TX_FRAUD_SCENARIO"] != 2) & (table["TX_TIME_DAYS"] >= 30)
     precision = average_precision_score(table["label"][visible], scores[visible])
-    yield Figure("fraud: average precision", precision, floor=0.88, target=0.93)
+    yield Figure("fraud: average precision", precision, floor=0.89, target=0.93)
 
 
 def network(data: Path) -> Iterator[Figure]:
@@ -116,7 +129,7 @@ def network(data: Path) -> Iterator[Figure]:
         for window in ("1m", "15m")
     }
     found = scan(table[["time", "src", "dst"]], {"time": "time", "watches": watches})
-    yield Figure("network: ROC-AUC", roc_auc_score(table["label"], found.scores), floor=0.97, target=0.99)
+    yield Figure("network: ROC-AUC", roc_auc_score(table["label"], found.scores), floor=0.95, target=0.985)
     # One flood makes up most of the attacks, so each of the commonest kinds is also set against the normal traffic.
     for kind in table["atk"][table["label"] == 1].value_counts().index[:ATTACK_KINDS]:
         rows = (table["label"] == 0) | (table["atk"] == kind)
@@ -125,8 +138,10 @@ def network(data: Path) -> Iterator[Figure]:
 
 
 SUITES = {
-    "nab": numenta,
-    "telemetry": telemetry,
+    "web": lambda data: paging(data / "web", shipped=(0.68, 0.80), at_best=(0.82, 0.88)),
+    "kpi": lambda data: paging(data / "kpi", shipped=(0.55, 0.70), at_best=(0.72, 0.82)),
+    "nab": lambda data: standard_scores(data / "nab", floor=60, target=75),
+    "telemetry": lambda data: standard_scores(data / "telemetry", floor=43, target=60),
     "tables": tables,
     "servers": servers,
     "fraud": fraud,

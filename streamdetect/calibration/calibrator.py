@@ -18,7 +18,7 @@ _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of ex
 # A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. Such glitches
 # follow a power law. Their rate has a gamma prior, which those of moderate size update; larger ones may be faults.
 _GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 1e-4, 5.0
-_GLITCH_SHAPE, _MODERATE = 0.5, slice(*EDGES.searchsorted([7.0, 14.0]))
+_GLITCH_SHAPE, _MODERATE = 2.0, slice(*EDGES.searchsorted([7.0, 14.0]))
 _GLITCHES = _GLITCH_CHANCE * (np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE) ** -_GLITCH_INDEX
 
 _CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2")  # where its peak was counted

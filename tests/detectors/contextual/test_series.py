@@ -6,12 +6,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from streamdetect import ConfigError
 from streamdetect.detectors.contextual.series import Series, SeriesParameters
 from streamdetect.detectors.contract import Layout, Observations
 from streamdetect.detectors.scorer import Scorer
 from tests.streams import DAY, HOUR, START, assert_same, interleaved, one_watch, replay, series
 
-EVERY = 300.0
+EVERY, MONDAY = 300.0, START - 2 * DAY
 PER_HOUR, PER_DAY = int(HOUR / EVERY), int(DAY / EVERY)
 
 
@@ -35,7 +36,7 @@ def at(day, hour=0.0):
 def watched(values, **watch):
     """From a Monday on."""
     events = series(values, EVERY, host=np.zeros(len(values), int))
-    return replay(config(**watch), events | {"ts": events["ts"] - 2 * DAY})
+    return replay(config(**watch), events | {"ts": events["ts"] - START + MONDAY})
 
 
 def opened(outcome, since=0):
@@ -222,6 +223,123 @@ def test_without_seasons_the_clock_is_ignored():
     shuffled = replay(config(params={"seasons": False}), series(values, 2 * EVERY))
     np.testing.assert_allclose(plain.score[at(1) :], shuffled.score[at(1) :], atol=0.3)
     assert 2 * plain.monitor.status()[0].bytes_per_entity < seasonal.monitor.status()[0].bytes_per_entity
+
+
+def traffic(days, seed=0):
+    """Office hours, quiet weekends, and noise in proportion."""
+    day = np.arange(at(days)) / PER_DAY
+    busy = np.where(day % 7 < 5, 1, 0.1) * np.exp(-(((day % 1 - 0.55) / 0.15) ** 2))
+    return (40 + 300 * busy) * np.exp(0.06 * noise(days, seed))
+
+
+def ended(incident):
+    return (datetime.fromisoformat(incident.ended).timestamp() - MONDAY) / EVERY
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_outage_fires_to_its_end_and_its_recovery_is_no_anomaly(seed):
+    values = traffic(25, seed)
+    values[at(23, 11) : at(23, 15)] *= 0.4
+    (incident,) = [each for each in watched(values).incidents if each.position >= at(23)]
+    assert incident.position <= at(23, 11) + 1
+    assert at(23, 14.75) <= ended(incident) < at(23, 15)
+
+
+def test_outages_at_other_hours_do_not_hide_the_next():
+    values, starts = traffic(26), [at(21, 10), at(22, 14), at(23, 11), at(24, 15), at(25, 12)]
+    for start in starts:
+        values[start : start + 6] *= 0.1
+    assert opened(watched(values, budget="1/week"), at(21)) == starts
+
+
+def test_a_dead_weekday_is_found_though_weekends_are_as_quiet():
+    values = traffic(24)
+    values[at(23) : at(24)] = values[at(19) : at(20)]
+    assert at(23, 6) < opened(watched(values), at(14))[0] < at(23, 11)
+
+
+@pytest.mark.parametrize("minutes", [5, 60])
+def test_a_job_that_starts_later_is_normal_from_its_third_night(minutes):
+    values = 100 + noise(24)
+    for day, size in enumerate(np.random.default_rng(0).uniform(280, 320, 14), 10):
+        values[at(day, 2) + 1 : at(day, 2) + 1 + minutes // 5] += size
+    assert opened(watched(values), at(2)) == [at(10, 2) + 1, at(11, 2) + 1]
+
+
+def test_a_weekly_job_is_normal_from_its_third_week():
+    values = 100 + noise(42)
+    for day in range(2, 42, 7):
+        values[at(day, 2) : at(day, 3)] += 300
+    assert opened(watched(values), at(2)) == [at(2, 2), at(9, 2)]
+
+
+def test_a_missing_nightly_backup():
+    values = 20 + noise(15)
+    for day in range(14):
+        values[at(day, 2) : at(day, 3)] += 200
+    assert opened(watched(values), at(3)) == [at(14, 2)]
+
+
+def hourly(days, first_day, scale):
+    """Office traffic by the hour, times `scale(dates)`."""
+    hours = np.datetime64(first_day, "h") + np.arange(24 * days)
+    dates, of_day = hours.astype("datetime64[D]"), hours.astype(int) % 24
+    level = 50 + np.where(np.is_busday(dates), 400, 100) * np.exp(-(((of_day - 13) / 4) ** 2))
+    noisy = level * scale(dates) * np.random.default_rng(0).lognormal(0, 0.04, len(hours))
+    return {"ts": hours.astype(int) * HOUR, "x": noisy}
+
+
+def days_paged(events, **monitor):
+    return [each.opened[:10] for each in replay(config("1/4w", monitor=monitor), events).incidents]
+
+
+def test_month_ends_are_normal_from_the_third_but_not_the_same_peak_on_another_day():
+    def peaks(dates):
+        is_last = (dates + 1).astype("datetime64[M]") != dates.astype("datetime64[M]")
+        return np.where(is_last | (dates == np.datetime64("2024-06-12")), 2.5, 1)
+
+    paged = days_paged(hourly(185, "2024-01-01", peaks))
+    assert "2024-01-31" in paged
+    assert [day for day in paged if day > "2024-03-02"] == ["2024-06-12"]
+
+
+@pytest.mark.parametrize("holidays", ["DE", "de-by", ["2024-05-01", "2024-05-09"]])
+def test_holidays_may_be_as_quiet_as_sundays_but_not_dead(holidays):
+    def off(dates):
+        return np.select([dates == np.datetime64(day) for day in ("2024-05-01", "2024-05-09")], [sunday, -3], 1)
+
+    sunday = (50 + 100 * (shape := np.exp(-(((np.arange(24 * 40) % 24 - 13) / 4) ** 2)))) / (50 + 400 * shape)
+    events = hourly(40, "2024-04-02", off)
+    assert "2024-05-01" in days_paged(events)
+    assert [day for day in days_paged(events, holidays=holidays) if day > "2024-04-10"] == ["2024-05-09"]
+
+
+@pytest.mark.parametrize("holidays", ["XX", "US-ZZ", "2024-13-01"])
+def test_unknown_holidays_are_refused(holidays):
+    with pytest.raises(ConfigError, match="not a known country, region or date"):
+        days_paged({}, holidays=holidays)
+
+
+def test_a_short_history_of_daily_values():
+    values = np.random.default_rng(0).normal(700, 15, 28).round()
+    values[24] = 60
+    assert opened(replay(config("1/week"), series(values, DAY))) == [24]
+
+
+def test_the_usual_range_stays_within_what_the_field_has_been():
+    values = 100 - np.random.default_rng(0).poisson(0.6, at(6)) / 4
+    values[-1] = 85
+    field = watched(values).incidents[-1].evidence.fields[0]
+    assert (field.observed, field.high) == (85, 100)
+    assert 99 < field.low < 99.8
+
+
+def test_an_entity_that_is_evicted_hands_its_tables_on_empty():
+    hosts = np.repeat(np.arange(12), 400)
+    values = 100.0 * (1 + hosts % 2 / 50) + noise(len(hosts) / PER_DAY + 1)[: len(hosts)]
+    outcome = replay(config(by=["host"], max_entities=3), series(values, EVERY, host=hosts))
+    assert not outcome.incidents
+    assert len(outcome.monitor.watches["w"].model.scorer.detector.tracks) == 4
 
 
 def beats(host, per_window, days, random=None):

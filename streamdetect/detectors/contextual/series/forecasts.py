@@ -26,7 +26,8 @@ VIEWS = np.array(
     record(signal="i8", span="f8"),
 )
 SLOW_ERROR, _SLOW_MEAN = 4, 6  # the views of the slow error itself, and of its mean over 10
-_WEIGHTS = VIEWS["span"] ** 0.1  # averaging thins a tail, so the same size is rarer in a longer view
+# Averaging thins a tail, so the same size is rarer in a longer view. Less so for fast errors, which come in bursts.
+_WEIGHTS = VIEWS["span"] ** np.where(VIEWS["signal"] == FAST, 0.05, 0.1)
 _INDEPENDENT = 1 / (2 * VIEWS["span"] - 1)  # each view's variance if errors were independent
 _INPUTS = 7
 _HALF_NORMAL_MEAN, _HALF_NORMAL_DEVIATION = math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi)
@@ -50,10 +51,9 @@ NOTE = record(
 FIELD = record(up="?", down="?", growing="?", counted="?", averaged="?", follows="?", memory="f8")
 
 PRIOR_COUNT = 16.0  # observations that `baseline` scores before a track starts from its level and variance
-_EXCURSION = 6.0  # standard deviations of a slow view that begin an excursion: a little under what pages
+_EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: about what pages on a real metric
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
 _CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
-_FAST_CLIP = 10.0  # the same for the means of fast errors, since a fault of a few steps shows only there
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
 _DOUBT = 4.0  # spans: with so few observations learned, a view's variance is taken to be twice what it has shown
 _LEAST = 0.3  # the standard deviation of rounding, in steps of the data
@@ -110,7 +110,7 @@ def score_and_learn(
             step.returned = _has_returned(track, step.slow_z)
             _remember(track, step.value, step.value - step.expected, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
-            if abs(note.raw_score) > _EXCURSION and abs(step.slow_z) < _CLIP:
+            if abs(step.slow_z) < _CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
             if track.excursion or (begins and action[row] != TRUST):
                 _follow_excursion(track, step, field)
@@ -145,7 +145,9 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
         sunday = 6 * DAY + step.position % DAY
         step.base, relative = track.level + season.expect(seasons, slots, sunday, variance)[0], relative * _HOLIDAY
     if step.kind != ORDINARY:
-        for edge in (step.base, step.base + (step.base - step.zero) * season.usual_excess(seasons, step.kind)):
+        excess = season.usual_excess(seasons, step.kind)
+        relative *= (1 + max(excess, 0.0)) ** 2
+        for edge in (step.base, step.base + (step.base - step.zero) * excess):
             reach = offset + LENIENCY * (edge - step.slow)
             low, high = min(low, reach), max(high, reach)
     step.expected = min(max(step.value, track.level + low), track.level + high)
@@ -214,7 +216,7 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
     track.resolution = decimal_step(step.given, track.resolution)
     if step.excused:
         return
-    track.level += max(1 / track.count, 1 / field.memory) * error
+    track.level += rate * error
     if not step.returned:
         _learn_weights(
             track, step.value - step.median, (step.value - step.fitted) / step.fast_scale, step.fast_scale, rate
@@ -253,7 +255,7 @@ def _watched(departure: float, field: Any) -> bool:
 
 @kernel
 def _least_rate(track: Any, position: float, memory: float) -> float:
-    """How fast variances forget: over `memory` observations, or a week's if that is more."""
+    """How fast a track forgets: over `memory` observations, or a week's if that is more."""
     track.pace += (min(max(position - track.position, 0.0), DAY) - track.pace) / min(track.count, 100.0)
     track.position = position
     return min(1 / memory, max(track.pace / WEEK, 1 / _LONGEST_MEMORY)) if position else 1 / memory
@@ -308,8 +310,7 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
             else step.roughness / _HALF_NORMAL_DEVIATION
         )
         if span > 1 and not (signal == SLOW and track.excursion):  # so that one spike moves no mean far
-            clip = _CLIP if signal == SLOW else _FAST_CLIP
-            z = min(max(z, -clip), clip)
+            z = min(max(z, -_EXCURSION), _EXCURSION)
         track.views[view] = z if span == 1 else track.views[view] + (z - track.views[view]) / span
         size = track.views[view] / _view_scale(track, view)
         begins |= signal == SLOW and abs(size) > _EXCURSION
