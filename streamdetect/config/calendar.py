@@ -12,14 +12,17 @@ from streamdetect.config.reading import Node, Settings
 from streamdetect.errors import ConfigError
 
 _EPOCH = date(1970, 1, 1)
+_FRIDAY, _MONDAY = 1, 4  # the first of each after it
 
 
 class Holidays(Settings, frozen=True):
     names: tuple[str | date, ...]
 
     def include(self, days: Array) -> Array:
-        """For days numbered from 1970."""
-        return np.array([_is_holiday(self.names, day) for day in days.tolist()], np.bool_)
+        """For days numbered from 1970. A bridge day, which lies between a holiday and a weekend, counts as one."""
+        bridged = days + (days % 7 == _MONDAY) - (days % 7 == _FRIDAY)
+        pairs = zip(days.tolist(), bridged.tolist(), strict=True)
+        return np.array([any(_is_holiday(self.names, day) for day in pair) for pair in pairs], np.bool_)
 
 
 def read_holidays(node: Node) -> Holidays:

@@ -83,7 +83,7 @@ def test_a_sensor_stuck_at_a_usual_value():
     values = 100 + noise(10)
     values[at(9) : at(9, 8)] = 100.2
     incident = only_series_sees(values, 100 + noise(10))
-    assert at(9) < incident.position < at(9, 4)
+    assert at(9) < incident.position < at(9, 6)
     assert "x has become unusually steady" in incident.summary
 
 

@@ -68,7 +68,7 @@ STEP = record(
     given="f8", value="f8", position="f8", events="f8", zero="f8", least="f8",
     slow="f8", base="f8", expected="f8", slow_unit="f8", slow_scale="f8", slow_z="f8",
     median="f8", fitted="f8", fast="f8", fast_unit="f8", fast_scale="f8", fast_z="f8", roughness="f8",
-    kind="i4", excused="?", unsure="?", repeated="?", returned="?",
+    damping="f8", kind="i4", excused="?", unsure="?", repeated="?", returned="?",
 )  # fmt: skip
 
 
@@ -108,7 +108,7 @@ def score_and_learn(
 
             _forecast_fast(step, track)
             step.returned = _has_returned(track, step.slow_z)
-            _remember(track, step.value, step.value - step.expected, step.returned)
+            _remember(track, step.value, (step.value - step.expected) * step.damping, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
             if abs(step.slow_z) < _CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
@@ -162,6 +162,7 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
     # The fast error's variance follows the slot's as far as the two errors are the same noise.
     fast_relative = 1 + min(track.fast_variance / variance, 1.0) ** 2 * (relative - 1)
     fast_variance = max(track.fast_variance * fast_relative, variance * (relative - _SCHEDULED))
+    step.damping = min(math.sqrt(_SCHEDULED / relative), 1.0)  # a job's errors last as long as it does
     step.slow_scale = math.sqrt(max(track.slow_variance * relative * factor, least))
     step.fast_scale = math.sqrt(max(fast_variance * factor, least))
     # What a z of 1 stands for, with the slot's and the window's own effects taken out.
@@ -185,7 +186,7 @@ def _forecast_fast(step: Any, track: Any) -> None:
         step.fitted += track.weights[index] * track.inputs[index]
 
     step.fast = step.fitted
-    foretold = step.excused or abs(stepped - track.short_mean) > _CLIP * step.fast_scale
+    foretold = step.excused or abs(stepped - step.fitted) > _CLIP * step.fast_scale
     if track.excursion:  # a step back toward the slow forecast is no surprise
         step.fast = min(max(value, min(step.fitted, step.expected)), max(step.fitted, step.expected))
     elif foretold and abs(value - stepped) < abs(value - step.fitted) / 2:  # nor is a step that the seasons foretell
@@ -310,7 +311,7 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
             else step.roughness / _HALF_NORMAL_DEVIATION
         )
         if span > 1 and not (signal == SLOW and track.excursion):  # so that one spike moves no mean far
-            z = min(max(z, -_EXCURSION), _EXCURSION)
+            z = min(max(z, -_EXCURSION), _EXCURSION) * step.damping
         track.views[view] = z if span == 1 else track.views[view] + (z - track.views[view]) / span
         size = track.views[view] / _view_scale(track, view)
         begins |= signal == SLOW and abs(size) > _EXCURSION

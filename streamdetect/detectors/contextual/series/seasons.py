@@ -33,6 +33,7 @@ SEASONS = record(
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
+_JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a cycle. A longer excursion would match any time, and is a change of level.
 
 
@@ -129,7 +130,7 @@ def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
         bias = error if slot.visits else math.copysign(min(abs(error), math.sqrt(variance)), error)
         square = seasons.square / seasons.count - error**2 + bias**2
         if seasons.was_lenient:  # a job that takes a moment of the slot must lie within three standard deviations
-            square = max(square, (seasons.peak_error - error) ** 2 / 9)
+            square = max(square, (seasons.peak_error - error) ** 2 / 9, (_JOB_DOUBT * error) ** 2)
         slot.lenient = max(slot.lenient, 1) - 1 if slot.visits or seasons.was_lenient else 0
         slot.visits, slot.flagged = min(slot.visits + 1, remembered), False
         slot.mean += (mean - slot.mean) / slot.visits
