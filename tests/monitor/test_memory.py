@@ -24,6 +24,14 @@ def test_an_entity_with_one_event_is_cheap_however_far_its_window_slides():
     assert monitor.status()[0].most_entities > 600_000
 
 
+def test_one_event_earns_no_model_of_its_own_and_is_not_expected_back():
+    monitor = Monitor.from_config(one_watch(**SLIDING))
+    monitor.process(one_offs(200, 600))
+    monitor.tick(START + 4400)
+    watch = monitor.watches["w"]
+    assert (len(watch.model.scorer.detector.tracks), watch.features.windows.progress["active"]) == (0, 0)
+
+
 def test_a_flood_of_keys_stays_within_max_memory_and_spares_the_regulars():
     events = one_offs(60_000, 600)
     events["card"][::20] = -1 - np.arange(3000) % 5

@@ -106,7 +106,7 @@ def compacted(accumulators: Array, pool: Array, spare: int) -> tuple[Array, int]
     """A new pool holding only the runs still in use, and how much of it they take."""
     capacity = accumulators["capacity"].astype(np.int64).ravel()
     starts, used = np.cumsum(capacity) - capacity, int(capacity.sum())
-    fresh = np.zeros(2 * (used + spare) + len(capacity), ENTRY)
+    fresh = np.zeros(2 * used + len(capacity) + spare + EXACT, ENTRY)
     fresh[:used] = pool[np.repeat(accumulators["start"].ravel() - starts, capacity) + np.arange(used)]
     accumulators["start"] = starts.reshape(accumulators.shape)
     return fresh, used

@@ -87,7 +87,7 @@ class _Tables(NamedTuple):
 class Windows(Stateful):
     """An event that is its entity's newest is never late: it opens its window again, which is how a backlog is scored.
 
-    An empty window counts as zero for as long as the entity is expected back. Each window with events, after its first,
+    An empty window counts as zero for as long as the entity is expected back. Each step with events, after its first,
     adds three windows to the entity's TTL, up to a day's worth. Each empty window takes one away.
     """
 
@@ -349,7 +349,7 @@ def _close(tables: _Tables, panes: PaneTables, entity: int, watermark: float, qu
         usage.pool_used = pool_used
 
     if events:
-        own.ttl = min(own.ttl + 3, settings.max_ttl) if own.mean_events else 0
+        own.ttl = min(own.ttl + 3 * has_new_events, settings.max_ttl) if own.mean_events else 0
         own.mean_events += (events - own.mean_events) / (4 if own.mean_events else 1)
         progress.mean_events += (events - progress.mean_events) / (16 if progress.mean_events else 1)
     else:

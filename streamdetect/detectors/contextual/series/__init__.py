@@ -87,6 +87,8 @@ class Series(Detector):
         self.slots = np.zeros((0, layout.numbers, (seasons.DAY + seasons.WEEK) * self._is_seasonal), seasons.SLOT)
         self._most_tracks = int(min(layout.pool_bytes / self.pooled_bytes_per_entity + 1, 2**31))
         self._refused = 0
+        # One event is in every step of a sliding window, and must not earn a track by that alone.
+        self._least_seen = max(PRIOR_COUNT, layout.window / layout.step if layout.aggregated else 0.0)
 
     @property
     def bytes_per_entity(self) -> int:
@@ -150,8 +152,9 @@ class Series(Detector):
         tracked = np.empty(observations.size, np.uint8)
         room = self._most_tracks - int(np.count_nonzero(self.taken))
         self._refused += _select(
-            observations.entity, observations.action, observations.events, raw_score, self.entities, room, tracked
-        )
+            observations.entity, observations.action, observations.events, raw_score, self.entities,
+            self._least_seen, room, tracked,
+        )  # fmt: skip
         if not len(rows := np.flatnonzero(tracked)):
             return Assessment(raw_score, statistic, plain.explain, stratum, excluded=excluded)
 
@@ -213,8 +216,9 @@ class Series(Detector):
 
 @kernel
 def _select(
-    entity: Array, action: Array, events: Array, raw_score: Array, entities: Array, room: int, tracked: Array
-) -> int:
+    entity: Array, action: Array, events: Array, raw_score: Array, entities: Array,
+    least_seen: float, room: int, tracked: Array,
+) -> int:  # fmt: skip
     """Sets `tracked` to 1 for the rows of entities that have a track, and to 2 for the row at which one earns it.
 
     Returns how many rows earned one when there was no `room` left. Their entities stay with `baseline`.
@@ -225,7 +229,7 @@ def _select(
         tracked[row] = own.place != 0
         if own.place or action[row] == PEEK:
             continue
-        if own.seen >= PRIOR_COUNT and (own.events >= 1 or events[row] >= _BUSY) and not math.isnan(raw_score[row]):
+        if own.seen >= least_seen and (own.events >= 1 or events[row] >= _BUSY) and not math.isnan(raw_score[row]):
             earned += 1
             if earned <= room:
                 own.place, tracked[row] = -1, 2
