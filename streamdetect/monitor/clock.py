@@ -14,15 +14,16 @@ UNSET = -1e12  # the watermark before any event
 _RECENT = 8  # the watermark leaps to the earliest of this many events
 _QUORUM = (16, 4096)  # the bounds on how many events in a row must lie ahead before it does
 _QUORUM_SECONDS = 600.0  # a run that covers this much of its own time needs only the lower bound
+_TRAILING = 64  # events in a row behind the watermark that make the clock wary
 _FAR = 3600.0
 _RESET_AFTER = 1000  # events in a row that show a leap to have been wrong
 # `reached` is how far events, without ticks, have brought the watermark, and `pace` is an EWMA of its gain per event.
 # `ahead` counts the current run of events that lie ahead, which agree on the span from `run_start` to `run_end`.
 # The latest long span that the watermark crossed without events is from `skipped_from` to `skipped_to`, and
-# `behind` counts the current run of events in it.
+# `behind` counts the current run of events in it. `trailing` counts the run that is over a stride behind `reached`.
 _PROGRESS = record(
     watermark="f8", reached="f8", pace="f8", events="i8", ahead="i8", run_start="f8", run_end="f8",
-    skipped_from="f8", skipped_to="f8", behind="i8",
+    skipped_from="f8", skipped_to="f8", behind="i8", trailing="i8", is_wary="?",
 )  # fmt: skip
 
 
@@ -50,7 +51,8 @@ class Clock(Stateful):
     """One event can move the watermark by a stride: `tolerance`, or eight times the pace if that is more.
 
     A longer leap needs a quorum: as many events in a row as the stream usually has in a stride. While other producers
-    keep sending, one whose clock is fast never has that many in a row.
+    keep sending, one whose clock is fast seldom has that many in a row. If it does, the others trail the
+    watermark afterwards, and the clock is then wary: every later leap needs the largest quorum.
     """
 
     progress: Array = stored("progress")
@@ -58,7 +60,7 @@ class Clock(Stateful):
 
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
-        self.progress = np.array([(UNSET, UNSET, 0.0, 0, 0, math.inf, UNSET, UNSET, UNSET, 0)], _PROGRESS)
+        self.progress = np.array([(UNSET, UNSET, 0.0, 0, 0, math.inf, UNSET, UNSET, UNSET, 0, 0, False)], _PROGRESS)
         self.recent_times = np.full(_RECENT, UNSET)
 
     @property
@@ -144,8 +146,10 @@ def _advance(time: Array, tolerance: float, progress: Array, recent: Array, wate
             clock.reached, clock.watermark = max(clock.reached, believed), max(clock.watermark, believed)
             if believed > UNSET:
                 clock.pace += (min(gain, 4 * stride) - clock.pace) / 16
-            in_skipped = clock.skipped_from < time[step] < clock.skipped_to - max(_FAR, stride)
-            clock.behind = clock.behind + 1 if in_skipped else 0
+                in_skipped = clock.skipped_from < time[step] < clock.skipped_to - max(_FAR, stride)
+                clock.behind = clock.behind + 1 if in_skipped else 0
+                clock.trailing = clock.trailing + 1 if time[step] < clock.reached - stride else 0
+                clock.is_wary |= clock.trailing >= _TRAILING
         watermark[step] = clock.watermark
         if clock.behind >= _RESET_AFTER:
             return step + 1
@@ -159,7 +163,7 @@ def _agreed(clock: Any, time: float, stride: float, recent: Array) -> float:
     before, clock.run_end = clock.run_end, time
     for other in recent:
         clock.run_end = min(clock.run_end, other)
-    is_long = clock.ahead >= _QUORUM[1] or clock.ahead * clock.pace >= stride
+    is_long = clock.ahead >= _QUORUM[1] or (clock.ahead * clock.pace >= stride and not clock.is_wary)
     if clock.ahead >= _QUORUM[0] and not is_long and clock.run_end > before + stride:
         clock.ahead = _QUORUM[1]  # the run has leapt again, so this stream comes in bursts
         return float(before)

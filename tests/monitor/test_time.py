@@ -116,6 +116,17 @@ def test_a_fast_clock_harms_no_other_producer(ahead, together):
     assert_counted(counts, events, range(10), range(1, 59))
 
 
+@pytest.mark.parametrize("ahead", [120, 1200, 2 * HOUR])
+def test_a_fast_producer_that_sends_a_whole_quorum_is_believed_only_once(ahead):
+    sent = START + np.repeat(np.arange(600, HOUR, 60.0), 500)
+    events = interleaved(traffic(hours=1), {"ts": sent, "host": np.full(len(sent), 99), "x": sent})
+    events["ts"][events["host"] == 99] += ahead
+    counts, monitor = closed_windows(COUNT, events)
+    assert monitor.status()[0].outcomes["late"] == 0
+    assert monitor.now == pytest.approx(START + HOUR, abs=5)
+    assert_counted(counts, events, range(10), range(35, 50))
+
+
 @pytest.mark.parametrize("lateness", [{}, {"lateness": "10s"}])
 @pytest.mark.parametrize("behind", [45, 120, 2 * HOUR])
 def test_a_host_that_is_steadily_behind_is_judged_and_delays_no_other(behind, lateness):

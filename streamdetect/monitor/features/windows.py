@@ -336,8 +336,10 @@ def _close(tables: _Tables, panes: PaneTables, entity: int, watermark: float, qu
     cell, is_temporary, has_new_events = take_window(panes, entity, window)
     events, end = panes.cells[cell].events, (window + 1) * settings.step
 
+    # When the window's events can have arrived. A lag may be overstated by up to the longest wait.
     kind, complete_at = CLOSED, end + _excess_lag(own, progress)
-    if complete_at > progress.gap_start and end - panes.span * settings.step < progress.gap_end:
+    begun_at = end - panes.span * settings.step + max(own.lag - LONGEST_WAIT, 0.0)
+    if complete_at > progress.gap_start and begun_at < progress.gap_end:
         kind = CUT_SHORT
     elif quiet and complete_at > progress.reached:
         kind = CUT_SHORT if has_new_events or not settings.max_ttl else QUIET

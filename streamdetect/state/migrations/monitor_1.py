@@ -48,7 +48,7 @@ def _clock(clock: State) -> State:
     progress = _table(
         watermark=old["now"], reached=np.minimum(old["now"], clock["latest"].max()), pace=old["pace"],
         events=old["events"], ahead=0, run_start=np.inf, run_end=_UNSET, skipped_from=_UNSET,
-        skipped_to=np.where(old["behind"], old["now"], _UNSET), behind=old["behind"],
+        skipped_to=np.where(old["behind"], old["now"], _UNSET), behind=old["behind"], trailing=0, is_wary=False,
     )  # fmt: skip
     return {"progress": progress, "recent_times": clock["latest"]}
 
