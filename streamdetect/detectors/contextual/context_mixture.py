@@ -88,8 +88,9 @@ class _Pairing(Relation):
         complete = ~(np.isnan(sample) & ~np.r_[self.v.unknown, self.u.unknown]).any(axis=1)
         together = self.v.shares(*self.v.measure(behaviour[complete])) @ self.u.shares(*measured)[:, complete].T
         self.sizes, seen = np.exp(self.v.log_sizes)[:, None], together.sum(axis=0) + 1
-        # p(V | U). A rare kind of behaviour can be absent from a context by chance.
-        self.pairing = together / seen + self.sizes * np.maximum(seen**-_CLOSEDNESS, np.exp(-self.sizes * seen))
+        # p(V | U). A rare kind of behaviour can be absent from one of the contexts by chance (Bonferroni).
+        by_chance = np.minimum(together.size * np.exp(-self.sizes * seen), 1.0)
+        self.pairing = together / seen + self.sizes * np.maximum(seen**-_CLOSEDNESS, by_chance)
         self.pairing /= self.pairing.sum(axis=0)
         self.median, scale = median_and_scale(self._distance(sample)[0])
         self.scale = max(scale, _LEAST_SCALE)

@@ -12,18 +12,18 @@ from streamdetect.compiled import kernel
 
 # The share in each tail; then, for a normal field, where that begins and its mean excess over that edge.
 _TAIL, _EDGE, _NORMAL_EXCESS = 0.05, 1.645, 0.42
+# A tail is a cluster, such as a rare flag makes, if the values that these shares exceed lie this close together,
+# relative to their distance from the edge. The model can judge a cluster, so the edge moves out to it.
+_HEAP, _TIGHT = (0.02, 0.01), 0.1
 
 
 class Margins:
     """A scaled value is its own normal score, but in a tail shorter than a normal one it counts for more."""
 
     def __init__(self, points: Array) -> None:
-        ordered, outer = np.sort(points, axis=0), math.ceil(_TAIL * (len(points) - 1))
-        self.low, self.high = ordered[outer], ordered[-1 - outer]
-        excess = np.array([self.low - ordered[:outer], ordered[len(points) - outer :] - self.high])
-        # A tail that holds one value shows no excess, and is given a normal field's.
-        count = np.count_nonzero(excess, axis=1)
-        self.excess = np.divide(excess.sum(axis=1), count, out=np.full(count.shape, _NORMAL_EXCESS), where=count > 0)
+        ordered = np.sort(points, axis=0)
+        (low, below), (self.high, above) = _upper_tail(-ordered[::-1]), _upper_tail(ordered)
+        self.low, self.excess = -low, np.array([below, above])
 
     def winsorised(self, points: Array) -> Array:
         return np.clip(points, self.low, self.high)
@@ -33,6 +33,16 @@ class Margins:
         largest = np.zeros(len(points))
         _largest_score(points, self.low, self.high, self.excess, largest)
         return np.sqrt(np.maximum(largest**2 - 2 * math.log(points.shape[1]), 0.0))
+
+
+def _upper_tail(ordered: Array) -> tuple[Array, Array]:
+    """Each field's edge and its mean excess over that. A tail that holds one value is given a normal field's."""
+    ranks = [math.ceil(share * (len(ordered) - 1)) for share in (_TAIL, *_HEAP)]
+    edge, inner, outer = ordered[::-1][ranks]
+    edge = np.where(outer - inner < _TIGHT * (inner - edge), outer, edge)
+    excess = np.maximum(ordered[len(ordered) - ranks[0] :] - edge, 0.0)
+    count = np.count_nonzero(excess, axis=0)
+    return edge, np.divide(excess.sum(axis=0), count, out=np.full(len(edge), _NORMAL_EXCESS), where=count > 0)
 
 
 @kernel

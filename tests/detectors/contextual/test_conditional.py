@@ -10,7 +10,7 @@ from streamdetect.detectors import catalogue
 from streamdetect.detectors.contextual.regression import Regressor
 from streamdetect.detectors.contract import Layout
 from tests.detectors.planted import changed, only_incident, watching
-from tests.streams import assert_same, replay, series
+from tests.streams import DAY, START, assert_same, replay, series
 
 LOAD = {"method": "regression", "fields": ["x"], "context": ["temperature"]}
 
@@ -129,3 +129,12 @@ def test_direction_is_that_of_the_residual(direction, rows):
 def test_a_watch_without_context_is_refused(method):
     with pytest.raises(ConfigError, match="`context`"):
         Monitor.from_config(watching(method=method, fields=["x"]))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_regression_keeps_to_the_budget_on_the_windows_of_sparse_entities(seed):
+    random, size, days = np.random.default_rng(seed), 30_000, 10
+    events = {"key": random.zipf(1.3, size) % 300, "ts": START + np.sort(random.uniform(0, days * DAY, size))}
+    watch = {"method": "regression", "window": "1h", "by": ["key"], "fields": ["sum(x)"], "context": ["count()"]}
+    outcome = replay(watching({"budget": "1/d"}, **watch), events | {"x": random.lognormal(3, 1, size)})
+    assert len(outcome.incidents) <= 1.3 * days
