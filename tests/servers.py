@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -223,6 +223,10 @@ class Receiver:
                 if status == 429:
                     self.send_header("Retry-After", "7")
                 self.end_headers()
+
+            def handle(self):
+                with suppress(ConnectionError):  # a monitor was killed
+                    super().handle()
 
             def log_message(self, *_):
                 pass

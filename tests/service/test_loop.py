@@ -39,6 +39,15 @@ def test_only_time_known_to_be_quiet_moves_event_time(rig):
     assert rig.monitor.now == START + 104
 
 
+def test_the_source_is_down_while_a_part_of_it_is_away_though_events_come(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(rig, "is_partly_away", lambda: True)
+        rig.feed(events(range(100)))
+        assert (rig.loop.source_up, rig.loop.events) == (False, 100)
+    rig.feed(Idle.QUIET)
+    assert rig.loop.source_up
+
+
 def test_a_wild_timestamp_is_not_where_silence_starts(rig):
     rig.feed(events(range(100)))
     rig.feed(events([365 * 86400]))
