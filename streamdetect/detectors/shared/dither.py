@@ -27,7 +27,9 @@ def lattices(sample: Array, codes: Array, context: int) -> Array:
     ordered.sort()  # NaN sorts last
     _find_lattices(ordered, found)
     if found["step"].any():
-        found["width"] = _widths(sample, codes) * (np.arange(len(found)) < len(found) - context)
+        scaling = Scaling(sample, "both")
+        found["step"] *= _MOST_STEPS * found["step"] >= scaling.scale  # a cent is no step for a fixed price
+        found["width"] = _widths(scaling.apply(sample), codes) * (np.arange(len(found)) < len(found) - context)
     return found
 
 
@@ -53,16 +55,16 @@ def _find_lattices(ordered: Array, found: Array) -> None:
             lattice.above = math.log1p(1 / above) if above else 0.0
 
 
-def _widths(sample: Array, codes: Array) -> Array:
+def _widths(scaled: Array, codes: Array) -> Array:
     """The share of a step over which to spread each field, which falls to 0 as the other fields explain it.
 
     Dithering a flag that switches an amount would hide an event in which the two disagree.
     """
-    points = OneHot(codes).append(compressed(Scaling(sample, "both").apply(sample)), codes)
+    points = OneHot(codes).append(compressed(scaled), codes)
     points -= points.mean(axis=0)
     points /= np.maximum(np.linalg.norm(points, axis=0), 1e-9)
     rows, columns = points.shape
-    unexplained = 1 / np.linalg.inv(points.T @ points + 1e-6 * np.eye(columns)).diagonal()[: sample.shape[1]]
+    unexplained = 1 / np.linalg.inv(points.T @ points + 1e-6 * np.eye(columns)).diagonal()[: scaled.shape[1]]
     adjusted = unexplained * rows / max(rows - columns, 1e-9)  # many columns explain much of a few rows by chance
     return np.asarray(np.minimum(adjusted / (1 - _UNRELATED), 1.0))
 

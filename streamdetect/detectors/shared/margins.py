@@ -36,13 +36,13 @@ class Margins:
 
 
 def _upper_tail(ordered: Array) -> tuple[Array, Array]:
-    """Each field's edge and its mean excess over that. A tail that holds one value is given a normal field's."""
+    """Each field's edge and its mean excess over that. A tail that holds one value does not count as short."""
     ranks = [math.ceil(share * (len(ordered) - 1)) for share in (_TAIL, *_HEAP)]
     edge, inner, outer = ordered[::-1][ranks]
     edge = np.where(outer - inner < _TIGHT * (inner - edge), outer, edge)
     excess = np.maximum(ordered[len(ordered) - ranks[0] :] - edge, 0.0)
     count = np.count_nonzero(excess, axis=0)
-    return edge, np.divide(excess.sum(axis=0), count, out=np.full(len(edge), _NORMAL_EXCESS), where=count > 0)
+    return edge, np.divide(excess.sum(axis=0), count, out=np.full(len(edge), np.inf), where=count > 0)
 
 
 @kernel

@@ -35,7 +35,7 @@ from streamdetect.stateful import State, checked_arrays, stored, under
 _LEAST_ENTITY_GUARD = 5.0
 _DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
 _USUAL_RAW_SCORE = 1.0
-_PLAINLY_USUAL = 2.0  # a raw score that is not worth a second look
+_PLAINLY_USUAL = 2.0  # a raw score below which the margins give way to the model
 # As `refit_share`: just under the default `refit_every` / `memory`, so no refit is skipped by default.
 SMALL_REFIT_SHARE = 0.075
 
@@ -101,7 +101,7 @@ class FittedModel:
             if len(rows):
                 within = self._score(self.margins.winsorised(points[rows]), codes[rows])[0]
                 raw_score[rows] = np.minimum(raw_score[rows], within)
-            raw_score = np.maximum(raw_score, alone)
+            raw_score = np.maximum(raw_score, alone * np.minimum(alone / _PLAINLY_USUAL, 1.0))
         if partial.any():
             # An incomplete window has an odd mix of fields, so it scores no higher than its most extreme field.
             raw_score = np.where(partial, np.minimum(raw_score, largest_field(points)), raw_score)
