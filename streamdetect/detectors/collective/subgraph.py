@@ -83,7 +83,7 @@ class Subgraph(WindowedDetector):
     parameters = SubgraphParameters
     takes = Inputs(numbers=(0, 0), categories=(2, 2), needs_time=True, own_window=True, own_peers=True)
     names = 65_536
-    warm_up = 2  # one to fill the graph, and one to count its shapes
+    unscored_windows = 2  # one to fill the graph, and one to count its shapes
 
     graph: list[Array] = stored("graph")  # the fields of a Graph
     shapes: Array = stored("shapes")

@@ -111,7 +111,7 @@ class WindowedDetector(Detector):
     separates = True
     backed_by_peers: ClassVar[bool] = False
     finds_drops: ClassVar[bool] = False
-    warm_up: ClassVar[int] = 1  # windows
+    unscored_windows: ClassVar[int] = 1  # at the start
 
     step_clock: StepClock = stored("clock")
     owners: Array = stored("owners", rows=ENTITIES)
@@ -136,7 +136,7 @@ class WindowedDetector(Detector):
         clock, now = self.step_clock.follow(observations.time)
         timing = Timing(clock, now, self._number_owners(observations))
         found = self.assess_window(observations, timing, guard.high, self.shared)
-        found.raw_score[clock < self.warm_up * self.decay.steps] = np.nan
+        found.raw_score[clock < self.unscored_windows * self.decay.steps] = np.nan
         return found
 
     def adopt(self, sample: Observations) -> bool:
