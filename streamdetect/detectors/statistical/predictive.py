@@ -232,8 +232,8 @@ def normal_score(value: float, u: float, note: Any, field: Any) -> float:
     if t < -_BODY:  # a logarithm plunges toward zero, which would set the lowest ordinary values apart
         edge = inverse(note.centre - _BODY * note.scale, field)
         t = max(t, (inverse(value, field) - edge) * derivative(edge, field) / note.scale - _BODY)  # along its tangent
-    # The result is the error that would be as rare for an entity whose scale is known. Errors have a heavy tail of their
-    # own, so doubt about the scale matters only while it has fewer degrees of freedom than that tail.
+    # The result is the error that would be as rare for an entity whose scale is known. Errors have a heavy tail of
+    # their own, so doubt about the scale matters only while it has fewer degrees of freedom than that tail.
     if freedom > _MATURE:
         return t
     return student_t(student_z(t, freedom * _TAIL / math.sqrt(freedom**2 + _TAIL**2)), _TAIL)
