@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
-from streamdetect.calibration.tail import BINS_PER_OCTAVE, EDGES, NORMAL, SMALLEST, fit_tail
+from streamdetect.calibration.tail import BINS_PER_OCTAVE, EDGES, SMALLEST, fit_tail
 from streamdetect.compiled import kernel
 from streamdetect.stateful import Stateful, stored
 
@@ -80,8 +80,7 @@ class Calibrator(Stateful):
                 counts = counts * (self.tables[strata[0]] < _PLAINLY_ANOMALOUS)
             for side in range(2):
                 score, guard = fit_tail(counts[side], counts.sum())
-                # No score passes the normal curve's, or a constant's first small change would be an anomaly.
-                self.tables[strata, side], self.guards[side] = np.minimum(score, NORMAL), max(self.guards[side], guard)
+                self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._glitches:
             expected = self.counts[0].sum() * (_GLITCHES[_MODERATE.start] - _GLITCHES[_MODERATE.stop])
             rate = (_GLITCH_SHAPE + self.counts[0, :, _MODERATE].sum()) / (_GLITCH_SHAPE + expected)

@@ -47,7 +47,7 @@ _LOG_SURVIVAL, _AT_KNOTS = _log_survival(np.arange(_WIDEST + 1)), _log_survival(
 _LOG_MASS = _LOG_SURVIVAL[:, :-1] + np.log(-np.expm1(np.diff(_LOG_SURVIVAL)))
 
 # The score of each edge if raw scores were standard normal.
-NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x / math.log(100) + 2 for x in EDGES])
+_NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x / math.log(100) + 2 for x in EDGES])
 
 
 def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
@@ -75,7 +75,10 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     # A common value is never rarer than it was seen to be. Each edge takes the bin below it too, for repeated values.
     score[1 : common + 1] = np.minimum(score[1 : common + 1], counted[:common])
     score[0] = 0.0
-    return np.maximum.accumulate(score), max(_LEAST_GUARD, _GUARD_MARGIN * float(EDGES[common]))
+    # No tail is lighter than a normal curve's of the same reach. Otherwise a constant's first small change would be an
+    # anomaly, and so would a common heap that had moved a little.
+    guard = max(_LEAST_GUARD, _GUARD_MARGIN * float(EDGES[common]))
+    return np.minimum(np.maximum.accumulate(score), np.interp(EDGES * _LEAST_GUARD / guard, EDGES, _NORMAL)), guard
 
 
 def _at_least(counts: Array) -> Array:
