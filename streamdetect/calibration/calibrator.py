@@ -98,7 +98,8 @@ def _look_up_and_count(
 ) -> int:  # fmt: skip
     """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
 
-    They make one incident, and counted singly a long attack would make its like look common.
+    They make one incident, and counted singly a long attack would make its like look common. What lies between them
+    is no sample of normal behaviour either.
     """
     counted, fitted = 0, tables[0, 0, -1] > 0
     for row in range(len(raw_score)):
@@ -114,9 +115,9 @@ def _look_up_and_count(
             continue
         cluster, extreme = clusters[entity[row]], fitted and size > guards[side]
         under_way, cluster.gap_left = cluster.gap_left > 0, _CLUSTER_GAP if extreme else max(cluster.gap_left, 1) - 1
-        if not (extreme and under_way):
+        if not under_way:
             counted += 1
-        elif edge > cluster.bin:
+        elif extreme and edge > cluster.bin:
             peak = counts[cluster.stratum, cluster.side]
             peak[cluster.bin] = max(peak[cluster.bin] - 1, 0.0)
         else:

@@ -28,7 +28,7 @@ _FITTED_POINTS = 200, 8  # the fit takes the larger of the first, and the second
 _CENSORED = 0.03  # of the fitted points. Only the number of these largest is used, so anomalies cannot bend the curve.
 _MOST_EVIDENCE = 1500  # points. No real tail is exactly one of these curves, so the fit never grows surer than this.
 _SLOPE_DOUBT = 0.5  # the prior's standard deviation in log(slope), around a normal curve's
-_USUAL_HEAVINESS = 0.5  # the mean of its exponential prior: most tails lie between a normal curve's and a power law
+_USUAL_HEAVINESS = 1.0  # the scale of its exponential prior: few tails are heavier than a power law
 
 _SLOPE, _HEAVINESS = (
     grid.reshape(-1, 1)
@@ -78,7 +78,8 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     # No tail is lighter than a normal curve's of the same reach. Otherwise a constant's first small change would be an
     # anomaly, and so would a common heap that had moved a little.
     guard = max(_LEAST_GUARD, _GUARD_MARGIN * float(EDGES[common]))
-    return np.minimum(np.maximum.accumulate(score), np.interp(EDGES * _LEAST_GUARD / guard, EDGES, _NORMAL)), guard
+    stretched = np.maximum(np.interp(EDGES * _LEAST_GUARD / guard, EDGES, _NORMAL), counted[max(common - 1, 0)])
+    return np.minimum(np.maximum.accumulate(score), np.minimum(stretched, _NORMAL)), guard
 
 
 def _at_least(counts: Array) -> Array:
