@@ -64,7 +64,7 @@ def test_a_constant_may_change_a_little_and_larger_changes_never_tie():
 def test_a_long_attack_counts_once_at_its_peak():
     calibrator = fitted(normal(5000))
     before = calibrator.counts.copy()
-    scored(calibrator, [9.0] * 500 + [20.0] + [9.0] * 500, entity=7)
+    scored(calibrator, [9.0, 2.0] * 500 + [20.0] + [9.0] * 500, entity=7)
     expected = fitted(normal(5000))
     scored(expected, [20.0])
     assert (calibrator.counts - before).sum() == 1

@@ -72,3 +72,9 @@ def test_any_histogram_gives_finite_scores_that_never_fall(sample):
     score, guard = fit_tail(histogram(np.array(sample)), len(sample))
     assert np.isfinite([*score, guard]).all()
     assert (np.diff(score) >= 0).all()
+
+
+def test_a_common_heap_may_move_a_little():
+    random = np.random.default_rng(0)
+    score, _ = fit_tail(histogram(np.r_[np.abs(random.normal(size=50_000)), random.normal(12, 0.3, 3000)]), 100_000)
+    assert np.interp(15, EDGES, score) < 3.5

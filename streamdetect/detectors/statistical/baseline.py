@@ -45,6 +45,7 @@ FORECAST = record(raw_score="f8", count="f8", mean="f8", variance="f8")
 _OPENING = 2048  # the first observations are kept, to choose each field's law and start again under it
 _SMALL = 10  # the median of whole numbers that are taken for counts; larger ones are as well served as measurements
 _OFTEN = 0.01  # the share of zeros from which they are an outcome of their own, and not outliers
+_YOUTH_STRETCH = 4  # calibrates an entity as young up to 12 observations, while doubt about its scale fattens its tail
 _AVERAGES = ("mean", "min", "max", "cv", "p50", "p95", "p99")  # steadier with more events
 
 
@@ -107,7 +108,7 @@ class Baseline(Detector):
             kept = observations.take(learned)
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
         fields = self.fields.copy()
-        youth = youth_of(np.ceil(notes["seen"][:, 0] / 4)) if self.layout.per_entity else None
+        youth = youth_of(np.ceil(notes["seen"][:, 0] / _YOUTH_STRETCH)) if self.layout.per_entity else None
         return Assessment(raw_score, statistic, lambda row: _explain(notes[row], fields), youth), notes
 
     def refit(self) -> None:

@@ -21,6 +21,7 @@ from streamdetect.prefetch import AHEAD, prefetch
 MEASUREMENT, INFLATED, COUNT, SHARE = range(4)
 
 # `strength` is the degrees of freedom that the peers' dispersion is worth. The four before it serve to estimate it.
+# `second` and `fourth` are moments of the normal scores. `step` is the field's resolution.
 FIELD = record(
     unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
     strength="f8", second="f8", fourth="f8", kind="i2", law="i2", growing="i2", averaged="i2",
@@ -81,7 +82,7 @@ def score_and_learn(
             value, field, note = values[row, column], fields[column], notes[row, column]
             own = entities[entity[row], column]
             field.draws += action[row] != PEEK
-            randomised = field.law != MEASUREMENT and action[row] != PEEK
+            randomised = (field.law != MEASUREMENT or field.step > 1) and action[row] != PEEK
             u = jitter(field.draws * len(fields) + column) if randomised else 0.5
             note.events = max(events[row], 1.0)
             size = _assess(note, value, u, own, _prior(groups, peers, row, column, field), field)
@@ -89,10 +90,8 @@ def score_and_learn(
                 continue
             if groups[0, column].weight < _YOUNG:  # a field that few events have held has no baseline to depart from
                 note.z = note.raw_score = size = 0.0
-            if action[row] != PEEK:  # the moments are stored less a normal curve's, which zeros thus stand for
-                square, rate = min(note.z**2, _GROSS**2), 1 / min(field.draws + _MATURE, _LONG_RUN * _GROUP_MEMORY)
-                field.second += rate * (square - 1 - field.second)
-                field.fourth += rate * (square**2 - 3 - field.fourth)
+            if action[row] != PEEK:
+                _follow_kurtosis(field, note.z)
             drift_z = _assess_drift(note, own, action[row] != PEEK, clip, memory)
             if not (up if note.z > 0 else down and not (partial[row] and field.growing)):
                 note.raw_score = 0.0
@@ -152,13 +151,15 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
     hurdle = field.law == INFLATED and (own.zeros > 0 or own.seen < _NEVER_ZERO)
     note.zeros = (own.zeros * own.seen + 0.5) / (own.seen + 1) if hurdle else 0.0
     _predict(note, value, own, prior, field)
-    size = z = normal_score(note.value, u, note, field)
+    # A round amount stands for any within its step.
+    scored = transform(value + (u - 0.5) * field.step, field) if field.step > 1 else note.value
+    size = z = normal_score(scored, u, note, field)
     if hurdle and value == 0:
         size, z = 0.0, -tail_z(math.log(u * note.zeros))
     elif abs(z) > _BODY and 0 < own.count < _YOUNG and abs(note.value - prior.mean) < abs(own.mean - prior.mean) / 2:
         note.restart = True  # the newcomer is back among its peers, so it was the first values that were odd
         _predict(note, value, own, prior, field)
-        size = z = normal_score(note.value, u, note, field)
+        size = z = normal_score(scored, u, note, field)
     if hurdle and value > 0:
         z = tail_z(math.log1p(-note.zeros) + log_tail(z))
     note.z = note.raw_score = z
@@ -257,6 +258,14 @@ def _assess_drift(note: Any, own: Any, happened: bool, clip: float, memory: floa
         own.drift, own.recent, own.seen = drift, recent, min(own.seen + 1.0, _LONG_RUN * memory)
         own.drift_square += (min(abs(drift), clip * rms) ** 2 - 1 - own.drift_square) / (own.seen + _MATURE)
     return drift / rms
+
+
+@kernel
+def _follow_kurtosis(field: Any, z: float) -> None:
+    """Of all normal scores, learned or not. The moments are stored less a normal curve's, so that zeros hold those."""
+    square, rate = min(z**2, _GROSS**2), 1 / min(field.draws + _MATURE, _LONG_RUN * _GROUP_MEMORY)
+    field.second += rate * (square - 1 - field.second)
+    field.fourth += rate * (square**2 - 3 - field.fourth)
 
 
 @kernel

@@ -236,3 +236,14 @@ def test_the_statistic_is_the_z_score_on_normal_data():
     sample, points = np.random.default_rng(0).normal(100, 3, 1500), np.array([90.0, 101.0, 130.0])
     expected = (points - sample.mean()) / sample.std()
     assert peek(taught(rows(sample)), rows(points))[0].statistic == pytest.approx(expected, abs=0.01, rel=0.005)
+
+
+def test_round_amounts_are_spread_over_their_step():
+    amounts = np.random.default_rng(0).choice([5, 10, 20, 50], 3000, p=[0.6, 0.29, 0.1, 0.01])
+    z = taught(rows(amounts)).standardise(rows(np.full(30, 10)), GUARD)[1]
+    assert 0.4 < np.ptp(z) < 2
+
+
+def test_tiny_values_are_not_taken_for_whole_numbers():
+    baseline = taught(rows(np.random.default_rng(0).normal(1e-28, 1e-30, 3000)))
+    assert raw(baseline, [1.1e-28]) == pytest.approx([10], rel=0.1)
