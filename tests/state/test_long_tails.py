@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
-from streamdetect.calibration.tail import NORMAL
+from streamdetect.calibration.tail import EDGES
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout, Observations
 from streamdetect.detectors.scorer import Scorer
 from streamdetect.state.migrations import detectors_1
+
+NORMAL = -norm.logsf(EDGES) / np.log(10)
 
 
 def migrated(values):
