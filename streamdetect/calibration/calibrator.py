@@ -16,12 +16,13 @@ _MEMORY = 4_000_000  # observations
 _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of extreme ones
 
 # A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. Such glitches
-# follow a power law. Their rate has a gamma prior, which those of moderate size update; larger ones may be faults.
-_GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 1e-4, 5.0
-_GLITCH_SHAPE, _MODERATE = 2.0, slice(*EDGES.searchsorted([7.0, 14.0]))
-_GLITCHES = _GLITCH_CHANCE * (np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE) ** -_GLITCH_INDEX
+# follow a power law. Lone raw scores of moderate size show how common they are; larger or longer ones may be faults.
+_GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 2e-4, 5.0
+_MODERATE = 7.0, 14.0
+_GLITCH_PRIORS = 4.0, 0.1  # glitches that the prior is worth: it gives way slowly to fewer of them, and soon to more
+_MOST_GLITCHES = 4.0  # times the prior's rate, which is about Student's t with three degrees of freedom
 
-_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2")  # where its peak was counted
+_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?")  # where its peak was counted
 
 
 class Calibrator(Stateful):
@@ -31,6 +32,7 @@ class Calibrator(Stateful):
     """
 
     counts: Array = stored("counts")
+    glitches: Array = stored("glitches")  # one count
     tables: Array = stored("tables")
     guards: Array = stored("guards")
     clusters: Array = stored("clusters", rows="entities")
@@ -40,8 +42,9 @@ class Calibrator(Stateful):
 
     def __init__(self, *, glitches: bool = False) -> None:
         """With `glitches`, stratum 0 holds the forecast errors of a metric."""
-        self._glitches = glitches
+        self._expects_glitches = glitches
         self.counts = np.zeros((len(_ENOUGH), 2, len(EDGES)))
+        self.glitches = np.zeros(1)
         self.tables = np.zeros_like(self.counts)
         self.guards = np.array([8.0, 8.0])  # until the first fit, only the grossest values are kept out
         self.clusters = np.zeros(0, _CLUSTER)
@@ -61,7 +64,16 @@ class Calibrator(Stateful):
         """NaN before the first fit. The rows where `counts` is not zero go into the histogram."""
         score = np.empty(len(raw_score))
         self.counted += _look_up_and_count(
-            raw_score, stratum, entity, counts, self.clusters, self.guards, self.tables, self.counts, score
+            raw_score,
+            stratum,
+            entity,
+            counts,
+            self.clusters,
+            self.guards,
+            self.tables,
+            self.counts,
+            self.glitches,
+            score,
         )
         return score
 
@@ -81,20 +93,29 @@ class Calibrator(Stateful):
             for side in range(2):
                 score, guard = fit_tail(counts[side], counts.sum())
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
-        if self._glitches:
-            expected = self.counts[0].sum() * (_GLITCHES[_MODERATE.start] - _GLITCHES[_MODERATE.stop])
-            rate = (_GLITCH_SHAPE + self.counts[0, :, _MODERATE].sum()) / (_GLITCH_SHAPE + expected)
-            self.tables[0] = np.minimum(self.tables[0], -np.log10(np.minimum(rate * _GLITCHES, 1.0)))
+        if self._expects_glitches:
+            self.tables[0] = np.minimum(self.tables[0], _glitch_scores(self.glitches[0], self.counts[0].sum()))
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
         if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little
-            self.counts *= 1 - fresh / min(self.counted, _MEMORY)
+            for counts in (self.counts, self.glitches):
+                counts *= 1 - fresh / min(self.counted, _MEMORY)
         self.fitted_at = self.counted
+
+
+def _glitch_scores(glitches: float, observations: float) -> Array:
+    """The most that each edge can score. A metric with more glitches than the prior's is given a heavier tail too."""
+    low, high = _GLITCH_CHANCE * (np.array(_MODERATE) / _GLITCH_SIZE) ** -_GLITCH_INDEX
+    expected, (for_fewer, for_more) = observations * (low - high), _GLITCH_PRIORS
+    rate = min(max((for_fewer + glitches) / (for_fewer + expected), glitches / (for_more + expected)), _MOST_GLITCHES)
+    size = np.maximum(EDGES, SMALLEST) / _MODERATE[0]
+    index = np.where(size > 1, _GLITCH_INDEX - np.clip(2 * (rate - 1), 0, 2), _GLITCH_INDEX)
+    return np.maximum(index * np.log10(size) - math.log10(rate * low), 0.0)
 
 
 @kernel
 def _look_up_and_count(
     raw_score: Array, strata: Array, entity: Array, wanted: Array,
-    clusters: Array, guards: Array, tables: Array, counts: Array, score: Array,
+    clusters: Array, guards: Array, tables: Array, counts: Array, glitches: Array, score: Array,
 ) -> int:  # fmt: skip
     """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
 
@@ -115,6 +136,11 @@ def _look_up_and_count(
             continue
         cluster, extreme = clusters[entity[row]], fitted and size > guards[side]
         under_way, cluster.gap_left = cluster.gap_left > 0, _CLUSTER_GAP if extreme else max(cluster.gap_left, 1) - 1
+        if extreme and under_way:
+            glitches[0], cluster.is_glitch = max(glitches[0] - cluster.is_glitch, 0.0), False
+        elif size >= _MODERATE[0] or extreme:
+            cluster.is_glitch = stratum == 0 and _MODERATE[0] <= size < _MODERATE[1]
+            glitches[0] += cluster.is_glitch
         if not under_way:
             counted += 1
         elif extreme and edge > cluster.bin:

@@ -112,8 +112,11 @@ def _renamed(value: Any) -> Any:
 def _scorer(tree: State) -> State:
     """The histogram keeps its bins. The tables stand until they are next fitted to it."""
     calibrator = {key: tree[key] for key in ("counts", "tables", "guards", "counted")} | {
+        "glitches": np.zeros(1),
         "fitted_at": tree["calibrated"],
-        "clusters": np.zeros(len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2")),
+        "clusters": np.zeros(
+            len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?")
+        ),
     }
     if "tracks" in tree["detector"].get("inner", tree["detector"]):
         calibrator = series_1.calibrator(calibrator)

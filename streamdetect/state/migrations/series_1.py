@@ -12,11 +12,12 @@ _TRACK = record(
     recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
     inputs="7f8", weights="7f8", moments="7f8", gram="(7,7)f8",
     excursion="f8", excursion_start="f8", excursion_mean="f8", return_evidence="f8",
-    fast_onset="f8", slow_onset="f8", has_changed="i8",
+    fast_onset="f8", slow_onset="f8", onset_learned="f8", has_changed="i8",
 )  # fmt: skip
 _SEASONS = record(
-    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", excursion_age="f8",
-    has_excursion="?", was_lenient="?", visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
+    has_excursion="?", was_lenient="?", in_episode="?", episode_start="i8", episodes="f8",
+    visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
 )  # fmt: skip
 _SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")

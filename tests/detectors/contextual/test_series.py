@@ -43,10 +43,10 @@ def opened(outcome, since=0):
     return [incident.position for incident in outcome.incidents if incident.position >= since]
 
 
-def only_series_sees(values, clean):
+def only_series_sees(values, clean, **watch):
     assert not watched(values, method="baseline").anomalous[values != clean].any()
-    assert not opened(watched(clean), at(2))
-    (incident,) = [each for each in watched(values).incidents if each.position >= at(2)]
+    assert not opened(watched(clean, **watch), at(2))
+    (incident,) = [each for each in watched(values, **watch).incidents if each.position >= at(2)]
     return incident
 
 
@@ -76,14 +76,14 @@ def smooth(days):
 def test_the_same_values_in_a_rougher_order():
     values = smooth(10)
     values[at(9) : at(9, 6)] = np.random.default_rng(1).choice(values[: at(9)], 6 * PER_HOUR)
-    assert at(9) <= only_series_sees(values, smooth(10)).position < at(9, 1)
+    assert at(9) <= only_series_sees(values, smooth(10), budget="1/week").position < at(9, 1)
 
 
 def test_a_sensor_stuck_at_a_usual_value():
     values = 100 + noise(10)
     values[at(9) : at(9, 8)] = 100.2
     incident = only_series_sees(values, 100 + noise(10))
-    assert at(9) < incident.position < at(9, 6)
+    assert at(9) < incident.position < at(9, 3)
     assert "x has become unusually steady" in incident.summary
 
 

@@ -19,7 +19,7 @@ from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIE
 from streamdetect.detectors.contract import PEEK, TRUST
 from streamdetect.detectors.statistical.transforms import decimal_step
 
-# What a view is an EWMA of: either forecast's standardised error, or the fast error's size less its usual size.
+# What a view is an EWMA of: either forecast's standardised error, or the root of the fast error's size, centred.
 FAST, SLOW, ROUGHNESS = range(3)
 VIEWS = np.array(
     [(signal, span) for signal in (FAST, SLOW) for span in (1, 3, 10, 40)] + [(ROUGHNESS, 40)],
@@ -30,7 +30,7 @@ SLOW_ERROR, _SLOW_MEAN = 4, 6  # the views of the slow error itself, and of its 
 _WEIGHTS = VIEWS["span"] ** np.where(VIEWS["signal"] == FAST, 0.05, 0.1)
 _INDEPENDENT = 1 / (2 * VIEWS["span"] - 1)  # each view's variance if errors were independent
 _INPUTS = 7
-_HALF_NORMAL_MEAN, _HALF_NORMAL_DEVIATION = math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi)
+_ROUGHNESS_MEAN, _ROUGHNESS_DEVIATION = 0.822, 0.349  # of the root of a standard normal's size
 
 # One field of one entity. Values are kept as (value - origin) / unit, which the seasons' single precision can hold.
 TRACK = record(
@@ -41,7 +41,7 @@ TRACK = record(
     recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
     inputs=f"{_INPUTS}f8", weights=f"{_INPUTS}f8", moments=f"{_INPUTS}f8", gram=f"({_INPUTS},{_INPUTS})f8",
     excursion="f8", excursion_start="f8", excursion_mean="f8", return_evidence="f8",
-    fast_onset="f8", slow_onset="f8", has_changed="i8",
+    fast_onset="f8", slow_onset="f8", onset_learned="f8", has_changed="i8",
 )  # fmt: skip
 # `recent` is a running mean, where only that is unusual. `chosen` is the view to tell of, or -1 if there was no value.
 NOTE = record(
@@ -127,7 +127,7 @@ def _start(track: Any, step: Any, prior: Any) -> None:
     track.lowest, track.highest = min(prior.mean, step.given), max(prior.mean, step.given)
     track.count = track.changes = min(max(prior.count, PRIOR_COUNT), 4 * PRIOR_COUNT)
     track.slow_variance = track.fast_variance = (deviation / track.unit) ** 2
-    track.roughness = _HALF_NORMAL_MEAN if deviation else 0.0
+    track.roughness = _ROUGHNESS_MEAN if deviation else 0.0
     for view in range(len(VIEWS)):
         track.view_variances[view] = _INDEPENDENT[view]
 
@@ -158,7 +158,9 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
     if field.counted and step.value >= step.expected:
         least = max(least, (max(step.expected - step.zero, 0.0) + 1 / track.unit) / track.unit)
     elif field.counted:
-        factor = (1 + max(step.value - step.zero, 0.0) / (step.expected - step.zero)) / 2
+        factor = math.sqrt(
+            (max(step.value - step.zero, 0.0) * track.unit + 1) / (max(step.expected - step.zero, 0.0) * track.unit + 1)
+        )
     # The fast error's variance follows the slot's as far as the two errors are the same noise.
     fast_relative = 1 + min(track.fast_variance / variance, 1.0) ** 2 * (relative - 1)
     fast_variance = max(track.fast_variance * fast_relative, variance * (relative - _SCHEDULED))
@@ -192,7 +194,7 @@ def _forecast_fast(step: Any, track: Any) -> None:
     elif foretold and abs(value - stepped) < abs(value - step.fitted) / 2:  # nor is a step that the seasons foretell
         step.fast = stepped
     step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
-    size = 0.0 if step.repeated else min(abs(step.fast_z), _CLIP)
+    size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), _CLIP))
     step.roughness = 0.0 if step.excused else size - track.roughness
 
 
@@ -203,9 +205,8 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
         season.gather_special(seasons, step.position, step.kind, step.value - step.zero, step.base - step.zero)
     if len(slots) and step.kind == ORDINARY:
         whole = step.value - step.slow if step.excused or step.unsure or track.excursion else error
-        age = step.position - track.excursion_start if track.excursion else -1.0
         lenient = abs(step.expected - step.slow) > _CLIP * step.slow_scale
-        season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, age)
+        season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, track.excursion > 0)
     least_rate = _least_rate(track, step.position, field.memory)
     if track.excursion:
         return
@@ -233,7 +234,10 @@ def _learn_variances(step: Any, track: Any, least_rate: float) -> None:
     fast_rate = max(least_rate, 1 / track.changes)
     slow_rate = 0.0 if step.unsure else max(least_rate, 2 / track.changes)
     # An excursion's first value counts once it is over, or spikes that keep coming would never be usual.
-    fast_z, slow_z = (track.fast_onset, track.slow_onset) if step.returned else (step.fast_z, step.slow_z)
+    # With a history, at most one in twice the clip squared does, so that no attack can more than double a variance.
+    fast_z, slow_z = step.fast_z, step.slow_z
+    if step.returned and track.changes - track.onset_learned > min(track.changes / 8, 2 * _VARIANCE_CLIP**2):
+        fast_z, slow_z, track.onset_learned = track.fast_onset, track.slow_onset, track.changes
     track.fast_variance += fast_rate * (min(abs(fast_z), _VARIANCE_CLIP) ** 2 * step.fast_unit - track.fast_variance)
     track.slow_variance += slow_rate * (min(abs(slow_z), _VARIANCE_CLIP) ** 2 * step.slow_unit - track.slow_variance)
     for view in range(len(VIEWS)):
@@ -303,13 +307,7 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
     largest, raw_score, begins = SLOW_ERROR, 0.0, False
     for view in range(len(VIEWS)):
         signal, span = VIEWS[view].signal, VIEWS[view].span
-        z = (
-            step.fast_z
-            if signal == FAST
-            else step.slow_z
-            if signal == SLOW
-            else step.roughness / _HALF_NORMAL_DEVIATION
-        )
+        z = step.fast_z if signal == FAST else step.slow_z if signal == SLOW else step.roughness / _ROUGHNESS_DEVIATION
         if span > 1 and not (signal == SLOW and track.excursion):  # so that one spike moves no mean far
             z = min(max(z, -_EXCURSION), _EXCURSION) * step.damping
         track.views[view] = z if span == 1 else track.views[view] + (z - track.views[view]) / span

@@ -20,9 +20,11 @@ ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 # `lenient` more visits values up to it are expected.
 SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
 SEASONS = record(
-    # The visit under way: sums over its observations, and how old an excursion in it was, in slots.
-    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", excursion_age="f8",
+    # The visit under way: sums over its observations.
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
     has_excursion="?", was_lenient="?",
+    # An episode is a run of visits with excursions: where the latest began, and how many came in about a day.
+    in_episode="?", episode_start="i8", episodes="f8",
     # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
     visits="f8", per_visit="f8", noise="f8", phase="f8",
     quietest="f8",  # the lowest offset to expect of a first weekend
@@ -34,7 +36,8 @@ _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
-_LONGEST_RECURRING = 0.8  # of a cycle. A longer excursion would match any time, and is a change of level.
+_LONGEST_RECURRING = 0.8  # of a cycle. A longer episode would match any time.
+_MOST_EPISODES = 6.0  # a day. Among more, some would recur by chance.
 
 
 @kernel
@@ -76,8 +79,8 @@ def _interpolated(slots: Array, first: int, size: int, number: int, along: float
 
 
 @kernel
-def gather(seasons: Any, position: float, offset: float, error: float, lenient: bool, excursion_age: float) -> None:
-    """Add an observation to the visit under way. `excursion_age` is negative outside an excursion."""
+def gather(seasons: Any, position: float, offset: float, error: float, lenient: bool, in_excursion: bool) -> None:
+    """Add an observation to the visit under way."""
     if not seasons.count or abs(error) > abs(seasons.peak_error):
         seasons.peak, seasons.peak_error = offset, error
     seasons.count += 1
@@ -85,8 +88,7 @@ def gather(seasons: Any, position: float, offset: float, error: float, lenient: 
     seasons.error += error
     seasons.square += error * error
     seasons.was_lenient |= lenient
-    if excursion_age >= 0:
-        seasons.has_excursion, seasons.excursion_age = True, excursion_age
+    seasons.has_excursion |= in_excursion
     seen = min(seasons.visits * seasons.per_visit + seasons.count, 1000.0)
     seasons.phase += (position - math.floor(position) - seasons.phase) / seen
 
@@ -99,6 +101,10 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     if seasons.count:
         seasons.visits = min(seasons.visits + 1, WEEK)
         seasons.per_visit += (seasons.count - seasons.per_visit) / seasons.visits
+        seasons.episodes *= math.exp(-abs(position - seasons.slot) / DAY)
+        if seasons.has_excursion and not seasons.in_episode:
+            seasons.episode_start, seasons.episodes = seasons.slot, seasons.episodes + 1
+        seasons.in_episode = seasons.has_excursion
         if seasons.has_excursion:
             _note_excursion(seasons, slots)
         else:
@@ -142,7 +148,7 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
     """It is not learned. But one that comes on two visits running is a schedule, and the slot starts again."""
     for first, size in ((DAY, WEEK), (0, DAY)):
         slot = slots[first + seasons.slot % size]
-        if seasons.excursion_age > _LONGEST_RECURRING * size:
+        if seasons.slot - seasons.episode_start > _LONGEST_RECURRING * size or seasons.episodes > _MOST_EPISODES:
             slot.flagged = False
             continue
         recurs = slot.flagged and 1 / LENIENCY**2 < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < LENIENCY**2
