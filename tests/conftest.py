@@ -30,7 +30,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         needs_cluster = item.get_closest_marker("cluster") or "apache_kafka" in item.fixturenames
-        return needs_cluster or "broker" in item.fixturenames if config.option.cluster else not needs_cluster
+        runs_on_both = "broker" in item.fixturenames and "kafka" in item.path.name
+        return needs_cluster or runs_on_both if config.option.cluster else not needs_cluster
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
