@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from streamdetect import Monitor
 from streamdetect.monitor import moment
 from tests.streams import DAY, HOUR, START, assert_same, interleaved, one_watch, part, replay, series
 
@@ -57,3 +58,15 @@ def test_a_stream_that_becomes_fast_is_soon_treated_so():
     events["ts"][:40] = START - 7 * DAY * np.arange(40, 0, -1)
     events["x"][[500, 600]] = 5000
     assert [each.resolution for each in replay(config(), part(events, slice(700))).incidents] == ["recovered"] * 2
+
+
+@pytest.mark.parametrize("every", [10, HOUR, DAY, 30 * DAY])
+@pytest.mark.parametrize("jobs", [1, 40])
+def test_the_threshold_is_right_from_the_first_few_observations(every, jobs):
+    events = {"ts": START + every * np.repeat(np.arange(30), jobs), "x": np.ones(30 * jobs)}
+    events["job"] = np.arange(30 * jobs) % jobs
+    monitor = Monitor.from_config(one_watch(by=["job"], budget="1/500w"))
+    monitor.process(part(events, slice(3 * jobs)))
+    for step in range(3, 30):
+        monitor.process(part(events, slice(step * jobs, (step + 1) * jobs)))
+        assert monitor.status()[0].threshold == pytest.approx(np.log10(2 * jobs * 3500 * DAY / every), abs=0.3), step

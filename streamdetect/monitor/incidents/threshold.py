@@ -15,6 +15,7 @@ from streamdetect.stateful import State, Stateful, stored
 LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
 _MARGIN = 0.5  # the share of the budget aimed at, since far in the tail a p-value can be wrong by a factor of two
 _DAY = 86_400.0
+_EVERY = 16  # observations from one measurement of the rate to the next, except at the start
 # `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
 _METER = record(observations="f8", elapsed="f8", previous="f8", rate="f8", countdown="i8")
 _PREVIOUS = record(time="f8", anomalous="?")
@@ -54,6 +55,7 @@ class Threshold(Stateful):
         self.meter = np.array([(0.0, 0.0, UNSET, 0.0, 0)], _METER)
         self.previous = np.zeros(0, _PREVIOUS)
         self.gaps = np.zeros(1, LATEST_GAPS)
+        self.gaps["watermark"] = UNSET
         # For metrics alone, and so not stored.
         self.allowed = 0.0  # the false incidents that the budget allows in the observations so far
         self._peak, self._reached = 0.0, math.inf
@@ -112,27 +114,27 @@ def _find_exceedances(
     threshold = _threshold(meter.rate, budget)
     for row in range(len(score)):
         previous = entities[entity[row]]
+        own_gap = time[row] - previous.time if previous.time else 0.0
         if action[row] != PEEK:
+            if own_gap > 0:
+                gaps.next_entity = _put(gaps.entity, gaps.next_entity, own_gap)
+            if watermark[row] > gaps.watermark > UNSET:
+                gaps.next_stream = _put(gaps.stream, gaps.next_stream, watermark[row] - gaps.watermark)
+            gaps.watermark = watermark[row]
             meter.observations += 1
             meter.countdown -= 1
             if meter.countdown <= 0:
-                _measure_rate(meter, elapsed[row])
+                _measure_rate(meter, gaps, elapsed[row])
                 threshold = _threshold(meter.rate, budget)
         anomalous, peak = score[row] >= threshold, score[row] if score[row] > peak else peak
         if not math.isnan(fixed):
             anomalous = abs(statistic[row]) > fixed and not math.isnan(score[row])
-        own_gap = time[row] - previous.time if previous.time else 0.0
         if anomalous:
             rows[found], thresholds[found], consecutive[found] = row, threshold, previous.anomalous
             gap[found] = own_gap
             found += 1
         if action[row] != PEEK:
             previous.time, previous.anomalous = time[row], anomalous
-            if own_gap > 0:
-                gaps.next_entity = _put(gaps.entity, gaps.next_entity, own_gap)
-            if watermark[row] > gaps.watermark:
-                gaps.next_stream = _put(gaps.stream, gaps.next_stream, watermark[row] - gaps.watermark)
-            gaps.watermark = watermark[row]
     return found, peak
 
 
@@ -144,14 +146,36 @@ def _put(ring: Array, slot: int, value: float) -> int:
 
 
 @kernel
-def _measure_rate(meter: Any, elapsed: float) -> None:
+def _median(ring: Array) -> float:
+    """The lower median of the gaps that it holds so far, or 0."""
+    median = math.inf
+    for gap in ring:
+        if 0 < gap < median and 2 * _count_over(ring, gap) <= _count_over(ring, 0.0):
+            median = gap
+    return median if median < math.inf else 0.0
+
+
+@kernel
+def _count_over(ring: Array, least: float) -> int:
+    count = 0
+    for gap in ring:
+        count += gap > least
+    return count
+
+
+@kernel
+def _measure_rate(meter: Any, gaps: Any, elapsed: float) -> None:
     """The rate over the last few days, or the last few thousand observations if that is longer."""
-    if meter.previous > UNSET:
+    passed = max(elapsed - meter.previous, 0.0) if meter.previous > UNSET else 0.0
+    if passed > _DAY:
         # A long pause counts only up to a cap, or it would lower the rate, and so the threshold, for the next events.
-        usual = 16 / meter.rate if meter.rate else _DAY
-        meter.elapsed += min(max(elapsed - meter.previous, 0.0), max(_DAY, 4 * usual))
-    meter.previous, meter.countdown = elapsed, 16
+        passed = min(passed, max(_DAY, 4 * _EVERY / meter.rate, 4 * _median(gaps.stream)))
+    meter.elapsed += passed
+    meter.previous, meter.countdown = elapsed, _EVERY if meter.observations > _EVERY**2 else 1
     if meter.elapsed > 4 * _DAY and meter.observations > 4096:
         meter.observations *= 0.75
         meter.elapsed *= 0.75
-    meter.rate = meter.observations / max(meter.elapsed, 1.0)
+    if meter.elapsed:
+        meter.rate = meter.observations / max(meter.elapsed, 1.0)
+    else:  # the watermark first moves once several events agree. Until then, it is the entities over their usual gap
+        meter.rate = (max(meter.observations - _count_over(gaps.entity, 0.0), 1)) / max(_median(gaps.entity), 1.0)
