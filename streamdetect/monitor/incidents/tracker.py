@@ -257,7 +257,9 @@ class Tracker(Stateful):
 
     def follow(self, sequel: Sequel, timeline: Timeline) -> None:
         self.expire(sequel.watermark, timeline)
-        if sequel.goes_on and (current := self.open.get(sequel.key)) and current.id:
+        current = self.open.get(sequel.key) if sequel.goes_on else None
+        # After a pause the watermark lags, so an incident may be open although its time ran out before this sequel.
+        if current and current.id and sequel.time <= max(current.deadline, current.event_time_deadline):
             current.prolong(sequel.time, sequel.watermark, current.event_time_deadline - current.last)
         for key in self.silent & {sequel.key, QUIET_KEY} if sequel.is_heard else ():
             self.open[key].silent_since = None
