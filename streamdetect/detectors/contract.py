@@ -272,14 +272,14 @@ class Detector(Stateful, ABC):
         """These rows were marked real, so a method that gets used to repeated anomalies must not. None undoes it."""
 
     def adopt(self, sample: Observations) -> bool:
-        """One entity has changed for good, and these TRUST rows sample its new behaviour, oldest first.
+        """The entities of these TRUST rows have changed for good. The rows sample their new behaviour, oldest first.
 
-        Only its `entity_state` should change, since that is put back if the adoption is undone.
-        Returns False if the method cannot do that; a watch without `by` then starts the whole model again.
+        For one entity, only its `entity_state` should change, since that is put back if the adoption is undone.
+        Returns False if the method cannot do that. If they are all its entities, the whole model then starts again.
         """
         if not self.entity_tables():
             return False
-        self.forget(sample.entity[:1])
+        self.forget(np.unique(sample.entity))
         self.assess(sample, UNGUARDED)
         return True
 

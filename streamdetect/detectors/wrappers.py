@@ -91,7 +91,7 @@ class PerEntity(Detector):
 
     def adopt(self, sample: Observations) -> bool:
         """The entity goes back to the shared model while it gathers a new sample."""
-        self.forget(sample.entity[:1])
+        self.forget(np.unique(sample.entity))
         return self.shared.adopt(sample)
 
     def refit(self) -> None:

@@ -22,6 +22,7 @@ from streamdetect.stateful import State, Stateful, stored
 class WatchModel(Stateful):
     scorer: Scorer = stored("scorer")
     examples: Examples | None = stored("examples")  # for a supervised method. They outlive a relearning
+    kept_calibration: State | None = stored("kept_calibration")  # from before any drift under way
 
     def __init__(self, config: WatchConfig, monitor: Config, pool_bytes: float) -> None:
         """Raises ValueError, saying why, if the method cannot serve this watch."""
@@ -30,6 +31,7 @@ class WatchModel(Stateful):
         self.scorer = Scorer(catalogue.build(self.method, self.layout, config.params))
         self._supervised = _supervised_in(self.scorer.detector)
         self.examples = self._supervised.examples if self._supervised else None
+        self.kept_calibration = None
         self._capacity = (1, 0)  # entities and peer groups
 
     @property
@@ -61,7 +63,9 @@ class WatchModel(Stateful):
         return self.scorer.score(observed.observations)
 
     def refit(self) -> None:
-        self.scorer.settle()
+        """Too few observations for a first fit leave the model warming up, as they would in a stream."""
+        if self.scorer.seen >= self.scorer.detector.first_epoch or self.scorer.detector.warm_up:
+            self.scorer.settle()
 
     @contextmanager
     def learning_labels(self, position: int, count: int, updates: Array, oldest_waiting: int) -> Iterator[None]:
@@ -81,6 +85,17 @@ class WatchModel(Stateful):
         """These observations were marked real, so the detector must not get used to them. None takes that back."""
         self.scorer.detector.confirm_anomaly(entity, values)
 
+    def keep_calibration(self) -> None:
+        if not self.warming_up:
+            self.kept_calibration = self.scorer.calibrator.state()
+            del self.kept_calibration["clusters"]  # they are by entity, and no part of what has been learned
+
+    def restore_calibration(self) -> None:
+        """Only once, so that raw scores which have changed for good are calibrated in the end."""
+        if self.kept_calibration:
+            self.scorer.calibrator.restore(self.scorer.calibrator.state() | self.kept_calibration)
+        self.kept_calibration = None
+
     def relearn_entity(self, entity: int, sample: Observations) -> tuple[bool, State]:
         """Returns whether the method could do that, and the entity's earlier state for `revert_entity`."""
         before = self.scorer.detector.entity_state(entity)
@@ -89,16 +104,27 @@ class WatchModel(Stateful):
     def revert_entity(self, entity: int, before: State) -> None:
         self.scorer.detector.restore_entity(entity, before)
 
-    def relearn(self, sample: Observations) -> State:
-        """Replace the whole model by one learned from this sample. Returns its earlier state for `revert`."""
-        before, fresh = self.scorer.state(), Scorer(catalogue.build(self.method, self.layout, self._config.params))
+    def relearn_everyone(self, sample: Observations, unseen: Array) -> State:
+        """Entity by entity, which keeps their seasons, if the method can. Returns the earlier state for `revert`.
+
+        The `unseen` entities have probably moved too, so they start again from their peers.
+        """
+        before = self.scorer.state()
+        if sample.size and self.scorer.detector.adopt(sample):
+            self.forget(unseen)
+        else:
+            self._start_again(sample)
+        return before
+
+    def _start_again(self, sample: Observations) -> None:
+        fresh = Scorer(catalogue.build(self.method, self.layout, self._config.params))
         if self.examples and (supervised := _supervised_in(fresh.detector)):
             supervised.examples = self.examples
         fresh.reserve(*self._capacity)
         fresh.score(sample)
         fresh.settle()
         self.scorer.restore(fresh.state())
-        return before
+        self.kept_calibration = None
 
     def revert(self, before: State, reused: Array) -> None:
         """`reused` are the rows that have since gone to other entities."""

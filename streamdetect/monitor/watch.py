@@ -263,6 +263,7 @@ class Watch(Stateful):
         collectives = tracker.firing_collectives()
         if adopted := feedback.adopt_collectives([each for each, lasted in collectives if lasted >= durations.adopt]):
             tracker.adopt(adopted, feedback.adopted_verdict(now), step)
+        adoption.protect_calibration(self.model)
 
         longest = max((lasted for _, lasted in collectives), default=0.0)
         durations.plan_review(now, min(adoption.excursions.earliest(now - longest), adoption.drift.since))

@@ -177,7 +177,8 @@ def test_memory_stops_growing(method):
 def test_each_event_is_scored_or_counted_under_a_reason(method):
     events = messy_payments()
     events["ts"][8000] -= 3000
-    monitor = replay(busy_config(method), events).monitor
+    events["id"] = np.r_[:11_999, 11_998]
+    monitor = replay(busy_config(method) | {"id": "id", "dedupe": "1h"}, events).monitor
     assert all(sum(watch.outcomes.values()) == 12_000 for watch in monitor.status())
     assert all(any(watch.outcomes[name] > 0 for watch in monitor.status()) for name in monitor.status()[0].outcomes)
     assert all(min(watch.outcomes.values()) >= 0 for watch in monitor.status())

@@ -70,13 +70,13 @@ def test_entities_are_told_apart_by_their_text():
 @main_methods
 def test_warming_up_is_shown_and_opens_nothing(method):
     monitor = Monitor.from_config(one_watch(None, method=method))
-    values = noise(40)
-    values[20] = 1e6
+    values = noise(15 if method == "baseline" else 40)
+    values[len(values) // 2] = 1e6
     result = monitor.process({"x": values})
     assert np.isnan(result.score).all()
     assert not result.changes
     assert monitor.status()[0].warming_up
-    assert monitor.status()[0].outcomes["warming_up"] == 40
+    assert monitor.status()[0].outcomes["warming_up"] == len(values)
     assert monitor.process({"x": [*noise(300, 1), 1e6]}).anomalous[-1]
     assert not monitor.status()[0].warming_up
 

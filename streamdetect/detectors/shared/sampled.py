@@ -187,8 +187,8 @@ class SampleDetector(Detector):
             self.baselines.reserve(entities, groups)
 
     def adopt(self, sample: Observations) -> bool:
-        self.forget(sample.entity[:1])
-        return self.baselines.adopt(sample) if self.baselines else False
+        """When many entities change at once, so may the relations between fields that the shared fit holds."""
+        return self.baselines is not None and not np.ptp(sample.entity) and self.baselines.adopt(sample)
 
     def restore(self, state: State) -> None:
         super().restore(state)

@@ -141,7 +141,7 @@ class WindowedDetector(Detector):
 
     def adopt(self, sample: Observations) -> bool:
         """Learn the sample as if it were the previous step, since replaying its times would turn the clock back."""
-        self.forget(sample.entity[:1])
+        self.forget(np.unique(sample.entity))
         clock = np.full(sample.size, self.step_clock.current - 1.0)
         self.assess_window(sample, Timing(clock, sample.time, self._number_owners(sample)), np.inf, self.shared[:0])
         return True

@@ -1,7 +1,7 @@
 """Taking a lasting change as normal: one entity's excursion, or a drift of the whole population.
 
 The guard keeps the new behaviour out of the model, so a sample of it is kept aside. Once the change has lasted for
-`adopt_after`, the entity or the whole model is relearned from that sample, and what it replaced is kept for an undo.
+`adopt_after`, the entity or everyone is relearned from that sample, and what that replaced is kept for an undo.
 """
 
 import math
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 _MOST_UNDOABLE = 8  # adoptions of one entity
 
 # `since` is `began` moved on by the excursion's long gaps. `cusum` gains 1 for each excluded observation, loses 3 for
-# each other one, and ends the excursion at zero.
-_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", cusum="i2")
+# each other one, and ends the excursion at zero. `ceiling` is that of a drift that the excursion was part of.
+_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", ceiling="f4", cusum="i2")
 _MOST_CUSUM = 48
 _FEWEST_EXCLUDED = 8  # for an excursion to be adopted
 _SAMPLED_WHOLE = 128  # observations of one excursion; later ones are thinned, so that a flood does not push others out
@@ -62,11 +62,14 @@ class Excursions(Stateful):
     def forget(self, entities: Array) -> None:
         self.entities[entities] = 0
 
-    def update(self, observations: Observations, excluded: Array, now: Array) -> tuple[Array, Array]:
-        """Which observations belong in the sample of the new behaviour, and at which it had lasted long enough."""
+    def update(self, observations: Observations, excluded: Array, now: Array, ceilings: Array) -> tuple[Array, Array]:
+        """Which observations belong in the sample of the new behaviour, and at which it had lasted long enough.
+
+        An entity may be slower to learn a drift than the rest, so `ceilings` are extended to the end of its excursion.
+        """
         sampled, due = np.zeros((2, len(excluded)), np.bool_)
         _update(
-            observations.entity, observations.action, observations.events, excluded, now,
+            observations.entity, observations.action, observations.events, excluded, now, ceilings,
             self._durations.longest_gap, self._durations.adopt, self.entities, sampled, due,
         )  # fmt: skip
         return sampled, due
@@ -80,13 +83,14 @@ class Excursions(Stateful):
 
 @kernel
 def _update(
-    entity: Array, action: Array, events: Array, excluded: Array, now: Array,
+    entity: Array, action: Array, events: Array, excluded: Array, now: Array, ceilings: Array,
     longest_gap: float, adopt_after: float, table: Array, sampled: Array, due: Array,
 ) -> None:  # fmt: skip
     for row in range(len(entity)):
         excursion: Any = table[entity[row]]
         if action[row] != LEARN or now[row] <= UNSET:
             continue
+        ceilings[row] = excursion.ceiling = ceilings[row] or (excursion.ceiling if excursion.cusum else 0.0)
         if not excluded[row]:
             if excursion.cusum:
                 excursion.cusum = max(excursion.cusum - 3, 0)
@@ -105,31 +109,39 @@ def _update(
 
 
 class Drift(Stateful):
-    """River's ADWIN estimates the share of entities that look unusual. A drift is under way while that is high."""
+    """River's ADWIN estimates the share of entities that look unusual. A drift is under way while that is high.
+
+    It counts as lasting only while the guard keeps it out of the model. Otherwise the model is learning it, or expects
+    it to pass, as on a month's last day.
+    """
 
     shares: Array = stored("shares", rows="blocks")
     entities: Array = stored("entities", rows="observations")  # of the block under way
     scores: Array = stored("scores", rows="observations")
-    since: float = stored("since")  # infinite while there is no drift
+    excluded: Array = stored("excluded", rows="observations")
+    since: float = stored("since")  # from when it has lasted; infinite while there is no drift
     ceiling: float = stored("ceiling")  # the highest score that the drift explains; 0 while there is none
     # By how much its blocks' shares have passed a half in all. A moment's majority does not make a long attack a drift.
     excess: float = stored("excess")
+    has_occurred: bool = stored("has_occurred")  # since the latest review at which there was none
 
     def __init__(self) -> None:
+        self.has_occurred = False
         self.reset()
 
     def reset(self) -> None:
         self.shares, self.entities, self.scores = np.zeros(0), np.zeros(0, np.int32), np.zeros(0)
+        self.excluded = np.zeros(0, np.bool_)
         self.since, self.ceiling, self.excess = math.inf, 0.0, 0.0
         self._adwin: ADWIN | None = None
         self._fed = 0  # how many of the shares it has had
 
-    def update(self, entity: Array, score: Array, now: Array) -> Array | None:
+    def update(self, entity: Array, score: Array, excluded: Array, now: Array) -> Array | None:
         """The ceiling at each of these observations, or None if there was no drift at any."""
         waiting = len(self.scores)
         entities, scores = np.concatenate((self.entities, entity)), np.concatenate((self.scores, score))
-        whole = len(scores) // _BLOCK * _BLOCK
-        self.entities, self.scores = entities[whole:], scores[whole:]
+        excluded, whole = np.concatenate((self.excluded, excluded)), len(scores) // _BLOCK * _BLOCK
+        self.entities, self.scores, self.excluded = entities[whole:], scores[whole:], excluded[whole:]
         if not (whole or self.ceiling):
             return None
         shares = (scores[:whole] > _UNUSUAL).reshape(-1, _BLOCK).mean(axis=1)
@@ -138,7 +150,10 @@ class Drift(Stateful):
             return None
         ceilings = np.full(len(score), self.ceiling)
         for end, share in zip(range(_BLOCK, whole + 1, _BLOCK), shares, strict=True):
-            self._end_block(share, entities[end - _BLOCK : end], scores[end - _BLOCK : end], now[end - waiting - 1])
+            block, time = slice(end - _BLOCK, end), float(now[end - waiting - 1])
+            self._end_block(share, entities[block], scores[block], time)
+            if self.ceiling and excluded[block].mean() < _SETTLED:
+                self.since = time
             ceilings[end - waiting :] = self.ceiling
         return ceilings
 
@@ -152,11 +167,8 @@ class Drift(Stateful):
             if self.excess < 0 or self._estimate() < _SETTLED:
                 self.since, self.ceiling = math.inf, 0.0
         elif share > _DRIFTING and self._estimate() > _DRIFTING:
-            self.since, self.ceiling, self.excess = (
-                float(now),
-                3 * float(np.nanquantile(scores, 0.9)),
-                share - _DRIFTING,
-            )
+            self.since, self.ceiling, self.excess = now, 3 * float(np.nanquantile(scores, 0.9)), share - _DRIFTING
+            self.has_occurred = True
 
     def _append(self, shares: Array) -> None:
         self.shares = np.concatenate((self.shares, shares))
@@ -265,16 +277,17 @@ class Adoption(Stateful):
         self.drift.reset()
 
     def update(self, observations: Observations, scores: Scores, watermark: Array) -> LastingChanges:
-        sampled, due = self.excursions.update(observations, scores.excluded, watermark)
-        ceilings = None
+        ceilings = np.zeros(len(watermark), np.float32)
         if self._per_entity:
             learned = observations.action == LEARN
             rows = slice(None) if learned.all() else np.flatnonzero(learned)
-            if (found := self.drift.update(observations.entity[rows], scores.score[rows], watermark[rows])) is not None:
-                ceilings = np.zeros(len(watermark))
+            columns = observations.entity, scores.score, scores.excluded, watermark
+            if (found := self.drift.update(*(column[rows] for column in columns))) is not None:
                 ceilings[rows] = found
-                sampled |= ceilings > 0
-                due &= ceilings == 0  # during a drift, entities wait to be adopted together
+        drifting = ceilings > 0
+        sampled, due = self.excursions.update(observations, scores.excluded, watermark, ceilings)
+        sampled |= drifting
+        due &= ~drifting  # during a drift, entities wait to be adopted together
         if sampled.any():
             self.rejected.add(observations, watermark, np.flatnonzero(sampled))
         return LastingChanges(ceilings, np.flatnonzero(due))
@@ -291,21 +304,31 @@ class Adoption(Stateful):
         Returns False if that may not be enough: the method cannot do it, or it has been done before.
         """
         keys, row, is_enough = self._entities.rows["key"], self._entities.row_of(key) if key != EVERYONE else None, True
-        if row is None:
-            sample = self.rejected.since(self.drift.since)
-            sample = sample.take(~np.isin(keys[sample.entity], np.array(sorted(blocked), np.uint64)))
+        if row is None or not self._per_entity:  # without `by` the watch has one entity, which is everyone
+            sample = self.rejected.since(self.drift.since if row is None else self.excursions.entities["began"][row])
+            is_free = ~np.isin(keys, np.array(sorted(blocked), np.uint64))
+            sample = sample.take(is_free[sample.entity])
+            before = model.relearn_everyone(sample, np.setdiff1d(np.flatnonzero(is_free), sample.entity))
             self.reset()
+            point = _UndoPoint(until=until, incidents=incidents, state=before, keys=keys.copy())
         else:
             sample = self.rejected.since(self.excursions.entities["began"][row], row)
             self.forget(np.array([row]))
             learned, before = model.relearn_entity(row, sample)
-            is_enough = not self._per_entity or (learned and key not in self.undo_points)
-        # Without `by` the watch has one entity, so the whole model is its own.
-        if is_whole := row is None or not (learned or self._per_entity):
-            before = model.relearn(sample)
-        point = _UndoPoint(until=until, incidents=incidents, state=before, keys=keys.copy() if is_whole else None)
+            is_enough = learned and key not in self.undo_points
+            point = _UndoPoint(until=until, incidents=incidents, state=before, keys=None)
         self.undo_points[key] = [*self.undo_points.get(key, ()), point][-_MOST_UNDOABLE:]
         return is_enough
+
+    def protect_calibration(self, model: WatchModel) -> None:
+        """Once a drift is over, take back the raw scores counted during it. They would make anomalies look common."""
+        if not self._per_entity or self.drift.ceiling:
+            return
+        if self.drift.has_occurred:
+            model.restore_calibration()
+        else:
+            model.keep_calibration()
+        self.drift.has_occurred = False
 
     def drop_undo_points(self, now: float) -> None:
         self.undo_points = {

@@ -40,7 +40,7 @@ class Shard:
 class LastingChanges(NamedTuple):
     """What incidents must know of the changes that may be adopted as normal."""
 
-    drift_ceiling: Array | None  # by observation, the highest score that a drift explains; None without a drift
+    drift_ceiling: Array  # by observation, the highest score that a drift explains, or 0
     due: Array  # the observations at which an entity's change had lasted long enough
 
 
@@ -194,7 +194,7 @@ class IncidentPolicy(Stateful):
     def _anomalies(
         self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges
     ) -> Iterator[Anomaly]:
-        rows, nowhere = found.rows, np.zeros(len(found.rows), np.bool_)
+        rows = found.rows
         entity, time = observed.observations.entity[rows], observed.observations.time[rows]
         watermark, score = observed.watermark[rows], scores.score[rows]
         columns = (
@@ -207,7 +207,7 @@ class IncidentPolicy(Stateful):
             found.consecutive,
             self._durations.resolve(found.gap),
             self._maintenance.muted(time),
-            nowhere if changes.drift_ceiling is None else score <= changes.drift_ceiling[rows],
+            score < changes.drift_ceiling[rows],
             time,
             observed.observations.events[rows] == 0,
         )

@@ -26,7 +26,7 @@ _STORM_CANDIDATE = ("time", "key", "traits", "id", "in_storm")
 _RECURRENCE = ("column", "value", "text", "first", "opened_before", "incidents", "recurring", "marked_real")
 _REJECTED = ("values", "codes", "time", "entity", "peers", "action", "partial", "watermark")
 _UNSET, _NEVER = -1e12, 2**62
-_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", cusum="i2")
+_EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", ceiling="f4", cusum="i2")
 _GAPS = record(stream="15f8", entity="15f8", next_stream="i8", next_entity="i8", watermark="f8")
 
 _decode = msgspec.msgpack.decode
@@ -69,6 +69,7 @@ def _watch(watch: State) -> State:
         "model": {
             "scorer": detectors_1.model(watch["scorer"]),
             "examples": watch["examples"] and detectors_1.examples(watch["examples"]),
+            "kept_calibration": None,
         },
         "feedback": _feedback(watch["adoption"], watch["verdicts"], entities),
         "incidents": {
@@ -150,7 +151,9 @@ def _windows(windows: State, size: int) -> State:
 
 def _feedback(adoption: State, verdicts: State, entities: int) -> State:
     excursions = _renamed(grown(adoption["spells"]["entities"], entities), strays="excluded", balance="cusum")
-    excursions = excursions[list(_EXCURSION.names or ())].astype(_EXCURSION)
+    released, excursions = excursions, np.zeros(len(excursions), _EXCURSION)
+    for name in ("began", "since", "latest", "excluded", "cusum"):
+        excursions[name] = released[name]
     shadow, exemptions = adoption["shadow"], verdicts["exemptions"]
     columns = _named(_REJECTED, shadow["columns"]) if shadow["written"] else {}
     if columns:
@@ -178,7 +181,9 @@ def _feedback(adoption: State, verdicts: State, entities: int) -> State:
 def _drift(drift: State) -> State:
     """Blocks were twice as long, so the one under way keeps its latest half."""
     under_way = {name: drift[name][-63:] for name in ("entities", "scores")}
-    return drift | under_way | {"excess": float(np.maximum(drift["shares"] - 0.5, 0).sum())}
+    under_way["excluded"] = under_way["scores"] > 1  # not recorded, so the unusual ones are taken for them
+    excess = float(np.maximum(drift["shares"] - 0.5, 0).sum())
+    return drift | under_way | {"excess": excess, "has_occurred": bool(drift["ceiling"])}
 
 
 def _undo_point(before: State) -> State:

@@ -203,6 +203,18 @@ def test_a_new_level_keeps_its_seasons(times, plus):
     assert np.flatnonzero(scorer.score(rows.take(slice(at(16), None))).score > 4.5).tolist() == [at(0, 1)]
 
 
+@pytest.mark.parametrize(("times", "plus", "growing"), [(1, 400, False), (3, 0, True)])
+@pytest.mark.parametrize("hours", [0.5, 3])
+def test_a_sample_of_part_of_a_day_keeps_the_seasons(times, plus, growing, hours):
+    values = daily(18)
+    values[at(15) :] = values[at(15) :] * times + plus
+    detector = Series(Layout(1, growing=(growing,), local_time=lambda time: time), SeriesParameters())
+    scorer, rows = Scorer(detector), Observations.of(values[:, None])._replace(time=series(values, EVERY)["ts"])
+    scorer.score(rows.take(slice(at(16))))
+    detector.adopt(rows.take(slice(at(16) - int(hours * PER_HOUR), at(16))))
+    assert scorer.score(rows.take(slice(at(16), None))).score.max() < 4.5
+
+
 def test_seasons_and_adoption_are_the_same_however_the_stream_is_cut():
     values = daily(12)
     values[at(9) :] += 400

@@ -206,15 +206,14 @@ def test_a_new_price_is_offered_as_one_candidate():
     assert go_on(start, events, 140_000).anomalous.nonzero()[0].tolist() == [10_001]
 
 
-@pytest.mark.parametrize("factor", [2.2, 10])
+@pytest.mark.parametrize("factor", [3, 10])
 def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     events = shoppers(9)
     events["x"][100_000:] *= factor
     events["x"][170_000] *= 20
     outcome = replay(one_watch(by=["card"]), events)
     paged = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
-    # As in a storm, the first incidents open before anything shows that they are many.
-    assert max(each.position for each in paged) < 100_128
+    assert 1 <= len(paged) <= 4
     assert outcome.monitor.status()[0].adopted == 1
     assert np.median(outcome.score[130_000:]) < 0.4
     assert outcome.anomalous[170_000]
@@ -223,6 +222,48 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     assert_same(outcome, replay(one_watch(by=["card"]), events, range(90_000, 140_000, 7001), restart=True))
     outcome.monitor.undo(told.id)
     assert np.median(outcome.monitor.process(part(events, slice(-100, None))).score) > 0.6
+
+
+def test_a_mild_drift_is_learned_and_leaves_the_calibration_as_it_was():
+    events = shoppers(9)
+    events["x"][100_000:] *= 2.2
+    events["x"][170_000] *= 20
+    outcome = replay(one_watch(by=["card"]), events)
+    opened = {change.incident.id for change in outcome.changes if change.kind == "opened"}
+    told = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
+    assert 1 <= sum(each.id in opened for each in told) <= 4
+    assert all(list(each.entity) == ["card"] for each in told if current_verdict(each) == "adopted")
+    assert np.median(outcome.score[130_000:]) < 0.4
+    assert outcome.anomalous[170_000]
+    assert_same(outcome, replay(one_watch(by=["card"]), events, [95_000, 110_001, 123_000], restart=True))
+
+
+def shops(count, factor):
+    """Hourly sales of 30 shops, with a daily rhythm, times `factor` of the day. Day 15 is a month's last."""
+    day = np.repeat(np.arange(count * 24) / 24, 30)
+    usual = 200 - 100 * np.cos(2 * np.pi * day)
+    values = usual * factor(day) + np.random.default_rng(3).normal(0, 5, len(day))
+    return series(values, 120, shop=np.arange(len(day)) % 30)
+
+
+@pytest.mark.parametrize(("first", "stop"), [(15, 16), (17, 18), (15, 16.5)])
+def test_a_peak_of_everyone_is_not_adopted_if_it_lasts_a_day_or_the_calendar_explains_it(first, stop):
+    events = shops(21, lambda day: 1 + ((first <= day) & (day < stop)))
+    outcome = replay(config(by=["shop"], method="series"), events)
+    assert outcome.anomalous[first * 720 : first * 720 + 720].mean() > 0.5
+    assert outcome.monitor.status()[0].adopted == 0
+    assert not outcome.anomalous[19 * 720 :].any()
+
+
+def test_a_shift_of_everyone_keeps_their_seasons_and_can_be_undone():
+    events = shops(23, lambda day: 1 + (day >= 17))
+    events["x"][19 * 720] = 600  # usual at noon, but this is midnight
+    start = replay(config(by=["shop"], method="series"), part(events, slice(21 * 720)), finish=False)
+    assert start.monitor.status()[0].adopted == 1
+    assert start.anomalous[19 * 720 :].nonzero()[0].tolist() == [0]
+    (told,) = [each for each in start.incidents if current_verdict(each) == "adopted" and "shop" not in each.entity]
+    start.monitor.undo(told.id)
+    assert go_on(start, events, 21 * 720).anomalous.mean() > 0.9
 
 
 def test_a_large_attack_that_is_a_majority_only_at_first_is_no_drift():

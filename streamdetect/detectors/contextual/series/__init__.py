@@ -39,6 +39,7 @@ from streamdetect.stateful import State, stored
 # `place` is the entity's row in the tracks, counted from 1. It has none until it has earned one.
 _ENTITY = record(place="i4", seen="f4", events="f4")
 _BUSY = 8.0  # events in a window, or expected successes in a share, from which a normal curve is near enough
+_WHOLE_DAY = 0.8 * seasons.DAY  # a sample that spans this many slots holds both day and night
 _MONDAY = 4 * 86_400.0  # the first of 1970
 
 
@@ -136,12 +137,15 @@ class Series(Detector):
     def adopt(self, sample: Observations) -> bool:
         """Move each field to its new level and scale, and keep the shape of its seasons."""
         self.baseline.adopt(sample)
-        if place := self.entities["place"][sample.entity[0]]:
-            positions = self._positions(sample)
-            for column, values in enumerate(sample.values.T):
-                track, *tables = (table[place - 1, column] for table in self._track_tables())
+        places, positions = self.entities["place"][sample.entity], self._positions(sample)
+        for place in np.unique(places[places > 0]):
+            rows = np.flatnonzero(places == place)
+            for column, values in enumerate(sample.values[rows].T):
+                track, season, slots = (table[place - 1, column] for table in self._track_tables())
                 if track["count"] and (known := ~np.isnan(values)).any():
-                    _refit_level(values[known], positions[known], track, *tables)
+                    _refit_level(
+                        values[known], positions[rows[known]], track, season, slots, self._fields["growing"][column]
+                    )
         return True
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
@@ -279,7 +283,7 @@ def _remark(note: Any, field: str) -> str:
     return f"{'high' if above else 'low'} for the time of the week" if note["chosen"] >= 0 and note["seasonal"] else ""
 
 
-def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots: Array) -> None:
+def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots: Array, is_total: bool) -> None:
     """Regress the new values on the old seasons. The slope rescales the seasons, and the residuals give the scale."""
     old = np.zeros(len(values))
     if len(slots):
@@ -290,8 +294,12 @@ def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots
     # Seasons no larger than the noise say nothing of the slope, which is then left at one.
     doubt = (new.var() + track["slow_variance"]) / len(new) + 1e-300
     slope = max((np.mean((old - old.mean()) * (new - new.mean())) + doubt) / (old.var() + doubt), 0.0)
+    # Part of a day shows the level, but neither the size of the seasons nor the scale at the other hours.
+    if is_partial := len(slots) and np.ptp(positions) < _WHOLE_DAY:
+        before, after = (track["origin"] + track["unit"] * each for each in (track["level"] + old.mean(), new.mean()))
+        slope = after / before if is_total and min(before, after) > 0 else 1.0
     level, residuals = np.mean(new - slope * old), new - slope * old
-    variance = max(residuals.var(), track["slow_variance"] / len(new))
+    variance = max(residuals.var(), track["slow_variance"] * (slope if is_partial else 1 / len(new)))
     stretch = math.sqrt(variance) or 1.0
 
     track["origin"] += track["unit"] * level
@@ -303,5 +311,5 @@ def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots
     for name in ("level", "recent_error", "views", "excursion"):
         track[name] = 0
     slots["mean"] *= slope / stretch
-    slots["variance"], slots["visits"] = 1.0, np.minimum(slots["visits"], 2)
+    slots["variance"], slots["visits"] = slots["variance"] if is_partial else 1.0, np.minimum(slots["visits"], 2)
     slots["flagged"] = slots["lenient"] = season["count"] = 0
