@@ -46,7 +46,7 @@ def calibrator(tree: State) -> State:
 
 def tracks(old: Array, ranges: Array, days: Array, weeks: Array, spells: Array) -> list[Array]:
     """Which entities were followed, and the tracks, seasons and slots of those."""
-    followed = (old["count"] >= _FOLLOWED).any(axis=1)
+    followed = np.asarray((old["count"] >= _FOLLOWED).any(axis=1))
     old, value, days, weeks, spells = (table[followed] for table in (old, ranges[:, :, 0], days, weeks, spells))
     centre, spread = value["centre"].astype(np.float64), value["spread"].astype(np.float64)
     track, seasons = np.zeros(old.shape, _TRACK), np.zeros(old.shape, _SEASONS)
