@@ -151,7 +151,7 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
         if seasons.slot - seasons.episode_start > _LONGEST_RECURRING * size or seasons.episodes > _MOST_EPISODES:
             slot.flagged = False
             continue
-        recurs = slot.flagged and 1 / LENIENCY**2 < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < LENIENCY**2
+        recurs = slot.flagged and 1 / LENIENCY < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < LENIENCY
         if recurs and size == DAY:  # the week's slots for this time of day would overrule the day's new mean
             for weekday in range(7):
                 other = slots[DAY + weekday * DAY + seasons.slot % DAY]
