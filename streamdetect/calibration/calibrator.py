@@ -19,7 +19,7 @@ _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of ex
 # follow a power law. Lone raw scores of moderate size show how common they are; larger or longer ones may be faults.
 _GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 2e-4, 5.0
 _MODERATE = 7.0, 14.0
-_GLITCH_PRIORS = 4.0, 0.1  # glitches that the prior is worth: it gives way slowly to fewer of them, and soon to more
+_GLITCH_PRIORS = 1.0, 0.1  # glitches that the prior is worth: it gives way slowly to fewer of them, and soon to more
 _MOST_GLITCHES = 4.0  # times the prior's rate, which is about Student's t with three degrees of freedom
 
 _CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?")  # where its peak was counted

@@ -285,6 +285,13 @@ def test_a_weekly_job_is_normal_from_its_third_week():
     assert opened(watched(values), at(2)) == [at(2, 2), at(9, 2)]
 
 
+def test_lone_spikes_in_most_half_hours_never_pass_for_jobs():
+    random, size = np.random.default_rng(0), 120_000
+    values, spikes = random.normal(100, 1, size), random.random(size) < 0.003
+    values[spikes] += 100
+    assert replay(config("1/day"), series(values, 4.0)).anomalous[spikes][size // 1000 :].mean() > 0.95
+
+
 def test_a_missing_nightly_backup():
     values = 20 + noise(15)
     for day in range(14):

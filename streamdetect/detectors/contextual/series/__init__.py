@@ -312,4 +312,6 @@ def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots
         track[name] = 0
     slots["mean"] *= slope / stretch
     slots["variance"], slots["visits"] = slots["variance"] if is_partial else 1.0, np.minimum(slots["visits"], 2)
-    slots["flagged"] = slots["lenient"] = season["count"] = 0
+    slots["flagged"] = slots["lenient"] = 0
+    for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way
+        season[name] = 0

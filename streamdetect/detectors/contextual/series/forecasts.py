@@ -206,7 +206,7 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
     if len(slots) and step.kind == ORDINARY:
         whole = step.value - step.slow if step.excused or step.unsure or track.excursion else error
         lenient = abs(step.expected - step.slow) > _CLIP * step.slow_scale
-        season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, track.excursion > 0)
+        season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, track.excursion)
     least_rate = _least_rate(track, step.position, field.memory)
     if track.excursion:
         return

@@ -20,11 +20,11 @@ ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 # `lenient` more visits values up to it are expected.
 SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
 SEASONS = record(
-    # The visit under way: sums over its observations.
+    # The visit under way: sums over its observations outside excursions, and the furthest of all.
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
-    has_excursion="?", was_lenient="?",
-    # An episode is a run of visits with excursions: where the latest began, and how many came in about a day.
-    in_episode="?", episode_start="i8", episodes="f8",
+    has_excursion="?", has_onset="?", was_lenient="?",
+    # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day.
+    in_episode="?", episode_start="i8", onsets="f8",
     # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
     visits="f8", per_visit="f8", noise="f8", phase="f8",
     quietest="f8",  # the lowest offset to expect of a first weekend
@@ -37,7 +37,7 @@ _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; erro
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a cycle. A longer episode would match any time.
-_MOST_EPISODES = 6.0  # a day. Among more, some would recur by chance.
+_MOST_ONSETS = 6.0  # a day. Among more, some would recur by chance, so none is taken for a schedule.
 
 
 @kernel
@@ -79,16 +79,18 @@ def _interpolated(slots: Array, first: int, size: int, number: int, along: float
 
 
 @kernel
-def gather(seasons: Any, position: float, offset: float, error: float, lenient: bool, in_excursion: bool) -> None:
-    """Add an observation to the visit under way."""
-    if not seasons.count or abs(error) > abs(seasons.peak_error):
+def gather(seasons: Any, position: float, offset: float, error: float, lenient: bool, excursion: float) -> None:
+    """Add an observation to the visit under way. `excursion` is its number in one, counted from 1, or else 0."""
+    if not (seasons.count or seasons.has_excursion) or abs(error) > abs(seasons.peak_error):
         seasons.peak, seasons.peak_error = offset, error
+    if excursion:
+        seasons.has_excursion, seasons.has_onset = True, seasons.has_onset or excursion == 1
+        return
     seasons.count += 1
     seasons.total += offset
     seasons.error += error
     seasons.square += error * error
     seasons.was_lenient |= lenient
-    seasons.has_excursion |= in_excursion
     seen = min(seasons.visits * seasons.per_visit + seasons.count, 1000.0)
     seasons.phase += (position - math.floor(position) - seasons.phase) / seen
 
@@ -98,17 +100,15 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     """Learn the visit under way if the clock has left its slot. A straggler from the slot before does not end it."""
     if seasons.slot - 1 <= position < seasons.slot + 1:
         return
-    if seasons.count:
-        seasons.visits = min(seasons.visits + 1, WEEK)
-        seasons.per_visit += (seasons.count - seasons.per_visit) / seasons.visits
-        seasons.episodes *= math.exp(-abs(position - seasons.slot) / DAY)
-        if seasons.has_excursion and not seasons.in_episode:
-            seasons.episode_start, seasons.episodes = seasons.slot, seasons.episodes + 1
-        seasons.in_episode = seasons.has_excursion
-        if seasons.has_excursion:
-            _note_excursion(seasons, slots)
-        else:
-            _learn_visit(seasons, slots, variance)
+    seasons.onsets = seasons.onsets * math.exp(-abs(position - seasons.slot) / DAY) + seasons.has_onset
+    if seasons.has_excursion and not seasons.in_episode:
+        seasons.episode_start = seasons.slot
+    seasons.in_episode, troubled = seasons.has_excursion, seasons.onsets > _MOST_ONSETS
+    if seasons.has_excursion and not troubled:
+        _note_excursion(seasons, slots)
+    elif seasons.count:
+        seasons.was_lenient &= not troubled
+        _learn_visit(seasons, slots, variance)
     before, now = slots[seasons.slot % DAY], slots[math.floor(position) % DAY]
     seasons.slot = math.floor(position)
     if not (now.visits or now.lenient):
@@ -120,11 +120,13 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
             lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
         seasons.quietest = lowest - (highest - lowest) / 4 if (highest - lowest) ** 2 > 16 * variance else math.inf
     seasons.count = seasons.total = seasons.error = seasons.square = 0.0
-    seasons.has_excursion = seasons.was_lenient = False
+    seasons.has_excursion = seasons.has_onset = seasons.was_lenient = False
 
 
 @kernel
 def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
+    seasons.visits = min(seasons.visits + 1, WEEK)
+    seasons.per_visit += (seasons.count - seasons.per_visit) / seasons.visits
     mean, error = seasons.total / seasons.count, seasons.error / seasons.count
     day, week = slots[seasons.slot % DAY], slots[DAY + seasons.slot % WEEK]
     unforeseen = day.visits > 0 and is_first_weekend(slots, seasons.slot)  # its errors are no sample of the day's
@@ -148,7 +150,7 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
     """It is not learned. But one that comes on two visits running is a schedule, and the slot starts again."""
     for first, size in ((DAY, WEEK), (0, DAY)):
         slot = slots[first + seasons.slot % size]
-        if seasons.slot - seasons.episode_start > _LONGEST_RECURRING * size or seasons.episodes > _MOST_EPISODES:
+        if seasons.slot - seasons.episode_start > _LONGEST_RECURRING * size:
             slot.flagged = False
             continue
         recurs = slot.flagged and 1 / LENIENCY < (slot.peak - slot.mean) / (seasons.peak - slot.mean) < LENIENCY
