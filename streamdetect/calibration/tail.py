@@ -116,7 +116,9 @@ def _extrapolated(counts: Array, score_at_start: float, valley: int) -> Array:
     beyond = _at_least(counts)
     bins = min(max(int(np.count_nonzero(beyond > max(2, _CENSORED * beyond[0]))), 1), _WIDEST)
     unseen = _log_survival(np.array([max(valley, bins + 1)]))[:, 0]  # the counts are truncated at the valley
-    censored = _LOG_SURVIVAL[:, bins] + np.log(-np.expm1(unseen - _LOG_SURVIVAL[:, bins]))
+    # Of the censored points it is known that none lies an octave past the largest, which counts against a heavy tail.
+    end = _log_survival(np.array([max(min(np.count_nonzero(beyond) + BINS_PER_OCTAVE, valley), bins + 1)]))[:, 0]
+    censored = _LOG_SURVIVAL[:, bins] + np.log(-np.expm1(end - _LOG_SURVIVAL[:, bins]))
     log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + censored * beyond[bins]
     log_likelihood -= np.log(-np.expm1(unseen)) * beyond[0]
     normal_slope = max(math.log(100) * score_at_start - 0.5, 1.5)

@@ -37,7 +37,7 @@ GROUP = record(mean="f8", variance="f8", noise="f8", dispersion="f8", weight="f8
 # One value, transformed, with its prediction and scores. `recent` is NaN unless the drift gave the raw score.
 NOTE = record(
     raw_score="f8", z="f8", value="f8", centre="f8", scale="f8", recent="f8", pooled="f8",
-    seen="f4", freedom="f4", zeros="f4", events="f4", ceiling="f4", law="u1", signed="?", restart="?", spare="u1",
+    seen="f4", freedom="f4", zeros="f4", events="f4", ceiling="f4", law="u1", signed="?", restart="?", padding="u1",
 )  # fmt: skip
 
 _YOUNG = 4  # with fewer observations, an entity's history is as likely to be wrong as its next value
