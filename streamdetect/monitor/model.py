@@ -10,10 +10,12 @@ from streamdetect.config import Config, WatchConfig
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import LEARN, Detector, Layout, Observations
 from streamdetect.detectors.scorer import Scorer, Scores
+from streamdetect.detectors.shared.windowed import WindowedDetector
 from streamdetect.detectors.supervised.base import SupervisedDetector
 from streamdetect.detectors.supervised.examples import Examples
 from streamdetect.detectors.wrappers import AgainstPeers
 from streamdetect.events import Column, TimeReader
+from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.features.aggregates import growing
 from streamdetect.monitor.features.features import Observed
 from streamdetect.stateful import State, Stateful, stored
@@ -60,6 +62,8 @@ class WatchModel(Stateful):
             of_event = observed.of_event
             wanted = observed.observations.action == LEARN if of_event is None else of_event & self._config.learn
             self.examples.expect(observed.events.timeline.position + observed.step, wanted)
+        if isinstance(method := _unwrapped(self.scorer.detector), WindowedDetector):
+            method.step_clock.expect(np.where(observed.watermark > UNSET, observed.watermark, np.inf))
         return self.scorer.score(observed.observations)
 
     def refit(self) -> None:
@@ -156,6 +160,10 @@ def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
     )
 
 
+def _unwrapped(detector: Detector) -> Detector:
+    return detector.inner if isinstance(detector, AgainstPeers) else detector
+
+
 def _supervised_in(detector: Detector) -> SupervisedDetector | None:
-    inner = detector.inner if isinstance(detector, AgainstPeers) else detector
+    inner = _unwrapped(detector)
     return inner if isinstance(inner, SupervisedDetector) else None

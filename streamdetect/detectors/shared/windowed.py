@@ -23,10 +23,8 @@ from streamdetect.detectors.shared.tallies import Decay, table_of
 from streamdetect.stateful import Stateful, stored
 
 _QUORUM = 5  # a jump in time is accepted once the median of this many events has made it
-_RESET_AFTER = 256  # events in a row, all far behind, that show a jump to have been wrong
-_FAR_BEHIND = 3600.0
 _LONGEST_PAUSE = 8  # windows; a longer one makes a method forget no more than this would
-_POSITION = record(now="f8", step="i8", events="i8", behind="i8")
+_POSITION = record(now="f8", step="i8", events="i8", is_wary="?")
 
 Slots = Annotated[int, msgspec.Meta(ge=1024, le=16_777_216)]
 _WEEK = 7 * 86_400.0
@@ -35,7 +33,12 @@ _SHARED_SLOTS = 65_536
 
 
 class StepClock(Stateful):
-    """A watermark, counted in steps from 0. It never runs backward, and one wrong timestamp does not move it."""
+    """Event time, counted in steps from 0. The step never falls, and one wrong timestamp does not move it.
+
+    After a pause it follows the events sooner than the monitor's watermark does, or they would enter the window before
+    the pause. If the stream then goes on at the watermark, that was a fast clock and no pause. The step clock returns
+    to the watermark, and is wary: it never passes the watermark again.
+    """
 
     position: Array = stored("position")
     latest: Array = stored("latest")  # the times of the latest events
@@ -44,15 +47,22 @@ class StepClock(Stateful):
         self.step, self.per_window = layout.step, round(layout.window / layout.step)
         self.position = np.zeros(1, _POSITION)
         self.latest = np.full(_QUORUM, -np.inf)
+        self._watermarks = np.zeros(0)
 
     @property
     def current(self) -> int:
         return int(self.position["step"][0])
 
+    def expect(self, watermarks: Array) -> None:
+        """The monitor's watermark at each of the next events, or infinity where it has none."""
+        self._watermarks = watermarks
+
     def follow(self, time: Array) -> tuple[Array, Array]:
-        """At each event: the step, with the part of it that has passed as a fraction, and the watermark."""
-        clock, now = np.empty(len(time)), np.empty(len(time))
-        _advance(time, self.step, self.per_window, self.position, self.latest, clock, now)
+        """At each event: the step, with the part of it that has passed as a fraction, and the time reached."""
+        clock, now, watermark = np.empty(len(time)), np.empty(len(time)), np.full(len(time), np.inf)
+        expected, self._watermarks = np.split(self._watermarks, [len(time)])
+        watermark[: len(expected)] = expected
+        _advance(time, watermark, self.step, self.per_window, self.position, self.latest, clock, now)
         return clock, now
 
 
@@ -70,19 +80,20 @@ def _median(times: Array) -> float:
 
 @kernel
 def _advance(
-    time: Array, step: float, per_window: int, positions: Array, latest: Array, clock: Array, now: Array
-) -> None:
+    time: Array, watermark: Array, step: float, per_window: int, positions: Array, latest: Array, clock: Array,
+    now: Array,
+) -> None:  # fmt: skip
     position = positions[0]
     for row in range(len(time)):
         latest[position.events % _QUORUM] = time[row]
         position.events += 1
-        position.behind = position.behind + 1 if time[row] < position.now - max(_FAR_BEHIND, step * per_window) else 0
         if position.events <= _QUORUM:
             position.now = _median(latest[: position.events])
-        elif position.behind >= _RESET_AFTER:
-            position.now, position.step, position.behind = _median(latest), position.step + per_window, 0
+        elif time[row] <= watermark[row] < position.now:
+            position.now, position.is_wary = watermark[row], True
         elif time[row] > position.now:
-            accepted = time[row] if time[row] <= position.now + step else max(position.now, _median(latest))
+            accepted = time[row] if time[row] <= position.now + step else _median(latest)
+            accepted = max(position.now, min(accepted, watermark[row]) if position.is_wary else accepted)
             passed = math.floor(accepted / step) - math.floor(position.now / step)
             position.step, position.now = position.step + min(passed, _LONGEST_PAUSE * per_window), accepted
         fraction = min(position.now / step - math.floor(position.now / step), 0.999999)
@@ -97,7 +108,7 @@ class Timing(NamedTuple):
     """For each event: when it happened, and whose it is."""
 
     clock: Array  # in steps
-    now: Array  # the watermark
+    now: Array  # the time reached
     owner: Array  # a serial number for its entity's keys in the hash tables; a forgotten entity gets a new one
 
 

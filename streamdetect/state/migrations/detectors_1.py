@@ -47,6 +47,7 @@ _BASELINE_ENTITY = record(
     events="f4", zeros="f4", drift="f4", drift_square="f4",
 )  # fmt: skip
 _BASELINE_GROUP = record(mean="f8", variance="f8", noise="f8", dispersion="f8", weight="f8", pairs="f8", members="f8")
+_STEP_CLOCK = record(now="f8", step="i8", events="i8", is_wary="?")
 
 
 # A pickle of format 1 names a class in a module that has since moved. It is loaded as a holder of attributes.
@@ -99,6 +100,8 @@ def _renamed(value: Any) -> Any:
         return _baseline(value)
     if isinstance(value, np.ndarray) and "suspicion" in (value.dtype.names or ()):
         return _baseline_entities(value)
+    if isinstance(value, np.ndarray) and value.dtype.names == ("now", "step", "events", "behind"):
+        return np.array([(now, step, events, False) for now, step, events, _ in value.tolist()], _STEP_CLOCK)
     if isinstance(value, dict):
         return dict(zip(_new_names(value, _KEYS), map(_renamed, value.values()), strict=True))
     if isinstance(value, list):
