@@ -3,6 +3,7 @@
 from typing import IO, TYPE_CHECKING
 
 from streamdetect.backtest.evaluation import Evaluator, GroundTruth
+from streamdetect.backtest.gaps import GapFinder
 from streamdetect.backtest.incidents import IncidentLog
 from streamdetect.backtest.outputs import ScoresFile
 from streamdetect.config import Config
@@ -19,6 +20,7 @@ class Replay:
     ) -> None:
         self.monitor = Monitor.from_config(config)
         self.incidents = IncidentLog()
+        self.gaps = GapFinder(config)
         self.scores = ScoresFile(scores, list(config.watches)) if scores else None
         self.evaluator = Evaluator(config) if truth else None
         self._truth = truth
@@ -35,6 +37,8 @@ class Replay:
             self.evaluator.add(batch, labels, result := self.monitor.process(batch))
         else:
             result = self.monitor.process(batch)
+        if batch.time is not None:
+            self.gaps.extend(batch.time)
         self._keep_resolved(result.changes)
         return result
 

@@ -205,6 +205,7 @@ def render(
         config=config,
         report=report,
         span=[local(moment, zone).isoformat() for moment in report.span or ()],
+        gaps=[(seconds, local(start, zone).isoformat()) for seconds, start in report.longest_gaps],
         zone=zone if config.time else None,
         extent=report.span or (0, report.events),
         overviews=recorder.overviews,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from streamdetect.backtest.evaluation import Evaluation
+from streamdetect.backtest.gaps import StreamGap
 from streamdetect.backtest.inputs import RejectedEvents
 from streamdetect.monitor import Incident, LabelStatus, WatchStatus
 from streamdetect.text import printable
@@ -34,6 +35,8 @@ class ScanResult:
     labels: LabelStatus | None = None
     late_unsorted: dict[str, int] = field(default_factory=dict)  # by watch, the events that only sorting kept
     short_of_memory: list[str] = field(default_factory=list)  # watches, and "dedupe"
+    gaps: int = 0
+    longest_gaps: list[StreamGap] = field(default_factory=list)
 
     def warnings(self) -> Iterator[str]:
         for watch, late in self.late_unsorted.items():

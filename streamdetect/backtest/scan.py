@@ -123,6 +123,7 @@ class Scan:
             raise InputError(explain_absent(absent, first_names(self._inputs[0], self._config.schema)))
 
     def result(self, top: int) -> ScanResult:
+        replayed_in_order = self._sorting or not self._overall.falls
         return ScanResult(
             events=self.replay.monitor.events,
             span=(self._overall.earliest, self._overall.latest)
@@ -138,6 +139,8 @@ class Scan:
             labels=self.replay.monitor.label_status(),
             late_unsorted=self._late_unsorted,
             short_of_memory=list(self.replay.monitor.lost_to_memory()),
+            gaps=self.replay.gaps.count if replayed_in_order else 0,
+            longest_gaps=self.replay.gaps.longest if replayed_in_order else [],
         )
 
     def close(self) -> None:

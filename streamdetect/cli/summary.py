@@ -32,6 +32,11 @@ def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[Ren
     elif not report.in_order:
         yield Text("The events were out of order, and were replayed as they came.", "yellow")
     yield from (Text(warning, "yellow") for warning in report.warnings())
+    if report.gaps:
+        longest = f", the longest {len(report.longest_gaps)} below" if report.gaps > len(report.longest_gaps) else ""
+        yield Text(f"The stream has {counted(report.gaps, 'gap')} with no events{longest}:", "yellow")
+    for seconds, start in report.longest_gaps:
+        yield Indented(Text(f"{format_duration(seconds)} from {local_time(start, config.timezone)}", "yellow"))
 
 
 def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
