@@ -107,8 +107,8 @@ def test_summary_accounts_for_every_event():
     assert scan.rows[30:33] == [["", "0", "", ""]] * 3
     assert "2 missing a field, 3 rejected" in scan.summary
     assert "none had nothing to score: no event matched its `where`" in scan.summary
-    assert re.search(r"2 +broken_json +events.jsonl, event 31: \{broken", scan.summary)
-    assert re.search(r"1 +not_an_object +events.jsonl, event 33: \[1, 2\]", scan.summary)
+    assert re.search(r"2 +broken_json +events.jsonl, event 31: 7 bytes like \{a\n", scan.summary)
+    assert re.search(r"1 +not_an_object +events.jsonl, event 33: 6 bytes like \[9, 9\]\n", scan.summary)
 
 
 @pytest.mark.parametrize("content", ["", "ts,card,amount\n"])

@@ -118,7 +118,7 @@ def test_only_a_live_monitor_needs_its_variables_name_and_source(load):
     with pytest.raises(ConfigError, match="variable HOOK is not set"):
         load(text + "name: n", live=True, environment={"SOURCE": "-"})
     config = load(text + "name: ${HOOK}", live=True, environment={"SOURCE": "-", "HOOK": f"http://h/{SECRET}"})
-    assert config.destinations[0] == Destination("webhook", [f"http://h/{SECRET}"], {}, {"severity": ["critical"]})
+    assert config.destinations[0] == Destination("webhook", [f"http://h/{SECRET}"], match={"severity": ["critical"]})
     assert SECRET not in repr(config) + pretty_repr(config)
 
 

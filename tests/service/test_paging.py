@@ -24,9 +24,9 @@ def test_ten_thousand_cards_going_wrong_at_once_are_one_page(tmp_path):
             run.reach(40_000)
             append(path, payments(60, np.full(10_000, 9000.0)))
             run.reach(50_000)
-        append(path, payments(90_000, usual[:100]))
+        append(path, payments(90_000, usual[:5000]))  # enough events for the watermark to believe the leap
         with run:
-            run.reach(50_100)
+            run.reach(55_000)
     assert [status for _, status in pagerduty.paged()] == ["resolved"]
     assert "all with country DE" in pagerduty.alerts[0]["summary"]
 

@@ -46,7 +46,10 @@ def test_sentinel_leads_source_and_state_to_the_new_primary(redis, tmp_path):
                 )
                 wait_for(lambda: replica.client.xlen("events") == 5)
                 sentinel.client.sentinel_failover("main")
-                wait_for(lambda: replica.client.info()["role"] == "master")
+                # Sentinel is asked, because it resets the connections of the server that it promotes.
+                wait_for(lambda: sentinel.client.sentinel_get_master_addr_by_name("main", True)[1] == replica.port)
+                replica.client.connection_pool.disconnect()
+                assert replica.client.info()["role"] == "master"
                 redis.kill()
                 replica.add("events", map(event, range(5, 10)))
                 assert (reading.take(5), reading.gaps) == (list(range(5, 10)), [])
