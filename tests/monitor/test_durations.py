@@ -70,3 +70,13 @@ def test_the_threshold_is_right_from_the_first_few_observations(every, jobs):
     for step in range(3, 30):
         monitor.process(part(events, slice(step * jobs, (step + 1) * jobs)))
         assert monitor.status()[0].threshold == pytest.approx(np.log10(2 * jobs * 3500 * DAY / every), abs=0.3), step
+
+
+@pytest.mark.parametrize("jobs", [1, 7, 40])
+@pytest.mark.parametrize("row", [0, 3])
+def test_an_early_timestamp_in_1970_leaves_the_threshold_as_it_was(jobs, row):
+    events = {"ts": START + 10.0 * np.arange(200), "x": np.ones(200), "job": np.arange(200) % jobs}
+    events["ts"][row] = 1000
+    monitor = Monitor.from_config(one_watch(by=["job"], budget="1/day"))
+    monitor.process(events)
+    assert monitor.status()[0].threshold == pytest.approx(np.log10(2 * DAY / 10), abs=0.1)

@@ -147,12 +147,14 @@ def _put(ring: Array, slot: int, value: float) -> int:
 
 @kernel
 def _median(ring: Array) -> float:
-    """The lower median of the gaps that it holds so far, or 0."""
+    """The lower median of the gaps that it holds so far. It is 0 until there are two, since one may be a wrong date."""
+    if _count_over(ring, 0.0) < 2:
+        return 0.0
     median = math.inf
     for gap in ring:
         if 0 < gap < median and 2 * _count_over(ring, gap) <= _count_over(ring, 0.0):
             median = gap
-    return median if median < math.inf else 0.0
+    return median
 
 
 @kernel
@@ -169,7 +171,10 @@ def _measure_rate(meter: Any, gaps: Any, elapsed: float) -> None:
     passed = max(elapsed - meter.previous, 0.0) if meter.previous > UNSET else 0.0
     if passed > _DAY:
         # A long pause counts only up to a cap, or it would lower the rate, and so the threshold, for the next events.
-        passed = min(passed, max(_DAY, 4 * _EVERY / meter.rate, 4 * _median(gaps.stream)))
+        # As the stream's very first gap it does not count at all, since it would outweigh all that follows for hours.
+        cap = max(_DAY, 4 * _EVERY / meter.rate, 4 * (_median(gaps.stream) or _median(gaps.entity)))
+        if passed > cap:
+            passed = cap if meter.elapsed else 0.0
     meter.elapsed += passed
     meter.previous, meter.countdown = elapsed, _EVERY if meter.observations > _EVERY**2 else 1
     if meter.elapsed > 4 * _DAY and meter.observations > 4096:
