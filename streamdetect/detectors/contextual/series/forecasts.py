@@ -83,13 +83,10 @@ def score_and_learn(
         for column, field in enumerate(fields):
             track, seasons, slots = tracks[place, column], all_seasons[place, column], all_slots[place, column]
             note, prior = notes[row, column], priors[row, column]
-            step.given, step.events, step.position, step.kind = (
-                values[row, column],
-                events[row],
-                positions[row],
-                kinds[row],
-            )
-            if not track.count and action[row] != PEEK and math.isfinite(step.given + prior.variance):
+            step.given, step.events = values[row, column], events[row]
+            step.position, step.kind = positions[row], kinds[row]
+            is_known = prior.count >= PRIOR_COUNT / 2 and math.isfinite(step.given + prior.variance)
+            if not track.count and action[row] != PEEK and is_known:
                 _start(track, step, prior)
             if not track.count or math.isnan(step.given):
                 note.chosen = -1
