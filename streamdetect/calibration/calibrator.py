@@ -94,6 +94,8 @@ class Calibrator(Stateful):
                 score, guard = fit_tail(counts[side], counts.sum())
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._expects_glitches:
+            # The scale of running means is itself an estimate, and wanders between fits by about one bin.
+            self.tables[0, :, 1:] = self.tables[0, :, :-1].copy()
             self.tables[0] = np.minimum(self.tables[0], _glitch_scores(self.glitches[0], self.counts[0].sum()))
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
         if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little

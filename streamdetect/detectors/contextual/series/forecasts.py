@@ -295,7 +295,9 @@ def _remember(track: Any, value: float, error: float, afresh: bool) -> None:
 @kernel
 def _view_scale(track: Any, view: int) -> float:
     variance = max(track.view_variances[view], _INDEPENDENT[view])
-    return math.sqrt(variance * (1 + _DOUBT * VIEWS[view].span / track.count))
+    # The doubt soon fades, or raw scores would go on growing for weeks, and stay ahead of their calibration.
+    doubt = _DOUBT * VIEWS[view].span / track.count
+    return math.sqrt(variance * (1 + doubt * min(doubt, 1.0)))
 
 
 @kernel
