@@ -22,7 +22,8 @@ _MODERATE = 7.0, 14.0
 _GLITCH_PRIORS = 1.0, 0.1  # glitches that the prior is worth: it gives way slowly to fewer of them, and soon to more
 _MOST_GLITCHES = 4.0  # times the prior's rate, which is about Student's t with three degrees of freedom
 
-_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?")  # where its peak was counted
+# Where an entity's peak was counted. `climb` has a bit for each bin of the octave below, set if it rose through it.
+_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?", climb="u2")
 
 
 class Calibrator(Stateful):
@@ -122,7 +123,7 @@ def _look_up_and_count(
     """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
 
     They make one incident, and counted singly a long attack would make its like look common. What lies between them
-    is no sample of normal behaviour either.
+    is no sample of normal behaviour either, and nor is the climb that led up to them.
     """
     counted, fitted = 0, tables[0, 0, -1] > 0
     for row in range(len(raw_score)):
@@ -151,6 +152,14 @@ def _look_up_and_count(
         else:
             continue
         counts[stratum, side, edge] += 1
+        if 2 * size <= guards[side]:
+            cluster.bin = 0
+            continue
+        rise = edge - cluster.bin if cluster.stratum == stratum and cluster.side == side and not under_way else -1
+        cluster.climb = (cluster.climb << rise | 1 << rise >> 1) & 0xFFFF if 0 <= rise <= BINS_PER_OCTAVE else 0
+        cluster.stratum, cluster.side, cluster.bin = stratum, side, edge
         if extreme:
-            cluster.stratum, cluster.side, cluster.bin = stratum, side, edge
+            for bit in range(BINS_PER_OCTAVE):
+                climbed = counts[stratum, side, edge - 1 - bit]
+                counts[stratum, side, edge - 1 - bit] = max(climbed - (cluster.climb >> bit & 1), 0.0)
     return counted

@@ -71,6 +71,13 @@ def test_a_long_attack_counts_once_at_its_peak():
     np.testing.assert_array_equal(calibrator.counts, expected.counts)
 
 
+def test_the_climb_to_an_attack_is_part_of_it():
+    calibrator, expected = fitted(normal(5000)), fitted(normal(5000))
+    scored(calibrator, [0.1, 2.5, 0.1, 1.9, 2.2, 2.6, 3.0, 3.6, 5.0], entity=7)
+    scored(expected, [0.1, 2.5, 0.1, 5.0])
+    np.testing.assert_array_equal(calibrator.counts, expected.counts)
+
+
 def test_becoming_common_does_not_make_an_anomaly_normal():
     calibrator = fitted(normal(20_000))
     for turn in range(6):

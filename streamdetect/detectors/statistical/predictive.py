@@ -172,9 +172,16 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
 def _predict(note: Any, value: float, own: Any, prior: Prior, field: Any) -> None:
     """Note the posterior predictive's law, centre, scale and degrees of freedom."""
     weight, freedom = (0.0, 0.0) if note.restart else (np.float64(own.weight), np.float64(own.freedom))
-    # A variance is less sure if the errors have a high kurtosis, as where bursts are rare and large (Box, 1953).
-    freedom *= 2 / max((field.fourth + 3) / (field.second + 1) ** 2 - 1, 2.0)
     dispersion, strength = prior.dispersion, max(field.strength, _WEAKEST_PRIOR)
+    kurtosis = max((field.fourth + 3) / (field.second + 1) ** 2, 3.0)
+    if field.law == COUNT and weight and dispersion > 1:
+        # Bursts may multiply a rate, so an entity that is busier than its peers may well be more overdispersed.
+        excess = (dispersion - 1) / _variance_function(prior.mean, field)
+        dispersion = max(dispersion, 1 + excess * own.mean)
+        # Normal scores hide the negative binomial's own kurtosis. Repeated values are already left out of `freedom`.
+        kurtosis += 6 * excess * freedom / weight
+    # A variance is less sure if the errors have a high kurtosis, as where bursts are rare and large (Box, 1953).
+    freedom *= 2 / (kurtosis - 1)
     if freedom:
         own_dispersion = own.variance / _variance_function(own.mean, field)
         least, most = _plausible_ratios(freedom)
@@ -283,7 +290,8 @@ def _learn(
             return
     weight, discrete = _weight(note, own, field), field.law >= COUNT
     square = (note.value - own.mean) ** 2 * weight * own.weight / (own.weight + weight)
-    dispersion = square / _variance_function(note.centre, field)
+    # Pearson's residual is at a level that includes the value, or a field's first event would make it boundless.
+    dispersion = square / _variance_function(note.centre + (note.value - note.centre) / field.draws, field)
     news = 1.0 if value != own.latest else 0.0 if value == 0 and discrete else _TIE
     for level in range(-1, peers.shape[1]):
         if level < 0 or peers[row, level] >= 0:

@@ -118,7 +118,7 @@ def _scorer(tree: State) -> State:
         "glitches": np.zeros(1),
         "fitted_at": tree["calibrated"],
         "clusters": np.zeros(
-            len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?")
+            len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?", climb="u2")
         ),
     }
     if "tracks" in tree["detector"].get("inner", tree["detector"]):

@@ -199,6 +199,19 @@ def test_a_steady_count_is_missed_when_it_falls_a_little():
     assert raw(baseline, [50.0])[0] < -8
 
 
+def test_bursts_that_all_entities_have_are_learned_by_the_busiest_too():
+    random = np.random.default_rng(0)
+    entity, burst = random.integers(0, 100, 60_000), random.random(60_000) < 0.03
+    observations = rows(random.poisson(random.lognormal(0, 1, 100)[entity] * np.where(burst, 10, 0.5)), entity)
+    baseline = taught(observations.take(slice(40_000)), "count")
+    assert np.mean(baseline.assess(observations.take(slice(40_000, None)), GUARD).raw_score > 6) < 1e-4
+
+
+def test_a_first_event_does_not_make_counts_look_overdispersed():
+    baseline = taught(rows(np.arange(3000) == 2500), "count")
+    assert baseline.groups["dispersion"][0, 0] < 2
+
+
 def test_a_rare_event_is_learned_however_rare():
     baseline = taught(rows(np.zeros(3000)), "count")
     assert baseline.assess(rows(np.arange(2000) % 50 == 0), GUARD).raw_score[-50] < 3.3
