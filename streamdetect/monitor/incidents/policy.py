@@ -83,10 +83,10 @@ class IncidentPolicy(Stateful):
         """Add the anomalous observations to incidents, and return their rows."""
         timeline, step = observed.events.timeline, observed.step
         elapsed = timeline.position + step.astype(np.float64) if self.threshold.per_event else timeline.watermark[step]
-        found = self.threshold.apply(observed.observations, scores.score, scores.statistic, elapsed, observed.watermark)
-        if len(found.rows) or self.tracker.silent or (self.tracker.open and scores.excluded.any()):
+        found, clustered = self.threshold.apply(observed.observations, scores, elapsed, observed.watermark)
+        if len(found.rows) or self.tracker.silent or (self.tracker.open and clustered.any()):
             found = found.take(self._may_fire(found.rows, observed, scores))
-            self._track(found, observed, scores, changes)
+            self._track(found, clustered, observed, scores, changes)
         if len(changes.due):
             self._write_notices(changes.due, observed, scores)
         return found.rows
@@ -145,11 +145,13 @@ class IncidentPolicy(Stateful):
                 notice = replace(notice, score=round(float(scores.score[row]), 4))
                 self.notices[key] = IncidentRecord(notice, key, [builder.sample(row)])
 
-    def _track(self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges) -> None:
+    def _track(
+        self, found: Exceedances, clustered: Array, observed: Observed, scores: Scores, changes: LastingChanges
+    ) -> None:
         observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
         builder = self._builder(observed, scores, dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True)))
         anomalies = self._anomalies(found, observed, scores, changes) if len(found.rows) else ()
-        parts: list[Iterable[Anomaly | Sequel]] = [self._sequels(found.rows, observed, scores), anomalies]
+        parts: list[Iterable[Anomaly | Sequel]] = [self._sequels(found.rows, clustered, observed, scores), anomalies]
         for each in heapq.merge(*parts, key=attrgetter("row")):
             if isinstance(each, Sequel):
                 tracker.follow(each, timeline)
@@ -171,17 +173,17 @@ class IncidentPolicy(Stateful):
                     opened, observations.codes[row], each.time, tracker.opened, self._durations.adopt
                 )
 
-    def _sequels(self, anomalous: Array, observed: Observed, scores: Scores) -> Iterable[Sequel]:
+    def _sequels(self, anomalous: Array, clustered: Array, observed: Observed, scores: Scores) -> Iterable[Sequel]:
         """The other observations that bear on an incident which is open, or which these anomalies may open."""
         observations, keys, config = observed.observations, observed.events.keys, self._config
         # A lasting fault need not stay above the threshold. It goes on for as long as the model keeps it out.
-        goes_on = scores.excluded & (scores.score > LOWEST_THRESHOLD)
+        # Only an anomaly's cluster counts, since a fast stream has a lone outlier in every `resolve_after`.
+        goes_on = clustered & (scores.score > LOWEST_THRESHOLD)
         goes_on &= config.resolve_after is None and config.statistic_threshold is None
         wanted, is_heard = goes_on, np.zeros(len(goes_on), np.bool_)
         if observed.of_event is not None and (self.tracker.silent or not observations.events[anomalous].all()):
             is_heard = ~observed.of_event & (observations.events > 0)
             wanted = goes_on | is_heard
-        goes_on[anomalous] = False
         if not len(rows := np.flatnonzero(wanted)):
             return ()
         opening, is_open = set(keys[observations.entity[anomalous]].tolist()), self.tracker.open.__contains__

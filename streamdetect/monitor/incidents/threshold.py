@@ -8,6 +8,7 @@ import numpy as np
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import PEEK, Observations
+from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.durations import LATEST_GAPS
 from streamdetect.stateful import State, Stateful, stored
@@ -18,7 +19,9 @@ _DAY = 86_400.0
 _EVERY = 16  # observations from one measurement of the rate to the next, except at the start
 # `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
 _METER = record(observations="f8", elapsed="f8", previous="f8", rate="f8", countdown="i8")
-_PREVIOUS = record(time="f8", anomalous="?")
+# An anomaly starts a cluster, which ends once this many of its entity's observations in a row are ordinary.
+_CLUSTER_GAP = 12
+_PREVIOUS = record(time="f8", anomalous="?", gap_left="u1")
 
 
 class Exceedances(NamedTuple):
@@ -82,19 +85,24 @@ class Threshold(Stateful):
         self.previous[entities] = 0
 
     def apply(
-        self, observations: Observations, score: Array, statistic: Array, elapsed: Array, watermark: Array
-    ) -> Exceedances:
-        """`elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events."""
-        size = len(score)
+        self, observations: Observations, scores: Scores, elapsed: Array, watermark: Array
+    ) -> tuple[Exceedances, Array]:
+        """Also returns which observations are no anomalies, but are kept out of the model in the cluster of one.
+
+        `elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events.
+        """
+        size = len(scores.score)
         if size and (reached := elapsed.item(-1)) > UNSET:
             since = min(self._reached, elapsed.item(elapsed.searchsorted(UNSET, "right")))
             self.allowed, self._reached = self.allowed + (reached - since) * self._target / _MARGIN, reached
         found = Exceedances(np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size))
+        clustered = np.zeros(size, np.bool_)
         count, self._peak = _find_exceedances(
-            score, statistic, elapsed, watermark, observations.time, observations.entity, observations.action,
-            self._target, self._peak, self._fixed, self.meter, self.previous, self.gaps, *found,
+            scores.score, scores.statistic, scores.excluded, elapsed, watermark,
+            observations.time, observations.entity, observations.action,
+            self._target, self._peak, self._fixed, self.meter, self.previous, self.gaps, *found, clustered,
         )  # fmt: skip
-        return found.take(slice(count)) if count else _NONE
+        return found.take(slice(count)) if count else _NONE, clustered
 
 
 def _threshold_for(rate: float, budget: float) -> float:
@@ -106,9 +114,10 @@ _threshold = kernel(_threshold_for)
 
 @kernel
 def _find_exceedances(
-    score: Array, statistic: Array, elapsed: Array, watermark: Array, time: Array, entity: Array, action: Array,
+    score: Array, statistic: Array, excluded: Array, elapsed: Array, watermark: Array,
+    time: Array, entity: Array, action: Array,
     budget: float, peak: float, fixed: float, meters: Array, entities: Array, all_gaps: Array,
-    rows: Array, thresholds: Array, consecutive: Array, gap: Array,
+    rows: Array, thresholds: Array, consecutive: Array, gap: Array, clustered: Array,
 ) -> tuple[int, float]:  # fmt: skip
     meter, gaps, found = meters[0], all_gaps[0], 0
     threshold = _threshold(meter.rate, budget)
@@ -133,6 +142,11 @@ def _find_exceedances(
             rows[found], thresholds[found], consecutive[found] = row, threshold, previous.anomalous
             gap[found] = own_gap
             found += 1
+            previous.gap_left = _CLUSTER_GAP
+        elif previous.gap_left:
+            clustered[row] = excluded[row]
+            if action[row] != PEEK:
+                previous.gap_left = _CLUSTER_GAP if excluded[row] else previous.gap_left - 1
         if action[row] != PEEK:
             previous.time, previous.anomalous = time[row], anomalous
     return found, peak

@@ -75,7 +75,7 @@ def _watch(watch: State) -> State:
         "incidents": {
             "threshold": {
                 "meter": alarm["meter"],
-                "previous": grown(alarm["entities"], entities),
+                "previous": _previous(grown(alarm["entities"], entities)),
                 "gaps": np.zeros(1, _GAPS),
                 "per_event": alarm["per_event"],
             },
@@ -87,6 +87,10 @@ def _watch(watch: State) -> State:
         "durations": {"pace": 0.0, "adopt_after": None, "next_review": -np.inf, "next_position": np.inf},
         "anomalous": watch["anomalous"],
     }
+
+
+def _previous(old: Array) -> Array:
+    return _table(time=old["time"], anomalous=old["anomalous"], gap_left=old["anomalous"] * np.uint8(12))
 
 
 def _features(intake: State, subject: State, members: State, entities: int) -> State:

@@ -140,3 +140,11 @@ def test_a_quiet_stream_fires_like_a_silent_host(days, resolution):
         monitor.tick(START + time)
     monitor.process(part(events, events["ts"] > START + (3 + days) * DAY))
     assert [each.resolution for each in monitor.incidents() if each.entity == {"stream": "quiet"}] == [resolution]
+
+
+@pytest.mark.parametrize("method", ["baseline", "mad"])
+def test_scattered_outliers_in_a_fast_stream_do_not_keep_an_incident_firing(method):
+    events = spikes({10_000: 1e6} | dict.fromkeys(range(10_300, 14_000, 300), 140), 14_000)
+    events["ts"] = START + np.arange(14_000.0)
+    (incident,) = replay(one_watch(method=method, budget="1/50w"), events, finish=False).incidents
+    assert (incident.anomalies, incident.resolution, incident.ended) == (1, "recovered", incident.opened)
