@@ -10,6 +10,8 @@ from streamdetect.compiled import kernel
 from streamdetect.stateful import Stateful, stored
 
 _ENOUGH = (100, 500, 1000)  # observations for each stratum to have a table of its own
+_FIRST_GUARD = 8.0  # until the first fit, only the grossest values are kept out
+_GUARD_KNOWN = 200  # observations: about enough to have seen the share from which the guard follows
 _SETTLED = 4096  # observations, after which becoming common does not make an anomaly normal
 _PLAINLY_ANOMALOUS = 5.0  # a score past which a settled histogram's bins are left out of the fit
 _MEMORY = 4_000_000  # observations
@@ -47,7 +49,7 @@ class Calibrator(Stateful):
         self.counts = np.zeros((len(_ENOUGH), 2, len(EDGES)))
         self.glitches = np.zeros(1)
         self.tables = np.zeros_like(self.counts)
-        self.guards = np.array([8.0, 8.0])  # until the first fit, only the grossest values are kept out
+        self.guards = np.full(2, _FIRST_GUARD)
         self.clusters = np.zeros(0, _CLUSTER)
         self.counted = self.fitted_at = 0
 
@@ -64,17 +66,10 @@ class Calibrator(Stateful):
     def score(self, raw_score: Array, stratum: Array, entity: Array, counts: Array) -> Array:
         """NaN before the first fit. The rows where `counts` is not zero go into the histogram."""
         score = np.empty(len(raw_score))
+        # A guard from few raw scores may be too low. All later ones would then be one cluster, and never correct it.
+        guards = self.guards if self.fitted_at >= _GUARD_KNOWN else np.maximum(self.guards, _FIRST_GUARD)
         self.counted += _look_up_and_count(
-            raw_score,
-            stratum,
-            entity,
-            counts,
-            self.clusters,
-            self.guards,
-            self.tables,
-            self.counts,
-            self.glitches,
-            score,
+            raw_score, stratum, entity, counts, self.clusters, guards, self.tables, self.counts, self.glitches, score
         )
         return score
 

@@ -20,6 +20,7 @@ SMALLEST = 2.0**-6
 EDGES = np.r_[0.0, SMALLEST * 2 ** (np.arange(64 * BINS_PER_OCTAVE) / BINS_PER_OCTAVE)]
 
 _COMMON = 0.006  # whatever this share of the observations reaches is normal, however far out it lies
+_GROSS_BIN, _COMMON_IF_GROSS = int(EDGES.searchsorted(10.0)), 0.015  # but raw scores past 10 need this share
 _LEAST_GUARD, _GUARD_MARGIN = 3.3, 1.25  # the guard is this raw score, or this far past the common ones
 _VALLEY = 6  # bins: a narrower dip in the counts is too often chance
 _DEPTH = 1.5  # the root of the counts on both sides of a valley, over its own. Long tails have shallower dips.
@@ -53,8 +54,10 @@ _NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * 
 def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both."""
     last = len(EDGES) - _WIDEST - 1
-    common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(_COMMON * observations))), last)
-    valley = common + _valley(counts[common:], _COMMON * observations)
+    gross = counts[_GROSS_BIN:].sum()
+    rare = _COMMON * observations + (gross if gross < _COMMON_IF_GROSS * observations else 0.0)
+    common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(rare))), last)
+    valley = common + _valley(counts[common:], rare)
     counts = np.where(np.arange(len(counts)) < valley, counts, 0.0)
     seen = _at_least(counts)
     counts[common:] = _without_heaps(counts, common)

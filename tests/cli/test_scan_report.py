@@ -50,7 +50,7 @@ def test_too_few_events_still_give_a_report(count):
 
 
 def test_many_incidents_give_a_small_report_that_keeps_the_highest_and_every_watch():
-    events = payments(60_000, spikes={index: 1e4 * index for index in range(5000, 60_000, 199)})
+    events = payments(60_000, spikes={index: 1e4 * index for index in range(5000, 60_000, 97)})
     events = [event | {"ts": START + 600 * index, "card": f"c{index % 500}"} for index, event in enumerate(events)]
     events = [event | {"fee": 1e4 if index == 40_000 else index % 7} for index, event in enumerate(events)]
     watches = {"amount": AMOUNT, "fee": {"fields": ["fee"]}}
