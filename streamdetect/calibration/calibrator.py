@@ -63,11 +63,15 @@ class Calibrator(Stateful):
     def forget(self, entities: Array) -> None:
         self.clusters[entities] = 0
 
-    def score(self, raw_score: Array, stratum: Array, entity: Array, counts: Array) -> Array:
-        """NaN before the first fit. The rows where `counts` is not zero go into the histogram."""
+    def score(self, raw_score: Array, stratum: Array, entity: Array, counts: Array, due: int = 0) -> Array:
+        """NaN before the first fit. The rows where `counts` is not zero go into the histogram.
+
+        `due` is how many observations there will have been by the next refit.
+        """
         score = np.empty(len(raw_score))
         # A guard from few raw scores may be too low. All later ones would then be one cluster, and never correct it.
-        guards = self.guards if self.fitted_at >= _GUARD_KNOWN else np.maximum(self.guards, _FIRST_GUARD)
+        is_stalled = self.fitted_at < min(_GUARD_KNOWN, due / 8)
+        guards = np.maximum(self.guards, _FIRST_GUARD) if is_stalled else self.guards
         self.counted += _look_up_and_count(
             raw_score, stratum, entity, counts, self.clusters, guards, self.tables, self.counts, self.glitches, score
         )

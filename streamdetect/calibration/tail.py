@@ -55,9 +55,12 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both."""
     last = len(EDGES) - _WIDEST - 1
     gross = counts[_GROSS_BIN:].sum()
-    rare = _COMMON * observations + (gross if gross < _COMMON_IF_GROSS * observations else 0.0)
-    common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(rare))), last)
-    valley = common + _valley(counts[common:], rare)
+    for set_aside in (gross if gross < _COMMON_IF_GROSS * observations else 0.0, 0.0):
+        rare = _COMMON * observations + set_aside
+        common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(rare))), last)
+        valley = common + _valley(counts[common:], rare)
+        if valley < len(counts):  # with no valley before them, the gross ones are part of the tail
+            break
     counts = np.where(np.arange(len(counts)) < valley, counts, 0.0)
     seen = _at_least(counts)
     counts[common:] = _without_heaps(counts, common)

@@ -74,7 +74,9 @@ class Scorer(Stateful):
         low, high = self.calibrator.guards.tolist()
         found = self.detector.assess(observations, Guard(-low, high))
         stratum = np.zeros(observations.size, np.uint8) if found.youth is None else found.youth
-        score = self.calibrator.score(found.raw_score, stratum, observations.entity, observations.action)
+        score = self.calibrator.score(
+            found.raw_score, stratum, observations.entity, observations.action, self.epoch_end
+        )
         if found.score is not None and not self.warming_up:
             score[:] = found.score
         excluded = (found.raw_score > high) | (found.raw_score < -low) if found.excluded is None else found.excluded
