@@ -40,7 +40,7 @@ def figures() -> Iterator[Figure]:
     if (held := monitor.status()[0].entities) != ENTITIES:
         raise SystemExit(f"The watch holds {held:,} entities, not {ENTITIES:,}.")
     each = (full - before) / ENTITIES
-    yield Figure("bytes per entity, at a million entities", each, floor=400, target=200, lower_is_better=True)
+    yield Figure("bytes per entity, at a million entities", each, floor=200, target=128, lower_is_better=True)
     yield Figure("the same at the peak, while tables grow", (resident("VmHWM") - before) / ENTITIES)
     yield Figure("the whole process, MB", full / 1e6)
     feed(monitor, 9 * ENTITIES, ENTITIES)

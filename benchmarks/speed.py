@@ -66,8 +66,8 @@ def write_payments(path: Path, events: int) -> Path:
 def start_up(folder: Path) -> Iterator[Figure]:
     events = write_payments(folder / "few.jsonl", 500)
     scan = partial(command.scan, events, PAYMENTS, NUMBA_CACHE_DIR=str(folder / "compiled"))
-    yield Figure("start-up, first ever: seconds", timed(scan), floor=30, target=10, lower_is_better=True)
-    yield Figure("start-up, cached: seconds", race(scan)[0], floor=2, target=1, lower_is_better=True)
+    yield Figure("start-up, first ever: seconds", timed(scan), floor=15, target=5, lower_is_better=True)
+    yield Figure("start-up, cached: seconds", race(scan)[0], floor=1, target=0.5, lower_is_better=True)
 
 
 def scan_payments(folder: Path) -> Iterator[Figure]:
@@ -77,8 +77,8 @@ def scan_payments(folder: Path) -> Iterator[Figure]:
     ours, by_card, rival = race(*scans, partial(command.python, "-c", JSON_LOOP, events))
     yield Figure("payments: events a second, streamdetect scan", EVENTS / ours)
     yield Figure("payments: events a second, json.loads loop", EVENTS / rival)
-    yield Figure("payments: scan against the loop", rival / ours, floor=1, target=2)
-    yield Figure("payments: the same with the windows by card", rival / by_card, floor=1)
+    yield Figure("payments: scan against the loop", rival / ours, floor=1.3, target=2)
+    yield Figure("payments: the same with the windows by card", rival / by_card, floor=1, target=1.5)
 
 
 def small_calls(folder: Path) -> Iterator[Figure]:
