@@ -11,7 +11,7 @@ from streamdetect.stateful import Stateful, stored
 
 _ENOUGH = (100, 500, 1000)  # observations for each stratum to have a table of its own
 _FIRST_GUARD = 8.0  # until the first fit, only the grossest values are kept out
-_GUARD_KNOWN = 200  # observations: about enough to have seen the share from which the guard follows
+_GUARD_KNOWN = 200  # observations needed to estimate the quantile that sets the guard
 _SETTLED = 4096  # observations, after which becoming common does not make an anomaly normal
 _PLAINLY_ANOMALOUS = 5.0  # a score past which a settled histogram's bins are left out of the fit
 _MEMORY = 4_000_000  # observations
@@ -21,10 +21,12 @@ _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of ex
 # follow a power law. Lone raw scores of moderate size show how common they are; larger or longer ones may be faults.
 _GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 2e-4, 5.0
 _MODERATE = 7.0, 14.0
-_GLITCH_PRIORS = 1.0, 0.1  # glitches that the prior is worth: it gives way slowly to fewer of them, and soon to more
+# The prior's weight, in glitches, against a lower rate and against a higher one, which is believed sooner.
+_GLITCH_PRIORS = 1.0, 0.1
 _MOST_GLITCHES = 4.0  # times the prior's rate, which is about Student's t with three degrees of freedom
 
-# Where an entity's peak was counted. `climb` has a bit for each bin of the octave below, set if it rose through it.
+# An entity's current cluster of extreme raw scores, and the histogram bin in which its peak was counted.
+# `climb` is a bit mask of the 16 bins below that one, marking those counted as the raw scores rose toward it.
 _CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?", climb="u2")
 
 
@@ -69,7 +71,8 @@ class Calibrator(Stateful):
         `due` is how many observations there will have been by the next refit.
         """
         score = np.empty(len(raw_score))
-        # A guard from few raw scores may be too low. All later ones would then be one cluster, and never correct it.
+        # A guard estimated from few raw scores may be too low. Every later raw score would then join one cluster
+        # and go uncounted, so the guard would never be corrected. If few have been counted, use the first guard.
         is_stalled = self.fitted_at < min(_GUARD_KNOWN, due / 8)
         guards = np.maximum(self.guards, _FIRST_GUARD) if is_stalled else self.guards
         self.counted += _look_up_and_count(
@@ -94,7 +97,7 @@ class Calibrator(Stateful):
                 score, guard = fit_tail(counts[side], counts.sum())
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._expects_glitches:
-            # The scale of running means is itself an estimate, and wanders between fits by about one bin.
+            # Shift the table by one bin (4%), since the estimated scale of running means drifts that far between fits.
             self.tables[0, :, 1:] = self.tables[0, :, :-1].copy()
             self.tables[0] = np.minimum(self.tables[0], _glitch_scores(self.glitches[0], self.counts[0].sum()))
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller

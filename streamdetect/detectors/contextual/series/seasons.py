@@ -34,10 +34,10 @@ SEASONS = record(
 
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
-_LENIENT_VISITS, LENIENCY = 3, 1.5  # enough to learn a new mean and variance; times the peak
+_LENIENT_VISITS, LENIENCY = 3, 1.5  # for this many visits, a new job may reach this multiple of its peak
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
-_LONGEST_RECURRING = 0.8  # of a cycle. A longer episode would match any time.
-_MOST_ONSETS = 6.0  # a day. Among more, some would recur by chance, so none is taken for a schedule.
+_LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
+_MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
 
 
 @kernel
@@ -114,7 +114,7 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     if not (now.visits or now.lenient):
         now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
     if is_first_weekend(slots, position):
-        # What follows the working day may be a little quieter still than its nights.
+        # A metric with a clear daily cycle may fall below its nightly low on a weekend, by a quarter of its range.
         lowest, highest = np.float64(slots[0].mean), np.float64(slots[0].mean)
         for slot in slots[:DAY]:
             lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
@@ -129,7 +129,7 @@ def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
     seasons.per_visit += (seasons.count - seasons.per_visit) / seasons.visits
     mean, error = seasons.total / seasons.count, seasons.error / seasons.count
     day, week = slots[seasons.slot % DAY], slots[DAY + seasons.slot % WEEK]
-    unforeseen = day.visits > 0 and is_first_weekend(slots, seasons.slot)  # its errors are no sample of the day's
+    unforeseen = day.visits > 0 and is_first_weekend(slots, seasons.slot)  # this must not update the day's slot
     if day.visits and not (seasons.was_lenient or unforeseen):
         seasons.noise += (error**2 / variance - seasons.noise) * min(2 / seasons.visits, 1.0)
     for cycle in range(int(unforeseen), 2):
