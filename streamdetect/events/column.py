@@ -126,6 +126,28 @@ def combine_codes(fields: Sequence[Codes]) -> Codes:
     return keys
 
 
+@kernel
+def _index_distinct(codes: Codes, slots: Rows, first: Rows, index: Rows) -> int:
+    """`slots` is an empty hash table with linear probing, whose size is a power of two."""
+    count, mask = 0, len(slots) - 1
+    for row in range(len(codes)):
+        slot = np.intp(codes[row] & np.uint64(mask))
+        while slots[slot] >= 0 and codes[first[slots[slot]]] != codes[row]:
+            slot = (slot + 1) & mask
+        if slots[slot] < 0:
+            slots[slot], first[count] = count, row
+            count += 1
+        index[row] = slots[slot]
+    return count
+
+
+def find_distinct(codes: Codes) -> tuple[Rows, Rows]:
+    """The first row of each distinct code, and each row's index among those. `np.unique` is ten times as slow."""
+    first, index = np.empty(len(codes), np.intp), np.empty(len(codes), np.intp)
+    count = _index_distinct(codes, np.full(2 << len(codes).bit_length(), -1, np.intp), first, index)
+    return first[:count], index
+
+
 class Column:
     """JSON values as they arrived, or computed numbers. Each view is made on first use, and must not be changed."""
 

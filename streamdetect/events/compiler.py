@@ -4,7 +4,6 @@ Python's parser reads the text, but nothing ever runs it as Python: whatever is 
 """
 
 import ast
-import ipaddress
 import re
 import warnings
 from collections import Counter
@@ -15,19 +14,22 @@ from typing import Any
 import numpy as np
 
 from streamdetect.errors import ConfigError, suggest
-from streamdetect.events import operations
+from streamdetect.events import operations, text_functions
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column
+from streamdetect.events.patterns import compile_pattern
 from streamdetect.events.times import TimeReader
-from streamdetect.events.values import BOOLEANS, LARGEST_NUMBER, plain
+from streamdetect.events.values import BOOLEANS, LARGEST_NUMBER, plain, text_of
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 50
 
 QUOTING_ADVICE = "Put text in quotes, and a field with an odd name in backticks: `bytes sent`."
 
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # Text in quotes is matched too, so that a backtick within it is left alone.
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]+)`|[^\W\d]\w*|[#\n]""")
+_QUOTED = re.compile(rf"{_TEXT}|`([^`]+)`|[^\W\d]\w*|[#\n]")
+_CALL_TOKEN = re.compile(rf",\s*(?P<argument>{_TEXT})|{_TEXT}|(?P<call>\w*)\(|\w+|\)")
 _FIELD_CALL = "__field__"
 _FOREIGN = {"&&": "and", "||": "or", "<>": "!=", " AND ": "and", " OR ": "or", "NOT ": "not", " IN ": "in"}
 
@@ -55,19 +57,24 @@ _ON_NUMBERS: dict[str, Any] = {
 }
 _ON_TEXTS: dict[str, Any] = {
     "ends_with": str.endswith,
-    "join": operations.join,
+    "entropy": operations.cached(text_functions.entropy),
+    "join": text_functions.join,
     "length": len,
     "lower": str.lower,
+    "registered_domain": operations.cached(text_functions.registered_domain),
     "starts_with": str.startswith,
+    "substring": text_functions.substring,
 }
 
-# How each function is called; "..." stands for any number of further arguments.
+# How each function is called; "..." stands for any number of further arguments, and [] for an optional one.
 FUNCTIONS = {
     "abs": "number",
     "bucket": "number, width",
     "coalesce": "value, fallback, ...",
     "ends_with": "text, end",
+    "entropy": "text",
     "epoch": "time",
+    "extract": "text, 'pattern'",
     "hour": "time",
     "in_network": "address, '10.0.0.0/8', ...",
     "join": "text, text, ...",
@@ -76,8 +83,11 @@ FUNCTIONS = {
     "lower": "text",
     "max": "number, number, ...",
     "min": "number, number, ...",
+    "registered_domain": "name",
     "sqrt": "number",
     "starts_with": "text, start",
+    "subnet": "address, bits[, IPv6 bits]",
+    "substring": "text, from[, to]",
     "weekday": "time",
 }
 
@@ -88,7 +98,7 @@ def parse(text: str) -> ast.expr:
     too_deep = ConfigError(f"an expression may nest {MAX_NESTING} levels deep. Move a part of it to `derive`.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(_QUOTED.sub(_rewrite, text).strip(), mode="eval").body
+            tree = ast.parse(_with_raw_patterns(_QUOTED.sub(_rewrite, text).strip()), mode="eval").body
     except (RecursionError, MemoryError):
         raise too_deep from None
     except (SyntaxError, ValueError):
@@ -108,6 +118,22 @@ def _rewrite(match: re.Match[str]) -> str:
     return {"\n": " ", "#": "?"}.get(word, word)  # Python would silently drop all that follows a #
 
 
+def _with_raw_patterns(text: str) -> str:
+    r"""Make each pattern of extract() a raw string. Otherwise Python would silently turn its \b into a backspace."""
+    calls: list[str] = []  # for each open bracket, the name before it
+
+    def rewrite(token: re.Match[str]) -> str:
+        if token["call"] is not None:
+            calls.append(token["call"])
+        elif token[0] == ")":
+            del calls[-1:]
+        elif token["argument"] and calls[-1:] == ["extract"]:
+            return f", r{token['argument']}"
+        return token[0]
+
+    return _CALL_TOKEN.sub(rewrite, text)
+
+
 def _advice(text: str) -> str:
     for foreign, ours in _FOREIGN.items():
         if foreign in text:
@@ -124,6 +150,8 @@ def field_name(node: ast.expr) -> str | None:
             return name
         case ast.Attribute(parent, name) if parent_name := field_name(parent):
             return f"{parent_name}.{name}"
+        case ast.Subscript(parent, index) if (parent_name := field_name(parent)) and type(_literal(index)) is int:
+            return f"{parent_name}[{_literal(index)}]"
     return None
 
 
@@ -165,6 +193,11 @@ class Compiler:
                 return _apply(operations.choose, self.number(condition), self.value(when_true), self.value(when_false))
             case ast.Call(ast.Name(function), arguments, []):
                 return self._call(function, arguments)
+            case ast.Subscript():
+                raise ConfigError(
+                    f"{source_of(node)!r} is not allowed. An index is a whole number after a field, as in answers[0] "
+                    "or items[-1].price. For a part of a text, use substring(text, from, to)."
+                )
         raise ConfigError(
             f"{source_of(node)!r} is not allowed in an expression. Use arithmetic, comparisons, and, or, not, in, "
             f"and the functions {', '.join(FUNCTIONS)}. {QUOTING_ADVICE}"
@@ -205,20 +238,21 @@ class Compiler:
         # In Python `x in ('abc')` looks for x as a substring; whoever writes it means a list of one.
         if isinstance(right, ast.List | ast.Tuple | ast.Set | ast.Constant):
             return _apply(operations.among(_literals([right])), self.value(left))
-        return _apply(partial(operations.on_texts, lambda part, text: part in text), *map(self.value, (left, right)))
+        return self._on_texts(str.__contains__, right, left)
 
     def _call(self, function: str, arguments: list[ast.expr]) -> Step:
         if function not in FUNCTIONS:
             raise ConfigError(f"unknown function {function!r}. {suggest(function, FUNCTIONS)}")
         usage = FUNCTIONS[function]
-        needed = len(usage.removesuffix(", ...").split(","))
-        if len(arguments) < needed or (len(arguments) > needed and not usage.endswith("...")):
+        needed = usage.removesuffix(", ...").partition("[")[0].count(",") + 1
+        if len(arguments) < needed or (len(arguments) > usage.count(",") + 1 and not usage.endswith("...")):
             raise ConfigError(f"{function} has the wrong number of arguments. Write {function}({usage}).")
         if function in _ON_NUMBERS:
             return self._calculate(_ON_NUMBERS[function], *arguments)
-        if function == "in_network":
-            networks = [_network(literal) for literal in _literals(arguments[1:])]
-            return _apply(operations.in_networks(networks), self.value(arguments[0]))
+        if function in _ON_TEXTS:
+            return self._on_texts(_ON_TEXTS[function], *arguments)
+        if function in _WITH_SETTINGS:
+            return self._on_texts(operations.cached(_WITH_SETTINGS[function](arguments[1:])), arguments[0])
         times = self._times
         others: dict[str, Callable[..., Column]] = {
             "coalesce": operations.coalesce,
@@ -226,8 +260,15 @@ class Compiler:
             "hour": lambda column: Column(times.local_seconds(column) // 3600 % 24),
             "weekday": lambda column: Column((times.local_seconds(column) // 86_400 + 3) % 7),  # 1970 began on Thursday
         }
-        operation = others.get(function) or partial(operations.on_texts, _ON_TEXTS[function])
-        return _apply(operation, *map(self.value, arguments))
+        return _apply(others[function], *map(self.value, arguments))
+
+    def _on_texts(self, function: Callable[..., Any], *arguments: ast.expr) -> Step:
+        """Constant arguments at the end are passed as they are, which saves making a column of each."""
+        nodes, constants = list(arguments), list[str]()
+        while len(nodes) > 1 and _literal(nodes[-1]) not in (_NOT_LITERAL, None, ""):
+            constants.insert(0, text_of(_literal(nodes.pop())))
+        bound = (lambda *texts: function(*texts, *constants)) if constants else function
+        return _apply(partial(operations.on_texts, bound), *map(self.value, nodes))
 
 
 def _apply(operation: Callable[..., Column], *steps: Step) -> Step:
@@ -258,8 +299,26 @@ def _literals(nodes: list[ast.expr]) -> list[Any]:
     return [_literal(item) for item in items]
 
 
-def _network(literal: Any) -> operations.Network:
-    try:
-        return ipaddress.ip_network(str(literal), strict=False)
-    except ValueError:
-        raise ConfigError(f"{literal!r} is not a network. Write one like '10.0.0.0/8' or 'fd00::/8'.") from None
+def _quoted(node: ast.expr, what: str) -> str:
+    if not isinstance(text := _literal(node), str):
+        raise ConfigError(f"{what} is text in quotes, not {source_of(node)}.")
+    return text
+
+
+def _extract(settings: list[ast.expr]) -> Callable[[str], Any]:
+    return partial(text_functions.extract, compile_pattern(_quoted(settings[0], "a pattern")))
+
+
+def _in_network(settings: list[ast.expr]) -> Callable[[str], Any]:
+    return partial(text_functions.in_network, text_functions.read_networks(_literals(settings)))
+
+
+def _subnet(settings: list[ast.expr]) -> Callable[[str], Any]:
+    bits = list(map(_literal, settings))
+    if not all(type(each) is int and 0 <= each <= 128 for each in bits):
+        raise ConfigError("a subnet's bits are a whole number from 0 to 128, as in subnet(address, 24).")
+    return partial(text_functions.subnet, bits[0], bits[-1])
+
+
+# Functions of one text, whose other arguments are constants that are checked and prepared once.
+_WITH_SETTINGS = {"extract": _extract, "in_network": _in_network, "subnet": _subnet}

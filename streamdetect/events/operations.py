@@ -1,19 +1,18 @@
 """What the operators and functions of an expression do to columns. True is 1, false is 0 and unknown is NaN."""
 
-import ipaddress
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from streamdetect.events.column import Column, Mask, Numbers
+from streamdetect.events.column import Column, Mask, Numbers, Rows, combine_codes, find_distinct
 from streamdetect.events.values import LARGEST_NUMBER
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 # Beyond this, different whole numbers round to the same float.
 _EXACT_LIMIT = 2**53
+_CACHED_TEXTS, _LONGEST_CACHED = 1 << 15, 256
 
 
 def calculate(function: Callable[..., Numbers], *operands: Column) -> Column:
@@ -113,25 +112,25 @@ def _pick(mask: Mask, when_true: Column, when_false: Column) -> Column:
 
 
 def on_texts(function: Callable[..., Any], *columns: Column) -> Column:
-    rows = zip(*(column.texts for column in columns), strict=True)
-    return Column([None if None in texts else function(*texts) for texts in rows])
+    """Call the function once for each distinct combination of texts. It is missing where one of them is."""
+    first, index = find_distinct(combine_codes([column.codes for column in columns]))
+    rows = zip(*(column.take(first).texts for column in columns), strict=True)
+    return spread([None if None in texts else function(*texts) for texts in rows], index)
 
 
-def join(*texts: str) -> str:
-    return " ".join(texts)
+def spread(values: list[Any], index: Rows) -> Column:
+    """The column `values[index]`, in the form that is quickest to use."""
+    kinds = set(map(type, values)) - {NoneType}
+    if kinds <= {int, float}:
+        return Column(np.array(values, np.float64)[index])
+    if kinds == {str}:
+        return Column.compact([value or "" for value in values]).take(index)
+    column = Column(values)
+    _ = column.numbers, column.codes  # made now, so that `take` shares them
+    return column.take(index)
 
 
-def in_networks(networks: Sequence[Network]) -> Callable[[Column], Column]:
-    @lru_cache(maxsize=1 << 16)
-    def contains(text: str) -> float:
-        try:
-            address = ipaddress.ip_address(text)
-        except ValueError:
-            return np.nan
-        address = getattr(address, "ipv4_mapped", None) or address
-        return float(any(address in network for network in networks))
-
-    # No address is 64 characters long, and longer texts would bloat the cache.
-    return lambda column: Column(
-        np.array([contains(text) if text and len(text) < 64 else np.nan for text in column.texts], np.float64)
-    )
+def cached(function: Callable[[str], Any]) -> Callable[[str], Any]:
+    """For a slow function, since live batches are too small to repeat many values. Long texts would bloat the cache."""
+    remembering = lru_cache(_CACHED_TEXTS)(function)
+    return lambda text: remembering(text) if len(text) <= _LONGEST_CACHED else function(text)

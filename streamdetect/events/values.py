@@ -1,9 +1,11 @@
 """Where a field's value is in an event, and what it means as a number and as text.
 
 Every fast path must agree with these rules. The field `a.b` is the key "a.b", or else the key "b" within "a".
+Likewise `a[0]` is the key "a[0]", or else the first element of the array "a".
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from enum import Enum
@@ -20,6 +22,8 @@ LARGEST_NUMBER = 1e100
 
 BOOLEANS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}
 _WORDS = BOOLEANS | {"": math.nan, "-": math.nan}
+_ARRAYS = (list, tuple, np.ndarray)
+INDEX = re.compile(r"\[(-?[0-9]{1,9})\]")
 
 
 def number_of(value: Any) -> float:
@@ -93,7 +97,8 @@ def _plain_scalar(value: Any) -> Any:
 
 
 def _splits(field: str) -> list[tuple[str, str]]:
-    return [(field[:at], field[at + 1 :]) for at, letter in enumerate(field) if letter == "."]
+    at_dots = [(field[:at], field[at + 1 :]) for at, letter in enumerate(field) if letter == "."]
+    return at_dots + [(field[:at], field[at:]) for index in INDEX.finditer(field) if (at := index.start())]
 
 
 def outer_keys(fields: Iterable[str]) -> list[str]:
@@ -110,13 +115,16 @@ def dotted_names(event: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def values_at(objects: Iterable[Any], key: str) -> list[Any]:
+    if index := INDEX.fullmatch(key):
+        at = int(index[1])
+        return [item[at] if isinstance(item, _ARRAYS) and -len(item) <= at < len(item) else None for item in objects]
     return [item.get(key) if type(item) is dict or isinstance(item, Mapping) else None for item in objects]
 
 
 def find(field: str, values_of: Callable[[str], list[Any]]) -> list[Any]:
     """A field's value in each event, given a way to get each event's value for a key."""
     values = values_of(field)
-    if "." not in field:
+    if "." not in field and "[" not in field:
         return values
     for outer, inner in _splits(field):
         if not any(value is None for value in values):

@@ -7,6 +7,7 @@ from streamdetect.events.column import Column
 from streamdetect.events.csv_rows import check_header, header_of
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_EVENT_BYTES, Rejection, Rejects
+from streamdetect.events.values import INDEX, values_at
 
 ZEEK_START = b"#separator"
 
@@ -49,10 +50,11 @@ class ZeekRows:
         values = [value.decode(errors="backslashreplace") for value in rest]
         if key == b"#fields":
             fields = self._decoder.schema.fields
-            header = header_of(values, "", 1, fields)
-            check_header(header, fields, self._name)
+            cells = {field: INDEX.sub("", field) for field in fields}  # answers[0] is in the column `answers`
+            header = header_of(values, "", 1, wanted := list(dict.fromkeys(cells.values())))
+            check_header(header, wanted, self._name)
             self.columns, self._types = values, []
-            self._positions = {field: position for field, (position,) in header.positions.items()}
+            self._positions = {field: header.positions[cell][0] for field, cell in cells.items()}
         elif key == b"#types":
             self._types = values
         elif key in self._marks and values:
@@ -89,4 +91,6 @@ class ZeekRows:
         meanings = dict.fromkeys(self._marks.values(), "")
         if self._types[position : position + 1] == ["bool"]:
             meanings |= _BOOLEANS
+        if index := INDEX.search(field):
+            values = [each or "" for each in values_at([value.split(",") for value in values], index[0])]
         return Column(list(map(meanings.get, values, values)))

@@ -97,7 +97,7 @@ def test_nothing_holds_for_a_rejected_event():
         ("print('x')", "unknown function 'print'"),
         ("logg(x)", "nearest is 'log'"),
         ("x.upper()", "not allowed"),
-        ("x[0]", "not allowed"),
+        ("x[0.5]", "not allowed"),
         ("[y for y in x]", "not allowed"),
         ("lambda: 1", "not allowed"),
         ("bucket(x)", r"bucket\(number, width\)"),
