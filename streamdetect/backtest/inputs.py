@@ -28,7 +28,10 @@ _GATHERED_EVENTS, _GATHERED_CHUNKS = 32_768, 16
 # If this many events at the start are all rejected, the file is in another format, and the scan stops early.
 GIVE_UP_AFTER = 100_000
 
-REMEDIES = {"bad_time": "Check `time` and `time_format` in the config."}
+REMEDIES = {
+    "bad_time": "Check `time` and `time_format` in the config.",
+    "unmatched": "Check `format` in the config. CSV, JSON Lines and Zeek's logs need none.",
+}
 USUAL_REMEDY = "The input must be UTF-8: CSV with a header, or one JSON object on each line."
 
 SAMPLE_EVENTS = 100

@@ -24,6 +24,7 @@ from streamdetect.config.watches import WatchConfig, read_watches
 from streamdetect.errors import ConfigError, suggest
 from streamdetect.events import Column, Expression, Schema, TimeReader
 from streamdetect.events.expression import EventTime
+from streamdetect.events.text_logs import FORMATS, LineFormat, pattern_format
 from streamdetect.events.times import check_time_format, find_zone
 
 MAX_DERIVED_LENGTH = 1_000_000  # `b: join(a, a)`, `c: join(b, b)` and so on double a value's length with each line
@@ -99,6 +100,21 @@ def _read_lateness(node: Node) -> float:
     return read_duration(node)
 
 
+def _read_format(node: Node) -> LineFormat:
+    if not node.is_mapping:
+        return FORMATS[node.choice(FORMATS)]
+    node.check_keys(["pattern"], example := r"{pattern: '(?P<time>\S+) (?P<status>\d+)'}")
+    if "pattern" not in node:
+        raise node.error(f"`pattern` is required, as in {example}.")
+    return node["pattern"].parse(pattern_format)
+
+
+def _read_year(node: Node) -> int:
+    if node.scope.live:
+        raise node.error("this is for scanning an old log. Remove it: `run` takes the year from the clock.")
+    return node.count(5000)
+
+
 class Dedupe(Struct, frozen=True):
     within: float
     field: str = ""  # the config's `id`, which `scan` clears in order to join labels by position
@@ -129,6 +145,8 @@ class Config(Settings, frozen=True, kw_only=True):
     watches: Annotated[dict[str, WatchConfig], read_watches]
     name: str = "streamdetect"
     source: Annotated[Source | None, read_source] = None
+    format: Annotated[LineFormat, _read_format] | None = None
+    year: Annotated[int, _read_year] | None = None
     time: TimeField | None = None
     time_format: TimeFormat | None = None
     timezone: Timezone = "UTC"
@@ -171,7 +189,17 @@ class Config(Settings, frozen=True, kw_only=True):
             numbers += [measure.field for measure in read if measure.field and measure.aggregate != "distinct"]
             numbers += tested
         names = set(fields).difference(numbers)
-        return Schema(fields + more, self.derive, self.time, self.time_format, self.timezone, names, self.decimal)
+        return Schema(
+            fields + more,
+            self.derive,
+            self.time,
+            self.time_format,
+            self.timezone,
+            names,
+            self.decimal,
+            line_format=self.format,
+            year=self.year,
+        )
 
     def completed(self, node: Node) -> Self:
         if self.labels and not self.id:

@@ -87,7 +87,10 @@ def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
         raise not_text(name)
     if not header.positions and any(re.match(r"\s*[-+]?[0-9]", cell) for cell in header.cells):
         shape = shape_of(header.separator.join(header.cells))  # it is an event, whose values may be private
-        raise InputError(f"{name} has no column {lacking[0]!r}, and its first row ({shape}) is no header. Add one.")
+        raise InputError(
+            f"{name} has no column {lacking[0]!r}, and its first row ({shape}) is no header. Add one, "
+            "or for a text log set `format`."
+        )
     problems = " and ".join(
         f"no column {field!r} (the nearest is {sample_of(nearest(field, header.cells, cutoff=0) or '')!r})"
         for field in lacking

@@ -1,7 +1,8 @@
 """Dates as people, spreadsheets and logs write them, rewritten as ISO 8601."""
 
 import re
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
 
 SPREADSHEET = "spreadsheet"  # the time_format for days since 1899-12-30, on the local clock
 
@@ -9,6 +10,8 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _LONGEST = 80
 
+_ACCESS_TIME = re.compile(r"(\d\d)/(\w{3})/(\d{4}):([\d:.]+) ([-+]\d{4})", re.ASCII)
+_SYSLOG_TIME = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (\d\d:[\d:.]+)", re.ASCII)
 _DATE = re.compile(
     r"""
     (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ +)?
@@ -116,3 +119,42 @@ def _dates(match: re.Match[str]) -> set[tuple[int, int, int]]:
             century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
             dates.add((century + int(year), number, int(day)))
     return dates
+
+
+class LogTimes:
+    """Rewrites the times of access logs and of syslog, which are the bulk of what is read, and supplies the year.
+
+    A time with no year gets the latest one that does not put it after tomorrow. An old log may run across today's
+    date, so that limit is never sooner than three months after the first time. `year` is the first time's, if known.
+    """
+
+    def __init__(self, year: int | None, clock: Callable[[], float]) -> None:
+        self._year = year
+        self._clock = clock
+        self._limit: datetime | None = None
+
+    def in_iso(self, texts: Iterable[str]) -> dict[str, str]:
+        """ISO 8601 for those of the texts that are such times."""
+        rewritten: dict[str, str] = {}
+        dates: dict[tuple[str, str], str] = {}
+        for text in dict.fromkeys(texts):
+            if match := _ACCESS_TIME.fullmatch(text):
+                day, month, year, clock, offset = match.groups()
+                rewritten[text] = f"{year}-{_MONTHS.get(month.lower(), 0):02}-{day}T{clock}{offset}"
+            elif match := _SYSLOG_TIME.fullmatch(text):
+                month, day, clock = match.groups()
+                if (month, day) not in dates:
+                    dates[month, day] = self._date(_MONTHS.get(month.lower(), 0), int(day))
+                rewritten[text] = f"{dates[month, day]}T{clock}"
+        return rewritten
+
+    def _date(self, month: int, day: int) -> str:
+        # The clock is read in UTC, and the log's own zone may be a day ahead of it.
+        limit = datetime(self._year, 12, 31) if self._year else datetime.fromtimestamp(self._clock() + 86_400, UTC)
+        limit = limit.replace(tzinfo=None)
+        if self._limit:
+            limit = self._limit if self._year else max(limit, self._limit)
+        year = limit.year - ((month, day) > (limit.month, limit.day))
+        if not self._limit and month:
+            self._limit = datetime(year, month, 1) + timedelta(days=day + (334 if self._year else 92))
+        return f"{year:04}-{month:02}-{day:02}"

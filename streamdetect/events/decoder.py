@@ -15,6 +15,7 @@ from streamdetect.events.date_formats import date_ambiguity
 from streamdetect.events.expression import Schema
 from streamdetect.events.json_rows import JsonRows
 from streamdetect.events.rejection import Rejection, Rejects, sample_of, shape_of
+from streamdetect.events.text_logs import TextRows
 from streamdetect.events.values import find, outer_keys, plain, values_at
 
 SAMPLES_PER_REASON = 3
@@ -29,13 +30,19 @@ class Decoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._json = JsonRows(outer_keys(schema.fields))
+        times = schema.event_time.fields if schema.event_time else []
+        self._text = schema.line_format and TextRows(schema.line_format, schema.fields, times, schema.year)
 
     def lines(self, data: bytes) -> Batch:
-        """JSON Lines. A blank line is not an event."""
+        """JSON Lines, or a text log. A blank line is not an event."""
+        if self._text:
+            return self.messages([line for line in data.split(b"\n") if line.strip()])
         return self._from_json(*self._json.lines(data))
 
     def messages(self, messages: Sequence[bytes | None]) -> Batch:
-        """One JSON object each."""
+        """One JSON object each, or one line of a text log."""
+        if self._text:
+            return self.assemble(*self._text.read(messages))
         return self._from_json(*self._json.messages(messages))
 
     def records(self, records: Sequence[Mapping[str, Any]]) -> Batch:

@@ -11,6 +11,7 @@ from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column, Mask, Numbers
 from streamdetect.events.compiler import FUNCTIONS, Compiler, Step, parse
 from streamdetect.events.date_formats import epoch_ambiguity, order_ambiguity
+from streamdetect.events.text_logs import LineFormat
 from streamdetect.events.times import TimeReader
 
 # Matches expressions such as `ts + duration` and `ts/1000`,
@@ -105,6 +106,8 @@ class Schema:
         timezone: str = "UTC",
         names: Iterable[str] = (),
         decimal: str | None = None,
+        line_format: LineFormat | None = None,
+        year: int | None = None,
     ) -> None:
         self.derive = dict(derive or {})
         self.time = time
@@ -112,6 +115,8 @@ class Schema:
         self.timezone = timezone
         self.names = frozenset(names)
         self.decimal = decimal
+        self.line_format = line_format
+        self.year = year
         self.event_time = None if time is None else EventTime(time, TimeReader(time_format, timezone))
 
         wanted = [*(self.event_time.fields if self.event_time else ()), *fields]

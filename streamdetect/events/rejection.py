@@ -25,6 +25,7 @@ class Rejection(IntEnum):
     TOO_DEEP = 6
     BAD_TIME = 7
     BROKEN_CSV = 8
+    UNMATCHED = 9
 
 
 # Rejected rows by their position, each with its reason and what arrived.

@@ -1,4 +1,4 @@
-"""A stream of bytes or a file to batches. It may be CSV, JSON Lines or a Zeek log, and a file may be gzipped."""
+"""A stream of bytes or a file to batches. It may be CSV, JSON Lines or a log, and a file may be gzipped."""
 
 import codecs
 import gzip
@@ -62,6 +62,9 @@ class StreamReader:
     def _open(self, opening: bytes, final: bool) -> bytes:
         """Choose the format, if the opening lines show it yet, and return the bytes where the events start."""
         opening = opening.lstrip(b"\r\n")
+        if opening and self._decoder.schema.line_format:
+            self._read = lambda data, _: self._decoder.lines(data)
+            return opening
         if opening.startswith(ZEEK_START):
             self._lines = LineBuffer(any_line_end=True)
             self._read = ZeekRows(self._decoder, self._name).read

@@ -16,7 +16,7 @@ _BOOLEANS = {"T": "true", "F": "false"}
 
 
 class ZeekRows:
-    """Nothing is quoted. CsvHeader lines may come again with other fields, as in logs joined end to end."""
+    """Nothing is quoted. Header lines may come again with other fields, as in logs joined end to end."""
 
     def __init__(self, decoder: Decoder, name: str) -> None:
         self._decoder = decoder
@@ -43,7 +43,7 @@ class ZeekRows:
 
     def _read_directive(self, line: bytes) -> None:
         if line.startswith(ZEEK_START):
-            written = line.removeprefix(ZEEK_START + b" ")
+            written = line.removeprefix(ZEEK_START + b" ").replace(rb"\t", b"\t")
             self._separator = _ESCAPED.sub(lambda code: bytes([int(code[1], 16)]), written) or b"\t"
             return
         key, *rest = line.split(self._separator)

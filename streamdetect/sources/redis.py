@@ -129,6 +129,10 @@ class RedisReader(SingleReader):
             self._cursor = self._cursor._replace(
                 after=_parse(entries[-1][0]), passed=self._cursor.passed + len(entries)
             )
+        if self._decoder.schema.line_format and self._json_field is None:
+            return self._decoder.messages(
+                [fields[1] if len(fields) == 2 else _message_of(fields) for _, fields in entries]
+            )
         return self._decoder.messages(messages_of(entries, self._json_field))
 
     def _refill(self) -> None:

@@ -16,6 +16,8 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
     draft = Draft(f"Proposed from {sample.events:,} events at the start of {Path(name).name}. Check each guess.")
     stem = re.sub(r"[^a-z0-9]+", "-", Path(name).name.split(".")[0].lower()).strip("-")
     draft.settings.append(ProposedSetting("name", stem[:40] or "events"))
+    if sample.line_format:
+        draft.settings.append(ProposedSetting("format", sample.line_format))
     fields = []
     for field in sample.fields:
         if field.is_label or field.name in labels:

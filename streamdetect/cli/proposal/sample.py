@@ -19,6 +19,7 @@ from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.csv_rows import CsvHeader, check_header, not_text, read_header
 from streamdetect.events.json_rows import json_field_names
 from streamdetect.events.stream import opening_lines, read_chunks, refuse_json_array, refuse_long_line, text_line
+from streamdetect.events.text_logs import FORMATS, LineFormat
 from streamdetect.events.values import number_of
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
 from streamdetect.text import printable
@@ -80,19 +81,23 @@ class SampledField:
     def is_label(self) -> bool:
         if _LABEL_NAME.search(self.words) or (self.words == "y" and len(self.counts) <= 10):
             return True
-        return len(self.counts) <= 50 and not _LABEL_VALUES.isdisjoint(map(str.lower, self.counts))
+        # A field of many kinds, such as Suricata's event_type, may have one that is called "anomaly".
+        is_kind = self.is_called("^event type$")
+        return not is_kind and len(self.counts) <= 50 and not _LABEL_VALUES.isdisjoint(map(str.lower, self.counts))
 
 
 class FileSample(NamedTuple):
     events: int
     fields: list[SampledField]
     decimal: str | None = None  # if the file leaves it open
+    line_format: str | None = None
 
 
 def read_sample(path: Path, name: str) -> FileSample:
     name = printable(name)
     data = _read_start(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
-    names, header = _find_names(data, name)
+    line_format = _find_line_format(data)
+    names, header = (_names_in_lines(data, line_format), None) if line_format else _find_names(data, name)
     names = [each for each, count in Counter(names).items() if count == 1 and _can_be_named(each)]
     if len(names) > MAX_FIELDS:
         raise InputError(
@@ -102,14 +107,16 @@ def read_sample(path: Path, name: str) -> FileSample:
         raise InputError(f"{name} has no named fields. Give CSV with a header row, JSON Lines or a Zeek log.")
     most = min(SAMPLE_EVENTS, SAMPLE_CELLS // len(names))
     data = b"".join(data.splitlines(keepends=True)[: most + 1])
-    reader = StreamReader(Decoder(Schema(names, names=names)), name)
+    decoder = Decoder(Schema(names, names=names, line_format=line_format))
+    reader = StreamReader(decoder, name)
     batch = Batch.concat([reader.feed(data), reader.finish()])
     batch = batch.take(np.flatnonzero(batch.rejected == 0)[:most])
     if not batch:
         raise InputError(f"{name} has no events that can be read. Give CSV, JSON Lines or a Zeek log, in UTF-8.")
-    later = partial(_read_later, path, data, names, name)
+    later = partial(_read_later, path, data, decoder, name)
     if header is None:
-        return FileSample(len(batch), [SampledField(each, batch.column(each), later) for each in names])
+        fields = [SampledField(each, batch.column(each), later) for each in names]
+        return FileSample(len(batch), fields, line_format=line_format.name if line_format else None)
     try:
         return FileSample(len(batch), list(_csv_fields(batch, header, None, later)))
     except InputError:
@@ -126,9 +133,9 @@ def _read_start(path: Path) -> bytes:
     return data
 
 
-def _read_later(path: Path, start: bytes, names: list[str], name: str) -> Batch:
+def _read_later(path: Path, start: bytes, decoder: Decoder, name: str) -> Batch:
     """The last whole line of each chunk of the file. Those that cannot be read are left out."""
-    reader = StreamReader(Decoder(Schema(names, names=names)), name)
+    reader = StreamReader(decoder, name)
     batches = [reader.feed(start).slice(0, 0)]  # for its header
     with suppress(InputError):  # a proposal needs only the start, and the rest may be cut short
         for chunk, _ in read_chunks(path):
@@ -141,6 +148,26 @@ def _read_later(path: Path, start: bytes, names: list[str], name: str) -> Batch:
 def _can_be_named(name: str) -> bool:
     """Whether a config can refer to it."""
     return 0 < len(name) <= MAX_NAME_LENGTH and name == name.strip() and "`" not in name and name.isprintable()
+
+
+def _find_line_format(data: bytes) -> LineFormat | None:
+    """The format of a text log, if most of its first lines are in one."""
+    lines = [line for raw in opening_lines(data, final=True) if (line := text_line(raw).strip())]
+    signs = {
+        "combined": bool,
+        "syslog": lambda parts: parts.get("program"),  # any line that starts with a time has a message
+        "logfmt": lambda parts: len(parts) > 1,
+    }
+    for name, is_sign in signs.items():
+        candidates = [line for line in lines if name != "logfmt" or re.match(r"[\w.@-]+=", line)]
+        if 2 * sum(bool(is_sign(FORMATS[name].parse(line))) for line in candidates) > len(lines):
+            return FORMATS[name]
+    return None
+
+
+def _names_in_lines(data: bytes, line_format: LineFormat) -> list[str]:
+    lines = data.decode(errors="replace").split("\n")[:SAMPLE_EVENTS]
+    return list({name: None for line in lines for name, value in line_format.parse(line.rstrip()).items() if value})
 
 
 def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
@@ -162,7 +189,10 @@ def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
     if any("\0" in cell for cell in header.cells):
         raise not_text(name)
     if _holds_values(header):
-        raise InputError(f"{name} seems to have no header row. Add a first line that names each column.")
+        raise InputError(
+            f"{name} seems to have no header row. Add a first line that names each column. "
+            "For a text log, write a config with `format: {pattern: REGEX}`."
+        )
     return header.cells, header
 
 
