@@ -156,3 +156,9 @@ def test_tls_a_client_certificate_and_a_password(tmp_path):
             with pytest.raises(InputError, match=cause) as raised:
                 Reading(good | wrong)
             assert "s3" not in str(raised.value)
+
+
+def test_an_entry_may_be_a_line_of_a_text_log(redis):
+    redis.client.xadd("events", {"line": f"ts={START} n=7"})
+    with Reading(f"{redis.url}/events", format="logfmt") as reading:
+        assert reading.until() == [7]

@@ -11,7 +11,8 @@ from streamdetect.cli.proposal.zones import infer_zone, offsets
 from streamdetect.events import TimeReader
 from streamdetect.events.column import Numbers
 from streamdetect.events.date_formats import SPREADSHEET, likelier_date_format, patterns
-from streamdetect.events.operations import join, on_texts
+from streamdetect.events.operations import on_texts
+from streamdetect.events.text_functions import join
 
 TIME_NAME = r"\b(?:ts|t|time|timestamp|date|datetime|datum|day|epoch|when|at|created)\b"
 

@@ -64,6 +64,8 @@ def _reason_to_leave_out(field: SampledField) -> str | None:
         return "empty"
     if len(field.counts) == 1 and not field.is_numeric and field.filled > 1:
         return "constant"
+    if field.is_called("^p?pid$"):
+        return "ids or free text"
     if field.is_numeric:
         steps = np.diff(field.numbers)
         is_sorted = len(steps) > 1 and ((steps >= 0).all() or (steps <= 0).all())
