@@ -1,6 +1,7 @@
 """Each command's arguments and help. A command imports what it needs when it runs, so that --help is instant."""
 
 import getpass
+import glob
 import logging
 import re
 import shlex
@@ -27,6 +28,16 @@ if TYPE_CHECKING:
 OUTPUT = click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True, path_type=Path)
 
 Command = Callable[..., Any]
+
+
+def _input_files(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> tuple[Path, ...]:
+    """A name with a `*` that the shell has left stands for the files that match it."""
+    files: list[Any] = []
+    for name in names:
+        is_glob = "*" in name and not Path(name).exists()
+        found = [each for each in glob.glob(name, recursive=True) if Path(each).is_file()] if is_glob else []  # noqa: PTH207
+        files += [INPUT.convert(each, parameter, context) for each in sorted(found) or [name]]
+    return tuple(files)
 
 
 @click.command()
@@ -141,7 +152,7 @@ def check(config: Path, connect: bool) -> None:
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=INPUT)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=_input_files)
 @click.option("-c", "--config", "config_path", type=CONFIG, help="The config; by default, what init proposes.")
 @click.option("--scores", type=OUTPUT, metavar="OUT.csv", help="Write each event's scores, in input order.")
 @click.option("--incidents", type=OUTPUT, metavar="OUT.jsonl", help="Write each incident as a line of JSON.")

@@ -10,6 +10,7 @@ from streamdetect.config import Config, Plugin
 from streamdetect.config.sources import FileSource, KafkaSource, RedisSource
 from streamdetect.events import Decoder
 from streamdetect.sources.file import follow
+from streamdetect.sources.file_set import FileSetReader
 from streamdetect.sources.pipe import PipeReader
 from streamdetect.sources.plugin import MessageLog, MissedEventsError, PluginReader
 from streamdetect.sources.positions import Position
@@ -55,5 +56,5 @@ def open_source(config: Config, decoder: Decoder, *, in_group: bool = True) -> R
             source.kind, plugins.load_class("sources", source.kind, MessageLog)(source.settings), decoder
         )
     if isinstance(source, FileSource):
-        return follow(Path(source.path), decoder)
+        return FileSetReader(source.path, decoder) if "*" in source.path else follow(Path(source.path), decoder)
     return PipeReader(FileIO(sys.stdin.fileno(), closefd=False), "standard input", decoder)

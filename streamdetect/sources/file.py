@@ -1,5 +1,6 @@
-"""CSV or JSON Lines from a file as it grows, and as it is rotated."""
+"""Events from a file as it grows, and as it is rotated."""
 
+import glob
 import gzip
 import os
 import re
@@ -16,9 +17,19 @@ from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, Rejection, StreamReader
 from streamdetect.sources.pipe import PipeReader
 from streamdetect.sources.positions import FileMark, FilePosition, Position
-from streamdetect.sources.reader import CHUNK_BYTES, NAP_SECONDS, OTHER_SOURCE, READ_SECONDS, Idle, Reader, SingleReader
+from streamdetect.sources.reader import (
+    CHUNK_BYTES,
+    NAP_SECONDS,
+    OTHER_SOURCE,
+    READ_SECONDS,
+    Gap,
+    Idle,
+    Reader,
+    SingleReader,
+)
 
 LINGER_SECONDS = 1.0  # the old file is read this long after a rename, since a program's workers switch one by one
+MOVED_SECONDS = 3600  # a file that was moved away, with none in its place, may be written to for this long
 RECENT_BYTES = 256
 UNREADABLE = (OSError, EOFError, zlib.error)
 
@@ -42,20 +53,21 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 class FileReader(SingleReader):
-    def __init__(self, path: Path, decoder: Decoder) -> None:
+    def __init__(self, path: Path, decoder: Decoder, is_unrelated: Callable[[Path], bool] = lambda path: False) -> None:
         super().__init__()
         self._path = path
+        self._rotated = Rotations(path, is_unrelated)
         self._decoder = decoder
         self._cursor: FileCursor | None = None  # None while waiting for a file to appear
         self._rotations = 0
         self._end = FilePosition(0, FileMark())
         self._history_end: int | None = None
         self._replaced_at: float | None = None
-        self._is_at_end = False
+        self.is_at_end = False
 
     def _start(self, position: Position | None, history: float | None) -> None:
         self.close()
-        self._is_at_end = False
+        self.is_at_end = False
         with _explained(self._path):
             if isinstance(position, FilePosition):
                 self._rotations = position.rotations
@@ -65,7 +77,7 @@ class FileReader(SingleReader):
                 if position is not None:
                     self._report_gap(OTHER_SOURCE)
             end = end_of_lines(self._path) if self._path.exists() else 0
-            ahead = 1 + len(rotated_after(self._path, self._mark())) if self._is_replaced() else 0
+            ahead = 1 + len(self._rotated.after(self._mark())) if self._is_replaced() else 0
             self._end = FilePosition(self._rotations + ahead, FileMark(offset=end))
             saved_end = position.history_end if isinstance(position, FilePosition) else None
             self._history_end = end if position is None else saved_end
@@ -74,7 +86,7 @@ class FileReader(SingleReader):
 
     def _return_to(self, mark: FileMark) -> None:
         self.close()
-        if found := find(self._path, mark):
+        if found := self._rotated.find(mark):
             self._cursor = FileCursor(found, self._decoder)
             self._cursor.skip(mark.boundary, mark.offset)
             if mark.finished or self._cursor.mark.offset < mark.offset:
@@ -82,7 +94,7 @@ class FileReader(SingleReader):
                 self._cursor.mark = replace(mark, finished=True)
             return
         self._rotations += 1
-        if later := rotated_after(self._path, mark):
+        if later := self._rotated.after(mark):
             self._open(later[0])
         if mark.offset:
             self._report_gap(
@@ -92,20 +104,39 @@ class FileReader(SingleReader):
 
     def _next(self) -> Batch | Idle:
         deadline = time.monotonic() + READ_SECONDS
-        with _explained(self._path):
-            while not self._reports:
-                batch = self._step()
-                self._is_at_end = batch is None and self._replaced_at is None and not self._reports
-                if batch:
-                    return batch
-                if time.monotonic() >= deadline:
-                    return Idle.UNREACHABLE if self._cursor is None else Idle.QUIET if self._is_at_end else Idle.WAITING
-                if batch is None:
-                    time.sleep(NAP_SECONDS)
+        while not self._reports:
+            if batch := self.step():
+                return batch
+            if time.monotonic() >= deadline:
+                return Idle.UNREACHABLE if self._cursor is None else Idle.QUIET if self.is_at_end else Idle.WAITING
+            if batch is None:
+                time.sleep(NAP_SECONDS)
         return Idle.WAITING
 
-    def _step(self) -> Batch | None:
+    def step(self) -> Batch | None:
         """Read on, or move to the next file. None means that there is nothing to do for now."""
+        with _explained(self._path):
+            batch = self._advance()
+        self.is_at_end = batch is None and self._replaced_at is None and not self._reports
+        return batch
+
+    def take_gaps(self) -> list[Gap]:
+        """For a caller that uses `step` in place of `read`."""
+        gaps = [report for report in self._reports if isinstance(report, Gap)]
+        self._reports.clear()
+        return gaps
+
+    def is_gone(self) -> bool:
+        """Whether the file was deleted or moved away, with none in its place, and has been read to its end."""
+        if not self.is_at_end or self._path.exists():
+            return False
+        if self._cursor is None:
+            return True
+        status = self._cursor.status()
+        is_left = not status.st_nlink or time.time() - status.st_mtime > MOVED_SECONDS
+        return is_left and not self._cursor.has_grown()
+
+    def _advance(self) -> Batch | None:
         nothing = self._decoder.messages
         cursor = self._cursor
         if cursor is None:
@@ -131,11 +162,11 @@ class FileReader(SingleReader):
 
     def _leave(self, cursor: "FileCursor") -> None:
         """Go on to the file that followed this one."""
-        later = rotated_after(self._path, cursor.mark)
+        later = self._rotated.after(cursor.mark)
         # Each rotation deletes the oldest file. So if this one is gone, and a whole file has been written and rotated
         # since it went, then so is the one that followed it.
-        is_gone = bool(later and cursor.mark.boundary) and not find(self._path, cursor.mark)
-        has_gap = is_gone and _relatives(self._path).get(later[-1], 0) > cursor.status().st_ctime_ns
+        is_gone = bool(later and cursor.mark.boundary) and not self._rotated.find(cursor.mark)
+        has_gap = is_gone and self._rotated.relatives().get(later[-1], 0) > cursor.status().st_ctime_ns
         if not self._open(later[0] if later else self._path):
             self._replaced_at = None
             return
@@ -169,22 +200,19 @@ class FileReader(SingleReader):
 
     def _has_newer_rotation(self) -> bool:
         """Checked only when the end of the file is first reached, since it lists the whole directory."""
-        return not self._is_at_end and bool(rotated_after(self._path, self._mark()))
+        return not self.is_at_end and bool(self._rotated.after(self._mark()))
 
     def _mark(self) -> FileMark:
         return self._cursor.mark if self._cursor else FileMark(modified=time.time_ns())
 
-    def position(self, shard: str) -> Position:
+    def position(self, shard: str) -> FilePosition:
         return FilePosition(self._rotations, self._mark(), self._history_end)
 
-    def end(self, shard: str) -> Position:
+    def end(self, shard: str) -> FilePosition:
         return self._end
 
     def has_passed(self, shard: str, position: Position) -> bool:
-        if self._is_at_end or not isinstance(position, FilePosition):
-            return True
-        here, there = self._mark(), position.mark
-        return (self._rotations, here.offset, here.finished) >= (position.rotations, there.offset, there.finished)
+        return self.is_at_end or not isinstance(position, FilePosition) or self.position(shard).place >= position.place
 
     def lag(self) -> None:
         return None
@@ -208,6 +236,10 @@ class FileCursor:
 
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
+
+    def has_grown(self) -> bool:
+        """Whether the file has bytes that have not been read."""
+        return not self.mark.finished and self.status().st_size > self.mark.offset + len(self._unfed)
 
     def advance(self, stop: int | None = None) -> Batch | None:
         """The events of the next whole lines before `stop`, or None if there is no such line."""
@@ -282,14 +314,15 @@ def end_of_lines(path: Path) -> int:
         return start + file.read(CHUNK_BYTES).rfind(b"\n") + 1
 
 
-def _starts_like(file: BufferedIOBase, mark: FileMark) -> bool:
-    return _sum_of(file, 0, mark.head) == mark.head_sum
-
-
-def _holds(file: BufferedIOBase, mark: FileMark) -> bool:
-    """Whether the mark was made in this file, or in the file that this is a copy of."""
-    recent_sum = _sum_of(file, max(0, mark.offset - RECENT_BYTES), mark.offset) if _starts_like(file, mark) else None
-    return recent_sum == mark.recent_sum
+def holds(path: Path, mark: FileMark, whole: bool = True) -> bool:
+    """Whether the mark was made in this file, or in one that it is a copy of. Unless `whole`, its start will do."""
+    try:
+        with open_log(path) as file:
+            if _sum_of(file, 0, mark.head) != mark.head_sum:
+                return False
+            return not whole or _sum_of(file, max(0, mark.offset - RECENT_BYTES), mark.offset) == mark.recent_sum
+    except UNREADABLE:
+        return False
 
 
 def _sum_of(file: BufferedIOBase, start: int, stop: int) -> int | None:
@@ -302,69 +335,59 @@ def open_log(path: Path) -> BufferedIOBase:
     return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
 
 
-# Finding the files that rotation has made of the followed file, in its own directory.
+class Rotations:
+    """Finds the files that rotation has made of a followed file, in its own directory."""
 
+    def __init__(self, path: Path, is_unrelated: Callable[[Path], bool] = lambda path: False) -> None:
+        self._path = path
+        self._is_unrelated = is_unrelated
 
-def find(path: Path, mark: FileMark) -> Path | None:
-    """The file that `mark` was made in: `path` itself, or what it has been rotated to."""
-    if not mark.boundary:
-        # Before the first event the checksums cannot tell files apart, so go by their times.
-        return next(
-            (each for each in [*_rotated_since(path, mark.modified), path] if _passes(each, _holds, mark)), None
-        )
-    if _passes(path, _holds, mark):
-        return path
-    newest_first = list(reversed(_relatives(path)))
-    # A copy made just before the last lines were read starts like the file, but stops short of the mark.
-    tests = (_holds, _starts_like)
-    return next((each for test in tests for each in newest_first if _passes(each, test, mark)), None)
+    def find(self, mark: FileMark) -> Path | None:
+        """The file that `mark` was made in: the followed one, or what that has been rotated to."""
+        if not mark.boundary:
+            # Before the first event the checksums cannot tell files apart, so go by their times.
+            return next((each for each in [*self._since(mark.modified), self._path] if holds(each, mark)), None)
+        if holds(self._path, mark):
+            return self._path
+        newest_first = list(reversed(self.relatives()))
+        # A copy made just before the last lines were read starts like the file, but stops short of the mark.
+        return next((each for whole in (True, False) for each in newest_first if holds(each, mark, whole)), None)
 
+    def after(self, mark: FileMark) -> list[Path]:
+        """The files that came between the one of `mark` and the one now followed, oldest first."""
+        found, relatives = self.find(mark), list(self.relatives())
+        if found is None or not mark.boundary:
+            return self._since(mark.modified)
+        if found not in relatives:
+            return []
+        return [each for each in relatives[relatives.index(found) + 1 :] if self._scheme(each) == self._scheme(found)]
 
-def rotated_after(path: Path, mark: FileMark) -> list[Path]:
-    """The files that came between the one of `mark` and the one now at `path`, oldest first."""
-    found, relatives = find(path, mark), list(_relatives(path))
-    if found is None or not mark.boundary:
-        return _rotated_since(path, mark.modified)
-    if found not in relatives:
-        return []
-    later = relatives[relatives.index(found) + 1 :]
-    return [each for each in later if _scheme(path, each) == _scheme(path, found)]
+    def _since(self, modified: int) -> list[Path]:
+        """The numbered or dated files that were written to after that time, oldest first."""
+        name, stem, suffix = map(re.escape, (self._path.name, self._path.stem, self._path.suffix))
+        numbered = re.compile(rf"{name}[._-]#|{stem}[._-]#{suffix}")
+        return [
+            each for each, at in self.relatives().items() if at > modified and numbered.fullmatch(self._scheme(each))
+        ]
 
+    def relatives(self) -> dict[Path, int]:
+        """The other files whose names begin like this one's, with their times, oldest first."""
+        found = {}
+        for other in self._path.parent.glob(glob.escape(self._path.stem) + "*"):
+            # While a file is being compressed there are two of it.
+            is_twin = other.suffix == ".gz" and other.with_suffix("").exists()
+            if other != self._path and other.is_file() and not is_twin and not self._is_unrelated(other):
+                with suppress(FileNotFoundError):
+                    found[other] = other.stat().st_mtime_ns
+        return dict(sorted(found.items(), key=lambda item: (item[1], -_age(item[0]), item[0])))
 
-def _rotated_since(path: Path, modified: int) -> list[Path]:
-    """The numbered or dated files that were written to after that time, oldest first."""
-    numbered = re.compile(rf"{re.escape(path.name)}[._-]#|{re.escape(path.stem)}[._-]#{re.escape(path.suffix)}")
-    relatives = _relatives(path)
-    return [each for each in relatives if relatives[each] > modified and numbered.fullmatch(_scheme(path, each))]
-
-
-def _passes(path: Path, test: Callable[[BufferedIOBase, FileMark], bool], mark: FileMark) -> bool:
-    try:
-        with open_log(path) as file:
-            return test(file, mark)
-    except UNREADABLE:
-        return False
-
-
-def _relatives(path: Path) -> dict[Path, int]:
-    """The other files whose names begin like this one's, with their times, oldest first."""
-    found = {}
-    for other in path.parent.iterdir():
-        # While a file is being compressed there are two of it.
-        is_twin = other.suffix == ".gz" and other.with_suffix("").exists()
-        if other != path and other.name.startswith(path.stem) and other.is_file() and not is_twin:
-            with suppress(FileNotFoundError):
-                found[other] = other.stat().st_mtime_ns
-    return dict(sorted(found.items(), key=lambda item: (item[1], -_age(item[0]), item[0])))
+    def _scheme(self, relative: Path) -> str:
+        """A relative's name, with # for its number or date."""
+        ending = relative.name.removeprefix(self._path.stem).removesuffix(".gz")
+        return self._path.stem + re.sub("[0-9]([0-9T:._-]*[0-9])?", "#", ending)
 
 
 def _age(relative: Path) -> int:
     """The 2 of events.log.2, which orders files written within one tick of the file system's clock."""
     number = re.search(r"\.([0-9]{1,3})(\.gz)?$", relative.name)
     return int(number[1]) if number else 0
-
-
-def _scheme(path: Path, relative: Path) -> str:
-    """A relative's name, with # for its number or date."""
-    ending = relative.name.removeprefix(path.stem).removesuffix(".gz")
-    return path.stem + re.sub("[0-9]([0-9T:._-]*[0-9])?", "#", ending)

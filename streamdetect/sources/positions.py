@@ -32,6 +32,25 @@ class FilePosition(StoredStruct, frozen=True, tag="file"):
     mark: FileMark
     history_end: int | None = None
 
+    @property
+    def place(self) -> tuple[int, int, bool]:
+        return self.rotations, self.mark.offset, self.mark.finished
+
+
+class FileProgress(StoredStruct, frozen=True):
+    """One file of a glob. Of the events between `start` and `stop`, the first `taken` have been returned."""
+
+    start: FilePosition
+    taken: int
+    stop: FilePosition
+
+
+class FileSetPosition(StoredStruct, frozen=True, tag="files"):
+    files: dict[str, FileProgress]
+    listed: int = 0  # when the matches were last listed, in nanoseconds
+    rotated: list[str] = field(default_factory=list)  # the names of rotated copies, with # for their numbers
+    history_ends: dict[str, FilePosition] | None = None
+
 
 class RedisPosition(StoredStruct, frozen=True, tag="redis"):
     stream: str
@@ -60,4 +79,4 @@ class PluginPosition(StoredStruct, frozen=True, tag="plugin"):
     history_end: Any = None
 
 
-Position = PipePosition | FilePosition | RedisPosition | KafkaPosition | PluginPosition
+Position = PipePosition | FilePosition | FileSetPosition | RedisPosition | KafkaPosition | PluginPosition

@@ -90,3 +90,9 @@ def test_sorting_says_what_a_live_run_would_have_dropped():
 
     assert "3 late" in scanned(path, "--keep-order").summary
     assert "`run` would have dropped 3 of them as late" in scanned(path).summary
+
+
+def test_a_glob_stands_for_the_files_that_match():
+    events = payments(200)
+    names = [write_lines(events[first::2], f"part-{first}.jsonl") for first in (0, 1)]
+    assert scanned("part-*.jsonl").rows == scanned(*names).rows

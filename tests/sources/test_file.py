@@ -33,7 +33,7 @@ class Log:
         return self.path.with_name(f"{self.path.name}.{number}{suffix}")
 
     def rotate(self, how):
-        for number in range(self.rotations, 0, -1):
+        for number in range(0 if how == "date" else self.rotations, 0, -1):
             suffix = ".gz" if how == "compress" else ""
             self.older(number, suffix).rename(self.older(number + 1, suffix))
         self.rotations += 1
