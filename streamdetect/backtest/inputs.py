@@ -15,11 +15,14 @@ from typing import IO
 import numpy as np
 
 from streamdetect.backtest.outputs import STANDARD
+from streamdetect.config import Config
 from streamdetect.errors import nearest
 from streamdetect.events import Batch, Decoder, Rejection, Schema, StreamReader, read_file
-from streamdetect.events.json_rows import json_field_names
-from streamdetect.events.rejection import NEARLY_ALL, sample_of
+from streamdetect.events.decoder import Added
+from streamdetect.events.json_rows import as_lines, json_field_names
+from streamdetect.events.rejection import NEARLY_ALL, Rejects, sample_of
 from streamdetect.events.stream import CHUNK_BYTES, GZIP_START
+from streamdetect.sources.history import SourceHistory
 from streamdetect.text import printable
 
 # Chunks are small so that decoding stays in the processor's cache. Scoring is faster on larger batches.
@@ -29,6 +32,8 @@ _GATHERED_EVENTS, _GATHERED_CHUNKS = 32_768, 16
 GIVE_UP_AFTER = 100_000
 
 REMEDIES = {
+    "no_schema_registry": "Set `schema_registry` in `source`.",
+    **dict.fromkeys(["unknown_schema", "unlike_its_schema"], "Check that `schema_registry` is the producer's."),
     "bad_time": "Check `time` and `time_format` in the config.",
     "unmatched": "Check `format` in the config. CSV, JSON Lines and Zeek's logs need none.",
 }
@@ -46,6 +51,17 @@ class InputFile:
     def read(self, decoder: Decoder) -> Iterator[tuple[Batch, int]]:
         """Batches, none empty, each with the number of bytes read so far."""
         return read_file(self.path, decoder)
+
+
+class InputSource(InputFile):
+    """The config's own source, as far back as its `history`."""
+
+    def __init__(self, config: Config) -> None:
+        self.name, self.size = "the source", None
+        self._history = SourceHistory(config)
+
+    def read(self, decoder: Decoder) -> Iterator[tuple[Batch, int]]:
+        return ((batch, 0) for batch in self._history.read(decoder))
 
 
 class InputPipe(InputFile):
@@ -181,6 +197,10 @@ class NameCollector(Decoder):
     def lines(self, data: bytes) -> Batch:
         self.names |= dict.fromkeys(json_field_names(data, SAMPLE_EVENTS))
         return super().lines(data)
+
+    def messages(self, messages: Sequence[bytes | None], rejects: Rejects = {}, added: Added = {}) -> Batch:
+        self.names |= dict.fromkeys(json_field_names(as_lines(messages[:SAMPLE_EVENTS]), SAMPLE_EVENTS))
+        return super().messages(messages, rejects, added)
 
 
 def first_names(file: InputFile, schema: Schema) -> list[str]:

@@ -15,6 +15,7 @@ from streamdetect.arrays import keep_freed_memory
 from streamdetect.backtest.evaluation import GroundTruth
 from streamdetect.backtest.inputs import (
     InputFile,
+    InputSource,
     RejectionCounts,
     explain_absent,
     first_names,
@@ -47,13 +48,13 @@ def scan(
     truth: GroundTruth | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> ScanResult:
-    """Replay `paths`, of which `-` is standard input. The outputs are written only if all goes well."""
+    """Replay `paths`, of which `-` is standard input, or else the source. Outputs are written only if all goes well."""
     config = truth.applied_to(config) if truth else replace(config, id=None)
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
         incidents_file = stack.enter_context(staged(incidents)) if incidents else None
         report_file = stack.enter_context(staged(report)) if report else None
-        inputs = [stack.enter_context(open_input(path)) for path in paths]
+        inputs = [stack.enter_context(open_input(path)) for path in paths] or [InputSource(config)]
         job = stack.enter_context(closing(Scan(inputs, config, scores_file, truth, progress, charts=bool(report))))
         job.run(keep_order)
         if incidents_file:

@@ -83,10 +83,11 @@ def _write_demo(folder: Path, seed: int) -> None:
 
 
 @click.command()
-@click.argument("file", type=INPUT)
+@click.argument("file", type=INPUT, required=False)
+@click.option("--source", metavar="SOURCE", help="Read this instead of a file: a config's `source`, on one line.")
 @click.option("--label", "labels", metavar="FIELD", multiple=True, help="Keep this field out of every watch.")
-def init(file: Path, labels: tuple[str, ...]) -> None:
-    """Propose a config for the events in a file.
+def init(file: Path | None, source: str | None, labels: tuple[str, ...]) -> None:
+    """Propose a config for the events in a file, or in a source.
 
     FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. The config is printed, with every
     guess written down: streamdetect init events.csv > monitor.yaml
@@ -94,8 +95,15 @@ def init(file: Path, labels: tuple[str, ...]) -> None:
     from streamdetect.cli.proposal import propose
     from streamdetect.cli.proposal.sample import SAMPLE_BYTES
 
-    # In bytes, since a config is UTF-8 whatever the terminal's encoding.
-    click.echo(propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels).encode(), nl=False)
+    if file and not source:
+        text = propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels)
+    elif source and not file:
+        from streamdetect.cli.proposal.source import propose_for_source
+
+        text = propose_for_source(source, labels)
+    else:
+        raise click.UsageError("Give either a FILE or --source.")
+    click.echo(text.encode(), nl=False)  # in bytes, since a config is UTF-8 whatever the terminal's encoding
 
 
 def _proposed_config(files: tuple[Path, ...], label: str | None) -> tuple[tuple[Path, ...], "Config"]:
@@ -152,7 +160,7 @@ def check(config: Path, connect: bool) -> None:
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=_input_files)
+@click.argument("files", metavar="[FILE]...", nargs=-1, callback=_input_files)
 @click.option("-c", "--config", "config_path", type=CONFIG, help="The config; by default, what init proposes.")
 @click.option("--scores", type=OUTPUT, metavar="OUT.csv", help="Write each event's scores, in input order.")
 @click.option("--incidents", type=OUTPUT, metavar="OUT.jsonl", help="Write each incident as a line of JSON.")
@@ -177,8 +185,10 @@ def scan(
     """Replay files and show the incidents they would have opened.
 
     Each FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. Events are replayed in time order.
-    Nobody is paged.
+    With no FILE, the config's source is replayed, as far back as its `history`. Nobody is paged.
     """
+    if not files and not config_path:
+        raise click.UsageError("Give a FILE, or a config whose source is to be replayed.")
     if files.count(Path("-")) > 1:
         raise click.UsageError("Standard input can be read only once: give - only once.")
     if label_delay is not None and label is None:

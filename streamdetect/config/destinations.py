@@ -2,7 +2,6 @@
 
 import re
 from typing import Annotated, Literal, get_args
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -17,7 +16,16 @@ from streamdetect.config.reading import (
     read_plugin,
     unless_unset,
 )
-from streamdetect.config.sources import KafkaConnection, Tls, parse_kafka_url, parse_topics, read_tls
+from streamdetect.config.sources import (
+    KafkaConnection,
+    Tls,
+    parse_kafka_url,
+    parse_topics,
+    read_header,
+    read_headers,
+    read_tls,
+    read_url,
+)
 
 Severity = Literal["critical", "error", "warning", "info"]
 
@@ -26,7 +34,6 @@ PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 
 _KINDS = ("stdout", "webhook", "alertmanager", "pagerduty", "slack", "grafana", "kafka")
 _COMMON_KEYS = ("headers", "tls", "match")
-_expanded = unless_unset(Node.expanded)
 
 
 class Destination(Settings, frozen=True):
@@ -44,36 +51,6 @@ class Destination(Settings, frozen=True):
     plugin: Plugin | None = None
 
 
-def _read_url(node: Node) -> str:
-    url = _expanded(node)
-    if url is None:
-        return node.text()
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or " " in url or not url.isprintable():
-        raise node.error("this is not a URL. It must start with http:// or https://, name a host and have no spaces.")
-    return url
-
-
-def _read_headers(node: Node) -> dict[str, str]:
-    headers = {}
-    for name, header in node.mapping('{Authorization: "Bearer ${TOKEN}"}').items():
-        if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or header.value is None:
-            raise node.error("write each header as `Name: value`, with a space after the colon and none in the name.")
-        headers[name] = _read_header(header)
-    return headers
-
-
-def _read_header(node: Node) -> str:
-    value = _expanded(node) or node.text()
-    if not (value.isascii() and value.isprintable()):
-        raise node.error("this is sent as a header, so it must be one line of ASCII.")
-    return value
-
-
 def _read_match(node: Node) -> dict[str, list[str]]:
     choices = {"severity": get_args(Severity), "watch": [*node.scope.watches, OWN_WATCH]}
     node.check_keys(choices, "{severity: critical}")
@@ -85,7 +62,7 @@ def _read_match(node: Node) -> dict[str, list[str]]:
 
 
 def _read_pagerduty_key(node: Node) -> str:
-    key = _expanded(node)
+    key = unless_unset(Node.expanded)(node)
     if key is not None and not re.fullmatch("[A-Za-z0-9]{32}", key):
         raise node.error(
             "a PagerDuty key has 32 letters and digits. Use the integration key of a service's Events API v2 "
@@ -95,7 +72,7 @@ def _read_pagerduty_key(node: Node) -> str:
 
 
 def _read_grafana_url(node: Node) -> str:
-    if re.search("[?#]", url := _read_url(node)):
+    if re.search("[?#]", url := read_url(node)):
         raise node.error("give Grafana's own address, such as http://HOST:3000, not that of a page in it.")
     return url
 
@@ -110,14 +87,14 @@ class _PagerDutyKeys(Settings, frozen=True):
     example = 'pagerduty: {key: "${KEY}", url: "https://events.eu.pagerduty.com/v2/enqueue"}'
 
     key: Annotated[str, _read_pagerduty_key]
-    url: Annotated[str, _read_url] = PAGERDUTY_URL
+    url: Annotated[str, read_url] = PAGERDUTY_URL
 
 
 class _GrafanaKeys(Settings, frozen=True):
     example = 'grafana: {url: "http://HOST:3000", token: "${TOKEN}"}'
 
     url: Annotated[str, _read_grafana_url]
-    token: Annotated[str, _read_header] | None = None
+    token: Annotated[str, read_header] | None = None
     dashboard: Annotated[str, _read_dashboard] | None = None
 
 
@@ -186,7 +163,7 @@ def _with_settings(destination: Destination, node: Node) -> Destination:
             raise node["headers"].error("a Kafka topic takes no headers. To log in, use `sasl` inside `kafka`.")
         connection, topic = _read_kafka(settings)
         return replace(destination, connection=connection, topic=topic)
-    headers = _read_headers(node["headers"]) if "headers" in node else {}
+    headers = read_headers(node["headers"]) if "headers" in node else {}
     destination = replace(destination, tls=read_tls(node["tls"]) if "tls" in node else None)
     if kind == "pagerduty":
         keys = read(settings, _PagerDutyKeys) if settings.is_mapping else _PagerDutyKeys(_read_pagerduty_key(settings))
@@ -195,4 +172,4 @@ def _with_settings(destination: Destination, node: Node) -> Destination:
         grafana = read(settings, _GrafanaKeys) if settings.is_mapping else _GrafanaKeys(_read_grafana_url(settings))
         headers |= {"Authorization": f"Bearer {grafana.token}"} if grafana.token else {}
         return replace(destination, urls=[grafana.url], headers=headers, dashboard=grafana.dashboard)
-    return replace(destination, urls=[_read_url(item) for item in settings.items()], headers=headers)
+    return replace(destination, urls=[read_url(item) for item in settings.items()], headers=headers)

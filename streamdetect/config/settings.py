@@ -260,6 +260,8 @@ def load_config(
         raise root.error("`run` needs a `name`, such as `name: payments`. It names the consumer group and the state.")
     if live and "source" not in root:
         raise root.error("`run` needs a `source`: kafka://HOST:9092/TOPIC, a file to follow, or - for standard input.")
+    if "time" not in root and "source" in root and "prometheus" in root["source"]:
+        root = dataclasses.replace(root, value={**root.value, "time": "time"})  # every step has one
     timezone = read(root["timezone"], Timezone) if "timezone" in root else "UTC"
     times = TimeReader(read(root["time_format"], TimeFormat) if "time_format" in root else None, timezone)
     watches = root["watches"].mapping("`amount: {fields: [amount]}`") if "watches" in root else {}

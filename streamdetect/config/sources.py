@@ -4,11 +4,12 @@ import re
 import ssl
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
 from streamdetect import plugins
+from streamdetect.config.quantities import parse_duration
 from streamdetect.config.reading import (
     INLINE,
     Expanded,
@@ -83,6 +84,94 @@ def read_tls(node: Node) -> Tls | None:
     if node.text().lower() not in ("true", "false"):
         raise node.error("write `tls: true`, or name its files, as in `tls: {ca: ca.pem}`.")
     return Tls() if node.flag() else None
+
+
+def read_url(node: Node) -> str:
+    url = unless_unset(Node.expanded)(node)
+    if url is None:
+        return node.text()
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or " " in url or not url.isprintable():
+        raise node.error("this is not a URL. It must start with http:// or https://, name a host and have no spaces.")
+    return url
+
+
+def read_headers(node: Node) -> dict[str, str]:
+    headers = {}
+    for name, header in node.mapping('{Authorization: "Bearer ${TOKEN}"}').items():
+        if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or header.value is None:
+            raise node.error("write each header as `Name: value`, with a space after the colon and none in the name.")
+        headers[name] = read_header(header)
+    return headers
+
+
+def read_header(node: Node) -> str:
+    value = unless_unset(Node.expanded)(node) or node.text()
+    if not (value.isascii() and value.isprintable()):
+        raise node.error("this is sent as a header, so it must be one line of ASCII.")
+    return value
+
+
+def _read_base_url(node: Node) -> str:
+    node.expanded()  # with an unset variable there is no source
+    if re.search("[?#]", url := read_url(node)):
+        raise node.error("give the server's own address, such as http://HOST:PORT, with no ?query.")
+    return url.rstrip("/")
+
+
+class SignIn(Settings, frozen=True):
+    """How to connect to a server's HTTP API."""
+
+    secrets = ("username", "password", "headers")
+
+    username: Expanded | None = None
+    password: Expanded | None = None
+    headers: Annotated[dict[str, str], read_headers] = {}
+    tls: Annotated[Tls | None, read_tls] = None
+
+    def completed(self, node: Node) -> Self:
+        if bool(self.username) != bool(self.password):
+            raise node.error("`username` and `password` go together.")
+        if self.tls and not node["url" if "url" in node else "prometheus"].expanded().lower().startswith("https:"):
+            raise node["tls"].error("`tls` needs a URL that starts with https://.")
+        return self
+
+
+class RegistryServer(Settings, frozen=True):
+    example = '{url: https://registry:8081, username: monitor, password: "${REGISTRY_PASSWORD}"}'
+    secrets = ("url",)
+
+    url: Annotated[str, _read_base_url]
+    sign_in: Annotated[SignIn, INLINE] = SignIn()
+
+
+def _read_registry(node: Node) -> RegistryServer:
+    return read(node, RegistryServer) if node.is_mapping else RegistryServer(_read_base_url(node))
+
+
+_WallDuration = Annotated[float, lambda node: node.parse(parse_duration, True)]
+
+
+class PrometheusSource(Settings, frozen=True, kw_only=True):
+    example = "{prometheus: http://localhost:9090, queries: {rps: sum(rate(http_requests_total[5m]))}, step: 1m}"
+    secrets = ("prometheus",)
+
+    prometheus: Annotated[str, _read_base_url]
+    queries: dict[str, str]
+    step: _WallDuration = 60.0
+    delay: _WallDuration | None = None
+    sign_in: Annotated[SignIn, INLINE] = SignIn()
+
+    def completed(self, node: Node) -> Self:
+        if not self.queries:
+            raise node["queries"].error("name at least one, as in {rps: sum(rate(http_requests_total[5m]))}.")
+        if self.step < 1 or self.step % 1:
+            raise node["step"].error("a step is a whole number of seconds, such as 15s or 1m.")
+        return self
 
 
 # For each mechanism, the ways to log in: the keys that a way needs, and those that it may have.
@@ -177,6 +266,7 @@ class KafkaSource(Settings, frozen=True):
     connection: Annotated[KafkaConnection, INLINE]
     topics: Annotated[list[str], lambda node: parse_topics(_joined(node), node)]
     group: Expanded | None = None
+    schema_registry: Annotated[RegistryServer | None, _read_registry] = None
 
 
 def parse_kafka_url(url: str, node: Node) -> tuple[KafkaConnection, list[str]]:
@@ -286,7 +376,7 @@ class StandardInput(Struct, frozen=True):
     pass
 
 
-Source = KafkaSource | RedisSource | FileSource | StandardInput | Plugin
+Source = KafkaSource | RedisSource | PrometheusSource | FileSource | StandardInput | Plugin
 
 
 @unless_unset
@@ -294,9 +384,11 @@ def read_source(node: Node) -> Source:
     if node.is_mapping:
         if "redis" in node.value or "stream" in node.value:
             return _read_redis_source(node)
+        if "prometheus" in node.value or "queries" in node.value:
+            return read(node, PrometheusSource)
         kafka_keys = keys_of(KafkaSource)
         if len(node.value) == 1 and (kind := str(*node.value)) not in kafka_keys:
-            node.check_keys([*kafka_keys, "redis", *plugins.names("sources")], _MAPPING_EXAMPLE)
+            node.check_keys([*kafka_keys, "redis", "prometheus", *plugins.names("sources")], _MAPPING_EXAMPLE)
             return read_plugin(node, "sources", kind)
         return read(node, KafkaSource)
     text = node.expanded()

@@ -20,6 +20,7 @@ from streamdetect.events.values import find, outer_keys, plain, values_at
 
 SAMPLES_PER_REASON = 3
 Events = Batch | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Added = Mapping[str, list[Any]]  # by field, a JSON value for each message
 
 _COLUMNS, _NO_COLUMNS = (list, np.ndarray), (str, bytes, Mapping)
 
@@ -37,13 +38,19 @@ class Decoder:
         """JSON Lines, or a text log. A blank line is not an event."""
         if self._text:
             return self.messages([line for line in data.split(b"\n") if line.strip()])
-        return self._from_json(*self._json.lines(data))
+        return self.assemble(*self._from_json(*self._json.lines(data)))
 
-    def messages(self, messages: Sequence[bytes | None]) -> Batch:
-        """One JSON object each, or one line of a text log."""
-        if self._text:
-            return self.assemble(*self._text.read(messages))
-        return self._from_json(*self._json.messages(messages))
+    def messages(self, messages: Sequence[bytes | None], rejects: Rejects = {}, added: Added = {}) -> Batch:
+        """One JSON object each, or one line of a text log.
+
+        The source may have found `rejects` already, and may have `added` values for events that lack those fields.
+        """
+        read = self._text.read(messages) if self._text else self._from_json(*self._json.messages(messages))
+        columns, rows, unread = read
+        for field, values in added.items():
+            own = columns[field].as_list()
+            columns[field] = Column([new if old in (None, "") else old for old, new in zip(own, values, strict=True)])
+        return self.assemble(columns, rows, unread | rejects)
 
     def records(self, records: Sequence[Mapping[str, Any]]) -> Batch:
         """One dict each."""
@@ -70,10 +77,10 @@ class Decoder:
             return self.records([events])
         return self.records(events) if isinstance(events, Sequence) else self.columns(events)
 
-    def _from_json(self, rows: list[Any], rejects: Rejects) -> Batch:
+    def _from_json(self, rows: list[Any], rejects: Rejects) -> tuple[dict[str, Column], int, Rejects]:
         values_of = self._json.columns(rows).__getitem__
         columns = {field: Column.compact(find(field, values_of)) for field in self.schema.fields}
-        return self.assemble(columns, len(rows), rejects)
+        return columns, len(rows), rejects
 
     def assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
         """Add the derived fields and the time to a column for each of the schema's fields."""

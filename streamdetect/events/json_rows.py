@@ -94,6 +94,11 @@ class JsonRows:
         return self._row(*(plain(event.get(key)) for key in self._attributes))
 
 
+def as_lines(messages: Sequence[bytes | None]) -> bytes:
+    """JSON Lines. In JSON a line break can only be white space."""
+    return b"".join(re.sub(b"[\r\n]", b" ", message) + b"\n" for message in messages if message)
+
+
 def json_field_names(data: bytes, lines: int) -> list[str]:
     """Every field in the first `lines` JSON Lines, with dotted names for nested ones."""
     names: dict[str, None] = {}

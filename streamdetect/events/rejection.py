@@ -26,6 +26,9 @@ class Rejection(IntEnum):
     BAD_TIME = 7
     BROKEN_CSV = 8
     UNMATCHED = 9
+    NO_SCHEMA_REGISTRY = 10
+    UNKNOWN_SCHEMA = 11
+    UNLIKE_ITS_SCHEMA = 12
 
 
 # Rejected rows by their position, each with its reason and what arrived.

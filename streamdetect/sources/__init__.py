@@ -1,4 +1,4 @@
-"""Where live events come from: standard input, a growing file, a Redis stream, Kafka or a plug-in."""
+"""Where live events come from: standard input, a growing file, a Redis stream, Kafka, Prometheus or a plug-in."""
 
 import sys
 from io import FileIO
@@ -7,7 +7,7 @@ from pathlib import Path
 from streamdetect import plugins
 from streamdetect.arrays import keep_freed_memory
 from streamdetect.config import Config, Plugin
-from streamdetect.config.sources import FileSource, KafkaSource, RedisSource
+from streamdetect.config.sources import FileSource, KafkaSource, PrometheusSource, RedisSource
 from streamdetect.events import Decoder
 from streamdetect.sources.file import follow
 from streamdetect.sources.file_set import FileSetReader
@@ -51,6 +51,10 @@ def open_source(config: Config, decoder: Decoder, *, in_group: bool = True) -> R
         from streamdetect.sources.redis import RedisReader
 
         return RedisReader(source, decoder)
+    if isinstance(source, PrometheusSource):
+        from streamdetect.sources.prometheus import PrometheusReader
+
+        return PrometheusReader(source, decoder)
     if isinstance(source, Plugin):
         return PluginReader(
             source.kind, plugins.load_class("sources", source.kind, MessageLog)(source.settings), decoder

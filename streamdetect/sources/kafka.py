@@ -16,6 +16,7 @@ from streamdetect.errors import InputError
 from streamdetect.events import Decoder
 from streamdetect.sources.kafka_client import PROBE_MS, connect, explain, name_of
 from streamdetect.sources.kafka_group import Claim, ConsumerGroup, Lease, NoGroup
+from streamdetect.sources.kafka_records import RecordDecoder
 from streamdetect.sources.kafka_shard import KafkaShard, PartitionLog, key_of, offsets_in
 from streamdetect.sources.positions import Position
 from streamdetect.sources.reader import (
@@ -28,6 +29,7 @@ from streamdetect.sources.reader import (
     Read,
     Revoked,
 )
+from streamdetect.sources.registry import SchemaPendingError, SchemaRegistry
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,8 @@ FETCHING = {
 class KafkaReader:
     def __init__(self, source: KafkaSource, group: str | None, claim: Claim, decoder: Decoder) -> None:
         self._source = source
-        self._decoder = decoder
+        self._registry = SchemaRegistry(source.schema_registry) if source.schema_registry else None
+        self._decoder = RecordDecoder(decoder, self._registry)
         self._shards: dict[str, KafkaShard] = {}  # the one that has waited longest for its turn comes first
         self._revoked: dict[str, KafkaShard] = {}  # kept until the next read, for the last save
         self._gaps: deque[Gap] = deque()
@@ -205,11 +208,18 @@ class KafkaReader:
         for shard in filterfalse(self._is_recreated, self._shards.values()):
             for partition, each in shard.logs.items():
                 if partition in fetched:
-                    shard.add(partition, fetched[partition], self._decoder)
+                    self._add(shard, partition, fetched[partition])
                 self._update(partition, each)
         count = sum(map(len, fetched.values()))
         self._probe_if_due(in_backlog=count == POLL_EVENTS or any(each.merge.full() for each in self._shards.values()))
         return count
+
+    def _add(self, shard: KafkaShard, partition: TopicPartition, records: list[Any]) -> None:
+        try:
+            shard.add(partition, records, self._decoder)
+        except SchemaPendingError as pending:  # the records are fetched again once their schema has come
+            shard.logs[partition].lookup = pending.lookup
+            self._seek({partition: shard.logs[partition]})
 
     def _steer(self) -> None:
         """Point the consumer at what each shard wants next."""
@@ -292,7 +302,7 @@ class KafkaReader:
             self._probe()
             if found := self._release():
                 return found
-        if self._leaderless:
+        if self.is_partly_away():
             return Idle.UNREACHABLE
         if self._shards:
             return Idle.QUIET if len(self._quiet) == len(self._shards) else Idle.WAITING
@@ -333,10 +343,12 @@ class KafkaReader:
         return [name for name in held if now - self._shards[name].active_at >= READ_SECONDS]
 
     def is_partly_away(self) -> bool:
-        return bool(self._leaderless)
+        return bool(self._leaderless or (self._registry and self._registry.is_away))
 
     def lag(self) -> int:
         return sum(shard.lag() for shard in self._shards.values() if shard.is_resumed)
 
     def close(self) -> None:
+        if self._registry:
+            self._registry.close()
         self._opened.close()

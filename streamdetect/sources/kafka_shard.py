@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from kafka import TopicPartition
 
-from streamdetect.events import Batch, Decoder
+from streamdetect.events import Batch
 from streamdetect.sources.kafka_group import Lease
+from streamdetect.sources.kafka_records import RecordDecoder
 from streamdetect.sources.merge import TimeMerge
 from streamdetect.sources.positions import KafkaPosition, Position
 from streamdetect.sources.reader import OTHER_SOURCE
@@ -39,10 +41,15 @@ class PartitionLog:
     limit: int | None = None  # where the history ends, until all of the shard's history has been returned
     is_untouched: bool = False  # on a first start, events that expire before the first fetch are not a gap
     has_leader: bool = True
+    lookup: Future[Any] | None = None  # of the schema that its next message needs
 
     @property
     def is_at_limit(self) -> bool:
         return self.limit is not None and self.fetched >= self.limit
+
+    @property
+    def awaits_schema(self) -> bool:
+        return self.lookup is not None and not self.lookup.done()
 
     @property
     def is_behind(self) -> bool:
@@ -102,26 +109,23 @@ class KafkaShard:
         saved = position.topic_ids if isinstance(position, KafkaPosition) else {}
         return {topic for topic, topic_id in self._topic_ids().items() if saved.get(topic, topic_id) != topic_id}
 
-    def add(self, partition: TopicPartition, records: Sequence[Any], decoder: Decoder) -> None:
+    def add(self, partition: TopicPartition, records: Sequence[Any], decoder: RecordDecoder) -> None:
+        """If the decoder raises, the position stays where it was."""
         log = self.logs[partition]
-        log.is_untouched = False
-        if log.limit is not None and records[-1].offset >= log.limit:
-            records = [record for record in records if record.offset < log.limit]
-            log.fetched = max(log.fetched, log.limit)
-            if not records:
-                return
-        log.fetched, log.stamp = max(log.fetched, records[-1].offset + 1), records[-1].timestamp
-        records = [record for record in records if record.value is not None]  # a tombstone is no event
-        if not records:
-            return
-        first, last = records[0].offset, records[-1].offset
-        is_unbroken = last - first + 1 == len(records)
-        offsets = np.arange(first, last + 1) if is_unbroken else np.array([record.offset for record in records])
-        batch = decoder.messages([record.value for record in records])
-        # With no event time, the order in which they were produced is the next best thing.
-        times = np.array([record.timestamp for record in records], float) if batch.time is None else batch.time
-        self.merge.add(partition, batch, times, offsets)
-        self.active_at = time.monotonic()
+        fetched = records[-1].offset + 1
+        if log.limit is not None and fetched > log.limit:
+            records, fetched = [record for record in records if record.offset < log.limit], log.limit
+        if events := [record for record in records if record.value is not None]:  # a tombstone is no event
+            batch = decoder.decode(events, are_first=not any(each.stamp for each in self.logs.values()))
+            first, last = events[0].offset, events[-1].offset
+            is_unbroken = last - first + 1 == len(events)
+            offsets = np.arange(first, last + 1) if is_unbroken else np.array([record.offset for record in events])
+            # With no event time, the order in which they were produced is the next best thing.
+            times = np.array([record.timestamp for record in events], float) if batch.time is None else batch.time
+            self.merge.add(partition, batch, times, offsets)
+            self.active_at = time.monotonic()
+        log.fetched, log.is_untouched = max(log.fetched, fetched), False
+        log.stamp = records[-1].timestamp if records else log.stamp
 
     def release(self) -> Batch | None:
         return self.merge.release({partition for partition, log in self.logs.items() if log.is_behind})
@@ -138,7 +142,11 @@ class KafkaShard:
         """The partitions that should not be fetched for now."""
         full = self.merge.full()
         is_placed = self.is_resumed and self.since is None
-        return (each for each, log in self.logs.items() if not is_placed or each in full or log.is_at_limit)
+        return (
+            each
+            for each, log in self.logs.items()
+            if not is_placed or each in full or log.is_at_limit or log.awaits_schema
+        )
 
     def is_read(self) -> bool:
         """An open transaction holds events back between the end offset and the high-water mark: that is not quiet."""

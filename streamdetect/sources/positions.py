@@ -70,6 +70,13 @@ class KafkaPosition(StoredStruct, frozen=True, tag="kafka"):
     topic_ids: dict[str, str] = field(default_factory=dict)  # by topic; offsets mean nothing under another id
 
 
+class PrometheusPosition(StoredStruct, frozen=True, tag="prometheus"):
+    """Times are epoch seconds."""
+
+    after: int  # every step up to this time has been returned
+    history_end: int | None = None
+
+
 class PluginPosition(StoredStruct, frozen=True, tag="plugin"):
     """`after` and `history_end` are the plug-in's own offsets, as plain data."""
 
@@ -79,4 +86,6 @@ class PluginPosition(StoredStruct, frozen=True, tag="plugin"):
     history_end: Any = None
 
 
-Position = PipePosition | FilePosition | FileSetPosition | RedisPosition | KafkaPosition | PluginPosition
+Position = (
+    PipePosition | FilePosition | FileSetPosition | RedisPosition | KafkaPosition | PrometheusPosition | PluginPosition
+)
