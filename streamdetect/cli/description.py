@@ -1,6 +1,6 @@
 """A config in words, as `check` prints it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -19,7 +19,11 @@ DIRECTIONS = {"up": "high values", "down": "low values", "both": "high and low v
 
 def show_description(console: Console, path: Path, monitor: Monitor) -> None:
     config = monitor.config
-    show_facts(console, Text(f"{printable(str(path))} is valid", "bold green"), about_monitor(config))
+    show_facts(
+        console,
+        Text(f"{printable(str(path))} is valid", "bold green"),
+        [*about_monitor(config), *about_tables(monitor)],
+    )
     for status in monitor.status():
         console.print()
         heading = Text.assemble("Watch ", (printable(status.name), "bold"))
@@ -40,7 +44,7 @@ def show_state(console: Console, config: Config, connect: bool) -> None:
     console.print(Indented(Text("\n".join(map(printable, lines)))))
 
 
-def show_facts(console: Console, heading: Text, facts: Facts) -> None:
+def show_facts(console: Console, heading: Text, facts: Iterable[tuple[str, str]]) -> None:
     rows = table(column(), column(wrap=True))
     for label, fact in facts:
         rows.add_row(Text(f"{label:<9}", "dim"), printable(fact))
@@ -50,6 +54,11 @@ def show_facts(console: Console, heading: Text, facts: Facts) -> None:
 
 def about_monitor(config: Config) -> Facts:
     yield "reads", ", ".join(config.schema.fields)
+    if masks := config.sensitive:
+        read = [*config.schema.fields, *config.derive]
+        masked = [f"{field} ({kind})" for field in dict.fromkeys(read) if (kind := masks.kind_of(field))]
+        key = "with `sensitive_key`" if masks.secret else "with a key that is kept with the state"
+        yield "masks", f"{', '.join(masked)}, {key}" if masked else "nothing, since no sensitive field is read"
     yield "time", f"event time, in {config.timezone}" if config.time else "none: events are taken as they come"
     yield "budget", f"{config.budget.text} false incidents"
     if config.labels:
@@ -58,6 +67,12 @@ def about_monitor(config: Config) -> Facts:
         yield "labels", f"joined on {config.id} for {wait}, up to {counted(config.labels.max_events, 'event')}{source}"
     # Only the kinds: a destination's URL is often a secret.
     yield "sends to", ", ".join(destination.kind for destination in config.destinations)
+
+
+def about_tables(monitor: Monitor) -> Facts:
+    for name, settings in monitor.config.tables.items():
+        rows = counted(len(monitor.tables.in_force[name]), "row")
+        yield "table", f"{name}: {rows} of {settings.file}, by {' and '.join(settings.key)}"
 
 
 def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:

@@ -63,9 +63,9 @@ def parse_listen(text: str) -> Address:
 
 
 @unless_unset
-def _read_token(node: Node) -> str:
+def read_secret(node: Node) -> str:
     if not _TOKEN.fullmatch(token := node.expanded()):
-        raise node.error("a token has 16 to 512 ASCII characters and no spaces. Make one with `openssl rand -hex 16`.")
+        raise node.error("this needs 16 to 512 ASCII characters and no spaces. Make one with `openssl rand -hex 16`.")
     return token
 
 
@@ -85,5 +85,5 @@ class Web(Settings, frozen=True):
 
     secrets = ("token",)
 
-    token: Annotated[str | None, _read_token] = None
+    token: Annotated[str | None, read_secret] = None
     public_url: Annotated[str | None, _read_public_url] = None  # without a slash at its end

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -15,15 +16,17 @@ from msgspec.structs import replace
 from streamdetect.config.calendar import Holidays, read_holidays
 from streamdetect.config.destinations import Destination, read_destination
 from streamdetect.config.document import read_document
-from streamdetect.config.measures import Name
+from streamdetect.config.measures import Name, Names
 from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_bytes, read_duration, require_time
 from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
-from streamdetect.config.service import Storage, Web, parse_listen
+from streamdetect.config.sensitive import complete_masks, read_masks
+from streamdetect.config.service import Storage, Web, parse_listen, read_secret
 from streamdetect.config.sources import Address, Source, StandardInput, read_source
 from streamdetect.config.watches import WatchConfig, read_watches
 from streamdetect.errors import ConfigError, suggest
 from streamdetect.events import Column, Expression, Schema, TimeReader
 from streamdetect.events.expression import EventTime
+from streamdetect.events.masking import Masks
 from streamdetect.events.text_logs import FORMATS, LineFormat, pattern_format
 from streamdetect.events.times import check_time_format, find_zone
 
@@ -39,6 +42,8 @@ Timezone = Annotated[str, checked(find_zone)]
 def parse_label(text: str) -> Expression:
     """A field that holds 0 or 1, or a condition such as `kind != 'normal'`."""
     label = Expression(text if _SIGN_OF_CONDITION.search(text) else f"`{text}`")
+    if label.lookups:
+        raise ConfigError("a label cannot depend on a table. Remove lookup() from it.")
     if not label.fields:
         raise ConfigError(f"{text!r} names no field. Name the field that holds the label.")
     return label
@@ -120,6 +125,18 @@ class Dedupe(Struct, frozen=True):
     field: str = ""  # the config's `id`, which `scan` clears in order to join labels by position
 
 
+class TableConfig(Settings, frozen=True, kw_only=True):
+    example = "`shops: {file: shops.csv, key: shop}`"
+
+    file: str
+    key: Names
+
+    def completed(self, node: Node) -> Self:
+        if not self.key:
+            raise node["key"].error("name the column that holds each row's key.")
+        return self
+
+
 def _read_derive(node: Node) -> dict[str, Expression]:
     children = node.mapping("`declined: \"status != 'ok'\"`")
     derive: dict[str, Expression] = {}
@@ -141,6 +158,7 @@ def _read_derive(node: Node) -> dict[str, Expression]:
 
 class Config(Settings, frozen=True, kw_only=True):
     example = "`watches: {amount: {fields: [amount]}}`"
+    secrets = ("sensitive_key",)
 
     watches: Annotated[dict[str, WatchConfig], read_watches]
     name: str = "streamdetect"
@@ -164,12 +182,39 @@ class Config(Settings, frozen=True, kw_only=True):
     max_memory: Annotated[float, lambda node: node.parse(parse_bytes)] = 2e9
     labels: LabelsConfig | None = None
     maintenance: list[Annotated[Maintenance, _read_maintenance]] = []
+    sensitive: Annotated[Masks, read_masks] = Masks()
+    sensitive_key: Annotated[str | None, read_secret] = None
+    tables: dict[str, TableConfig] = {}
     derive: Annotated[dict[str, Expression], _read_derive] = {}
     destinations: list[Annotated[Destination, read_destination]] = []
 
     def scoring_order(self) -> list[str]:
         """The watches, each after those whose scores it reads."""
         return list(TopologicalSorter({name: each.scores_read for name, each in self.watches.items()}).static_order())
+
+    def columns_looked_up(self, table: str) -> dict[str, str]:
+        """Each with the field that decides whether it is masked: a sensitive one derived from it, or else itself."""
+        columns: dict[str, str] = {}
+        for (section, name), expression in self._expressions().items():
+            for column in (each.column for each in expression.lookups if each.table == table and each.column):
+                is_masked = section == "derive" and name in self.sensitive.declared
+                columns[column] = name if is_masked else columns.get(column, column)
+        return dict(sorted(columns.items()))
+
+    def works_on_tokens(self, expression: Expression) -> bool:
+        """Whether it gives the same answer without the full values of sensitive fields, as a lookup by one does."""
+        later, keys = self.schema.derive_later, Counter(each.key for each in expression.lookups)
+        return all(
+            self.works_on_tokens(later[field])
+            if field in later
+            else uses == keys[field] or not self.sensitive.kind_of(field)
+            for field, uses in expression.uses.items()
+        )
+
+    def _expressions(self) -> dict[tuple[str, str], Expression]:
+        """By their section and name in the config."""
+        filters = {("watches", name): watch.where for name, watch in self.watches.items() if watch.where}
+        return {("derive", name): expression for name, expression in self.derive.items()} | filters
 
     @property
     def schema(self) -> Schema:
@@ -199,6 +244,7 @@ class Config(Settings, frozen=True, kw_only=True):
             self.decimal,
             line_format=self.format,
             year=self.year,
+            masks=self.sensitive,
         )
 
     def completed(self, node: Node) -> Self:
@@ -208,6 +254,8 @@ class Config(Settings, frozen=True, kw_only=True):
             raise node["dedupe"].error("duplicates are found by their id. Name that field, as in `id: payment_id`.")
         if self.labels and self.labels.source == StandardInput() and (self.shard_by or self.source == StandardInput()):
             raise node["labels"].error("standard input can have only one reader. Read labels from a file or a server.")
+        self._check_lookups(node)
+        masks = complete_masks(self.sensitive, self.sensitive_key, self.schema, self.watches, node)
         places = node["watches"].mapping()
         for name, watch in self.watches.items():
             if not watch.learn and not self.train:
@@ -227,7 +275,20 @@ class Config(Settings, frozen=True, kw_only=True):
             ) from None
         budget = self.budget if self.time or "budget" in node else parse_budget("1/10000", has_time=False)
         dedupe = self.dedupe and Dedupe(self.dedupe.within, str(self.id))
-        return replace(self, budget=budget, dedupe=dedupe, destinations=self.destinations or [Destination("stdout")])
+        destinations = self.destinations or [Destination("stdout")]
+        return replace(self, budget=budget, dedupe=dedupe, sensitive=masks, destinations=destinations)
+
+    def _check_lookups(self, node: Node) -> None:
+        for (section, name), expression in self._expressions().items():
+            for table in (each.table for each in expression.lookups if each.table not in self.tables):
+                advice = suggest(table, self.tables) if self.tables else f"Add `tables`, as in {TableConfig.example}."
+                raise node[section][name].error(f"there is no table {table!r}. {advice}")
+        schema = self.schema
+        for name, expression in schema.derive_later.items():
+            if name in expression.fields:
+                raise node["derive"][name].error("a field that is looked up cannot replace an event's own. Rename it.")
+            if name in (self.id, self.shard_by, *(schema.event_time.fields if schema.event_time else ())):
+                raise node["derive"][name].error("`time`, `id` and `shard_by` cannot depend on a table, which changes.")
 
     def _check_computed_fields(self, watch: WatchConfig, node: Node) -> None:
         for other in watch.scores_read:

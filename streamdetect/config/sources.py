@@ -194,7 +194,7 @@ def _read_mechanism(node: Node) -> str:
     return mechanism
 
 
-def _read_token_url(node: Node) -> str:
+def read_secret_url(node: Node) -> str:
     url = node.expanded()
     if not re.fullmatch(r"(https://[^\s/@]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/[!-~]*)?", url):
         raise node.error("write an https:// URL with no user or password. Plain http:// is for localhost only.")
@@ -208,7 +208,7 @@ class Sasl(Settings, frozen=True):
     mechanism: Annotated[str, _read_mechanism]
     username: Expanded | None = None
     password: Expanded | None = None
-    token_url: Annotated[str | None, _read_token_url] = None
+    token_url: Annotated[str | None, read_secret_url] = None
     client_id: Expanded | None = None
     client_secret: Expanded | None = None
     scope: Expanded | None = None

@@ -1,6 +1,6 @@
 """Some events, as columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streamdetect.events.column import Column, Numbers, PackedTexts, TextColumn
 from streamdetect.events.rejection import Rejection
+from streamdetect.events.table import LookupTable
 
 
 class _EncodedBatch(msgspec.Struct, array_like=True):
@@ -29,11 +30,13 @@ class Batch:
         time: Numbers | None,
         rejected: NDArray[np.uint8],
         samples: dict[int, str] | None = None,
+        tables: Mapping[str, LookupTable] | None = None,
     ) -> None:
         self.columns = columns
         self.time = time
         self.rejected = rejected
         self._samples = samples or {}
+        self.tables = tables or {}  # for lookup(): those in force in the monitor that has taken the batch
 
     def __len__(self) -> int:
         return len(self.rejected)
@@ -49,6 +52,9 @@ class Batch:
 
     def column(self, name: str) -> Column:
         return self.columns[name]
+
+    def adding(self, columns: dict[str, Column]) -> "Batch":
+        return Batch(self.columns | columns, self.time, self.rejected, self._samples, self.tables)
 
     def take(self, indices: ArrayLike) -> "Batch":
         """These rows, in this order."""
@@ -66,7 +72,7 @@ class Batch:
             kept = np.flatnonzero(np.isin(before, list(self._samples)))
             samples = {row: self._samples[before[row]] for row in kept.tolist()}
         columns = {name: cut(column) for name, column in self.columns.items()}
-        return Batch(columns, None if self.time is None else self.time[rows], self.rejected[rows], samples)
+        return Batch(columns, None if self.time is None else self.time[rows], self.rejected[rows], samples, self.tables)
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":
@@ -84,6 +90,7 @@ class Batch:
             np.concatenate(times) if times else None,
             np.concatenate([batch.rejected for batch in batches]),
             samples,
+            batches[-1].tables,
         )
 
     def to_bytes(self) -> bytes:

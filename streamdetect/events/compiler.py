@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from streamdetect.errors import ConfigError, suggest
 from streamdetect.events import operations, text_functions
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column
+from streamdetect.events.masking import clear_name
 from streamdetect.events.patterns import compile_pattern
 from streamdetect.events.times import TimeReader
 from streamdetect.events.values import BOOLEANS, LARGEST_NUMBER, plain, text_of
@@ -80,6 +81,7 @@ FUNCTIONS = {
     "join": "text, text, ...",
     "length": "text",
     "log": "number",
+    "lookup": "table, key[, 'column']",
     "lower": "text",
     "max": "number, number, ...",
     "min": "number, number, ...",
@@ -90,6 +92,16 @@ FUNCTIONS = {
     "substring": "text, from[, to]",
     "weekday": "time",
 }
+
+# These, and conditions, see the full value of a sensitive field, since they give away only a fact about it or a part.
+_FACTS = {"ends_with", "entropy", "hour", "in_network", "length", "lookup", "starts_with", "weekday"}
+_PARTS = {"extract", "registered_domain", "subnet", "substring"}
+
+
+class Lookup(NamedTuple):
+    table: str
+    column: str | None
+    key: str | None  # the field, if the key is just that
 
 
 def parse(text: str) -> ast.expr:
@@ -166,16 +178,38 @@ class Compiler:
     def __init__(self, times: TimeReader) -> None:
         self._times = times
         self.fields: Counter[str] = Counter()
+        self.exposed: set[str] = set()  # the fields whose whole value the result may hold
+        self.lookups: list[Lookup] = []
+        self._in_clear: list[str] | None = None  # the fields read so far, within a part that sees full values
 
     def value(self, node: ast.expr) -> Step:
+        """A sensitive field is read as its token, except within a condition, or a function that hides its value."""
+        function = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+        is_condition = isinstance(node, ast.Compare | ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)
+        if self._in_clear is not None or not (is_condition or function in _FACTS | _PARTS):
+            return self._value(node)
+        self._in_clear = fields = list[str]()
+        step = self._value(node)
+        self._in_clear = None
+        return partial(_unless_whole, step, fields) if function in _PARTS else step
+
+    def _field(self, name: str) -> Step:
+        self.fields[name] += 1
+        if self._in_clear is None:
+            self.exposed.add(name)
+            return lambda batch: batch.column(name)
+        self._in_clear.append(name)
+        clear = clear_name(name)
+        return lambda batch: batch.column(clear if clear in batch.columns else name)
+
+    def _value(self, node: ast.expr) -> Step:
         literal = _literal(node)
         if isinstance(literal, str) or (isinstance(literal, int) and float(literal) != literal):
             return lambda batch: Column([literal] * len(batch))
         if literal is not _NOT_LITERAL:
             return lambda batch: Column(np.full(len(batch), literal, np.float64))
         if name := field_name(node):
-            self.fields[name] += 1
-            return lambda batch: batch.column(name)
+            return self._field(name)
         match node:
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
                 return self._calculate(_ARITHMETIC[type(operator)], left, right)
@@ -253,6 +287,8 @@ class Compiler:
             return self._on_texts(_ON_TEXTS[function], *arguments)
         if function in _WITH_SETTINGS:
             return self._on_texts(operations.cached(_WITH_SETTINGS[function](arguments[1:])), arguments[0])
+        if function == "lookup":
+            return self._lookup(*arguments)
         times = self._times
         others: dict[str, Callable[..., Column]] = {
             "coalesce": operations.coalesce,
@@ -261,6 +297,13 @@ class Compiler:
             "weekday": lambda column: Column((times.local_seconds(column) // 86_400 + 3) % 7),  # 1970 began on Thursday
         }
         return _apply(others[function], *map(self.value, arguments))
+
+    def _lookup(self, table: ast.expr, key: ast.expr, column: ast.expr | None = None) -> Step:
+        name = field_name(table) or _quoted(table, "a table's name with a hyphen or a space")
+        lookup = Lookup(name, _quoted(column, "a table's column") if column else None, field_name(key))
+        self.lookups.append(lookup)
+        keys = self.value(key)
+        return lambda batch: batch.tables[name].look_up(keys(batch), lookup.column)
 
     def _on_texts(self, function: Callable[..., Any], *arguments: ast.expr) -> Step:
         """Constant arguments at the end are passed as they are, which saves making a column of each."""
@@ -273,6 +316,17 @@ class Compiler:
 
 def _apply(operation: Callable[..., Column], *steps: Step) -> Step:
     return lambda batch: operation(*[step(batch) for step in steps])
+
+
+def _unless_whole(part: Step, fields: list[str], batch: Batch) -> Column:
+    """Where a part of a sensitive field turns out to be all of it, the field's token stands in."""
+    column = part(batch)
+    for field in fields:
+        if clear_name(field) in batch.columns:
+            is_whole = operations.on_texts(text_functions.holds_whole, column, batch.column(clear_name(field)))
+            if (mask := is_whole.numbers == 1).any():
+                column = operations.pick(mask, batch.column(field), column)
+    return column
 
 
 def _literal(node: ast.expr) -> Any:

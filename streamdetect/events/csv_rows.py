@@ -15,7 +15,7 @@ from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.date_formats import date_ambiguity, epoch_ambiguity, patterns
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of, shape_of
-from streamdetect.events.values import plain
+from streamdetect.events.values import loose_name, plain
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a file of one column, a comma is part of the value
@@ -57,8 +57,8 @@ def _readings(lines: Sequence[str], fields: Sequence[str]) -> Iterator[CsvHeader
 
 
 def header_of(cells: list[str], separator: str, lines: int, fields: Sequence[str]) -> CsvHeader:
-    exact, loose = _positions(cells[:MAX_COLUMNS]), _positions(map(_loosely, cells[:MAX_COLUMNS]))
-    positions = {field: found for field in fields if (found := exact.get(field) or loose.get(_loosely(field)))}
+    exact, loose = _positions(cells[:MAX_COLUMNS]), _positions(map(loose_name, cells[:MAX_COLUMNS]))
+    positions = {field: found for field in fields if (found := exact.get(field) or loose.get(loose_name(field)))}
     return CsvHeader(cells, separator, lines, positions)
 
 
@@ -67,10 +67,6 @@ def _positions(cells: Iterable[str]) -> dict[str, list[int]]:
     for position, cell in enumerate(cells):
         positions.setdefault(cell, []).append(position)
     return positions
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip("# ")
 
 
 def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
@@ -85,7 +81,7 @@ def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
         return
     if re.search("[\0\udc80-\udcff]", "".join(header.cells)) or not header.cells:
         raise not_text(name)
-    if not header.positions and any(re.match(r"\s*[-+]?[0-9]", cell) for cell in header.cells):
+    if not header.positions and any(re.match(r"\s*[-+]?[0-9]|.*@.*\.", cell[:300]) for cell in header.cells):
         shape = shape_of(header.separator.join(header.cells))  # it is an event, whose values may be private
         raise InputError(
             f"{name} has no column {lacking[0]!r}, and its first row ({shape}) is no header. Add one, "

@@ -93,9 +93,14 @@ class Decoder:
             if seen[reason] <= SAMPLES_PER_REASON:
                 samples[row] = shape_of(event, self.schema.fields)
 
-        batch = Batch(columns, None, rejected)
+        batch, masks = Batch(columns, None, rejected), self.schema.masks
+        for field in self.schema.sensitive:
+            if field in self.schema.only_masked:
+                columns[field] = masks.apply(field, columns[field])
+            else:
+                masks.hide(batch, field, columns[field])
         for name, expression in self.schema.derive.items():
-            columns[name] = expression.evaluate(batch)
+            masks.derive(batch, name, _unknown if name in self.schema.derive_later else expression.evaluate)
 
         time = None
         if event_time := self.schema.event_time:
@@ -121,7 +126,12 @@ class Decoder:
             cause = f"does not fit the time_format {self.schema.time_format!r}"
         else:
             cause = date_ambiguity(text) or "is not a time: use ISO 8601 or an epoch number, or set time_format"
-        return sample_of(f"{self.schema.time}: {text[:50]!r} {cause}")
+        # A producer that mixes up its fields may have put a sensitive value here.
+        return sample_of(f"{self.schema.time}: {shape_of(text) if self.schema.masks else repr(text[:50])} {cause}")
+
+
+def _unknown(batch: Batch) -> Column:
+    return Column(np.full(len(batch), np.nan))
 
 
 def is_column(value: Any) -> bool:

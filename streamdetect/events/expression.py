@@ -11,6 +11,7 @@ from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column, Mask, Numbers
 from streamdetect.events.compiler import FUNCTIONS, Compiler, Step, parse
 from streamdetect.events.date_formats import epoch_ambiguity, order_ambiguity
+from streamdetect.events.masking import Masks
 from streamdetect.events.text_logs import LineFormat
 from streamdetect.events.times import TimeReader
 
@@ -28,6 +29,7 @@ class Expression:
         self._step = (compiler.number if condition else compiler.value)(parse(text))
         self.uses = compiler.fields
         self.fields = list(self.uses)
+        self.exposed, self.lookups = compiler.exposed, compiler.lookups
 
     def evaluate(self, batch: Batch) -> Column:
         with np.errstate(all="ignore"):
@@ -67,6 +69,8 @@ class EventTime:
                 node = node.left
             self._start = compiler.number(node)
             self.fields = list(compiler.fields)
+            if compiler.lookups:
+                raise ConfigError("an event's time cannot depend on a table. Remove lookup() from it.")
             if not self.fields:
                 raise ConfigError(f"{text!r} names no field. Name the field that holds each event's time.")
 
@@ -108,6 +112,7 @@ class Schema:
         decimal: str | None = None,
         line_format: LineFormat | None = None,
         year: int | None = None,
+        masks: Masks | None = None,
     ) -> None:
         self.derive = dict(derive or {})
         self.time = time
@@ -126,3 +131,13 @@ class Schema:
             inputs += [field for field in expression.fields if field not in derived]
             derived.add(name)
         self.fields = list(dict.fromkeys(inputs))
+
+        self.masks = masks or Masks()
+        self.sensitive = [field for field in self.fields if self.masks.kind_of(field)]
+        self.only_masked = self.names.intersection(self.sensitive)  # no expression needs their full values
+        self.names = self.names.union(self.sensitive)
+        # A monitor derives these itself, since each has its own tables, which change at its own place in the stream.
+        self.derive_later: dict[str, Expression] = {}
+        for name, expression in self.derive.items():
+            if expression.lookups or not self.derive_later.keys().isdisjoint(expression.fields):
+                self.derive_later[name] = expression

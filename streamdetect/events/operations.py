@@ -96,17 +96,17 @@ def _is_in(values: np.ndarray, choices: np.ndarray) -> Mask:
 
 
 def choose(condition: Column, when_true: Column, when_false: Column) -> Column:
-    chosen = _pick(condition.numbers != 0, when_true, when_false)
+    chosen = pick(condition.numbers != 0, when_true, when_false)
     return chosen.without(np.isnan(condition.numbers).nonzero()[0])
 
 
 def coalesce(first: Column, *others: Column) -> Column:
     for other in others:
-        first = _pick(first.missing, other, first)
+        first = pick(first.missing, other, first)
     return first
 
 
-def _pick(mask: Mask, when_true: Column, when_false: Column) -> Column:
+def pick(mask: Mask, when_true: Column, when_false: Column) -> Column:
     rows = np.arange(len(mask))
     return Column.concat([when_true, when_false]).take(np.where(mask, rows, rows + len(mask)))
 

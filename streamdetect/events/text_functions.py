@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from streamdetect.errors import ConfigError
-from streamdetect.events.values import number_of
+from streamdetect.events.values import key_text, number_of
 
 # RFC 1918, carrier-grade NAT, loopback and link-local addresses, and their IPv6 counterparts.
 PRIVATE_NETWORKS = (
@@ -24,6 +24,10 @@ Networks = dict[tuple[int, int], set[int]]
 
 def join(*texts: str) -> str:
     return " ".join(texts)
+
+
+def holds_whole(text: str, value: str) -> float:
+    return float(len(text) >= len(value) - len(".0") and key_text(value).lower() in text.lower())
 
 
 def substring(text: str, start: str, stop: str | None = None) -> str | None:

@@ -22,6 +22,7 @@ LARGEST_NUMBER = 1e100
 
 BOOLEANS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}
 _WORDS = BOOLEANS | {"": math.nan, "-": math.nan}
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _ARRAYS = (list, tuple, np.ndarray)
 INDEX = re.compile(r"\[(-?[0-9]{1,9})\]")
 
@@ -50,6 +51,16 @@ def text_of(value: Any) -> str:
             return str(int(value))
         return repr(value) if math.isfinite(value) else ""
     return msgspec.json.encode(value).decode()
+
+
+def key_text(text: str) -> str:
+    """One spelling for a key that is a number: 3.0 is 3, and 2.50 is 2.5. Leading zeros are kept."""
+    return text.rstrip("0").rstrip(".") if "." in text and _DECIMAL.fullmatch(text) else text
+
+
+def loose_name(name: str) -> str:
+    """A column's name without the differences that a CSV header may have: case, and what parts its words."""
+    return re.sub(r"[\s_-]+", " ", name.casefold()).strip("# ")
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -76,7 +76,8 @@ def _derived(monitor: Config, fields: Iterable[str | None]) -> list[tuple[str, s
         if field in read:
             read.update(expression.fields)
             derived.append((field, expression.text))
-    return sorted(derived)
+    masked = [(field, mask) for field in read if field and (mask := monitor.sensitive.fingerprint(field))]
+    return sorted(derived + masked)
 
 
 def _hash(settings: object) -> str:

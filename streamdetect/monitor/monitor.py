@@ -16,6 +16,7 @@ from streamdetect.errors import ConfigError, InputError, UnknownIncidentError, V
 from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
 from streamdetect.events.rejection import NEARLY_ALL
+from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
@@ -24,6 +25,7 @@ from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.memory import memory_share
+from streamdetect.monitor.tables import TablesInForce, read_table
 from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
 from streamdetect.state.migrations import FORMAT, migrated
 from streamdetect.stateful import SchemaError, State, pack, under, unpack
@@ -88,6 +90,8 @@ class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
     recent_ids: State | None
     labels: State | None
     watches: dict[str, State]
+    tables: dict[str, bytes] = {}
+    sensitive_key: bytes | None = None
 
 
 class Monitor:
@@ -96,6 +100,7 @@ class Monitor:
     def __init__(self, config: Config, shard: Shard) -> None:
         self.config, self.shard = config, shard
         self.decoder = Decoder(config.schema)
+        self.tables = TablesInForce(config)
         self.watches = {name: Watch(name, config, shard) for name in config.watches}
         self._scoring_order = [self.watches[name] for name in config.scoring_order()]
         self.labels = Labels(config) if config.labels else None
@@ -113,11 +118,18 @@ class Monitor:
 
     @classmethod
     def from_config(
-        cls, config: Config | Mapping[str, Any] | str | Path, saved: bytes | None = None, shard: Shard = _WHOLE
-    ) -> "Monitor":
-        """Watches go on from `saved` where they can. The others start afresh, on the config's `train` file if any."""
+        cls, config: Config | Mapping[str, Any] | str | Path, saved: bytes | None = None, shard: Shard = _WHOLE,
+        *, keep_tables: bool = False,
+    ) -> "Monitor":  # fmt: skip
+        """Watches go on from `saved` where they can. The others start afresh, on the config's `train` file if any.
+
+        Tables are read from their files. To replay events, `keep_tables` goes on with those in `saved` instead.
+        """
         monitor = cls(config if isinstance(config, Config) else load_config(config), shard)
         restored = monitor.restore(saved) if saved else []
+        for name in monitor.config.tables:
+            if not (saved and keep_tables):
+                monitor.switch_table(name, read_table(monitor.config, name))
         if monitor.config.train and len(restored) < len(monitor.watches):
             monitor._train(Path(monitor.config.train), restored)
         return monitor
@@ -135,6 +147,7 @@ class Monitor:
     def process(self, events: Events) -> Result:
         """Score one event (a dict), several (a list of dicts), or columns (a dict of arrays, or a data frame)."""
         batch = self.decoder.anything(events)
+        self.tables.join(batch)
         self._count_input(batch)
         parts = []
         while len(batch):
@@ -155,6 +168,7 @@ class Monitor:
         """Score nothing, and only count each watch's `late` events. The monitor is of no other use after this."""
         windowed = [watch for watch in self.watches.values() if watch.config.aggregated]
         parts = [each.features for each in windowed if not (each.scores_read or each.config.tallies_read)]
+        self.tables.join(batch)
         while parts and len(batch):
             run, timeline = self._follow_clock(batch)
             for features in parts:
@@ -163,12 +177,25 @@ class Monitor:
                 self._reset_clock()
             batch = batch.slice(len(run), len(batch))
 
+    def reload_tables(self) -> None:
+        """Read the tables' files again. If one is broken, this raises InputError and keeps all the tables in force."""
+        tables = {name: read_table(self.config, name, table) for name, table in self.tables.in_force.items()}
+        for name, table in tables.items():
+            self.switch_table(name, table)
+
+    def switch_table(self, name: str, table: LookupTable) -> None:
+        """Use this table from the next event on."""
+        before, self.tables.in_force = self.tables.in_force.get(name), self.tables.in_force | {name: table}
+        if before is not None and before.encoded != table.encoded:
+            for watch in self.watches.values():
+                watch.features.close_filtered(self.tables)
+
     def label(self, ids: Any, anomalous: Any = True, at: Any = None) -> None:
         """Say of earlier events, by their `id`, whether they were anomalous. Each argument is one value or several.
 
         A label counts from the next event on, or with `at`, once event time has reached that, in epoch seconds.
         """
-        self.take_labels(*label_arrays(ids, anomalous, at))
+        self.take_labels(*label_arrays(ids, anomalous, at, self.config))
 
     def take_labels(self, codes: Array, anomalous: Array, at: Array) -> None:
         """`label`, for ids that are already codes. `at` is minus infinity for a label that counts at once."""
@@ -240,6 +267,8 @@ class Monitor:
             recent_ids=self.recent_ids.state() if self.recent_ids else None,
             labels=self.labels.state() if self.labels else None,
             watches={name: watch.state() for name, watch in self.watches.items()},
+            tables=self.tables.state(),
+            sensitive_key=self.config.sensitive.key_to_store,
         )
         return msgspec.structs.asdict(stored)
 
@@ -256,6 +285,8 @@ class Monitor:
             raise SchemaError(str(error)) from None
         self.events, self.present = stored.events, stored.present
         self.rejected |= stored.rejected
+        self.config.sensitive.adopt(stored.sensitive_key)
+        self.tables.restore(stored.tables)
         with under("clock"):
             self.clock.restore(stored.clock)
         if self.recent_ids and stored.recent_ids:
@@ -264,12 +295,14 @@ class Monitor:
         if self.labels and stored.labels:
             with under("labels"):
                 self.labels.restore(stored.labels)
-        restored = []
+        restored, refiltered = [], []
         for name, tree in stored.watches.items():
             with under("watches", name):
                 old, watch = _fingerprint_in(tree), self.watches.get(name)
                 if watch and watch.can_restore(old):
                     watch.restore(tree)
+                    if old.filter != watch.fingerprint.filter:
+                        refiltered.append(watch)
                     restored.append(name)
                     continue
                 changes, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
@@ -277,6 +310,8 @@ class Monitor:
                 if watch:
                     watch.inherit(records, old)
                     self.restarted.append(name)
+        for watch in refiltered:
+            watch.features.close_filtered(self.tables)
         self.added = [name for name in self.watches if name not in stored.watches]
         return restored
 
@@ -285,7 +320,7 @@ class Monitor:
         copy, needed = Monitor(self.config, self.shard), set(names)
         for watch in reversed(self._scoring_order):
             needed.update(watch.scores_read if watch.name in needed else ())
-        copy.labels = None
+        copy.labels, copy.tables = None, self.tables
         copy.watches = {name: watch for name, watch in copy.watches.items() if name in needed}
         copy._scoring_order = [watch for watch in copy._scoring_order if watch.name in needed]
         for name in names:
@@ -309,6 +344,7 @@ class Monitor:
         clock = Clock(self.clock.tolerance)
         for start in range(0, len(events), _TRAINING_BATCH):
             batch = events.take(order[start : start + _TRAINING_BATCH])
+            self.tables.join(batch)
             no_labels = {name: Column(np.zeros(len(batch))) for watch in watches for name in watch.config.tallies_read}
             _process_in_order(watches, batch, clock.follow(batch, start), no_labels, None, training=True)
         for watch in watches:
@@ -380,7 +416,7 @@ def _process_in_order(
     *, training: bool = False,
 ) -> dict[str, WatchResult]:  # fmt: skip
     """Each watch sees the batch with `columns` added, and with the scores that it reads of the watches before it."""
-    batch = Batch(batch.columns | columns, batch.time, batch.rejected)
+    batch = batch.adding(columns)
     results: dict[str, WatchResult] = {}
     for watch in watches:
         for other, column in watch.scores_read.items():

@@ -102,8 +102,6 @@ class Watch(Stateful):
     def restore(self, state: State) -> None:
         fingerprint = self.fingerprint
         super().restore(state)
-        if self.fingerprint.filter != fingerprint.filter:
-            self.features.close_filtered()
         self.fingerprint = fingerprint
         # A model that has seen no entity may have been saved before it made room for any.
         entities, rows = self.features.entities, row_count(self.model, "entities")

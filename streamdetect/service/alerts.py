@@ -30,6 +30,7 @@ PROBLEMS = {
     "repeated_ids": Problem("error"),
     "failing_saves": Problem("error"),
     "unread_labels": Problem("error"),
+    "broken_table": Problem("error", about="table"),
     "memory_full": Problem("warning", about="watch", lasts=_LONG_ENOUGH_TO_PAGE),
     "retention_gap": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),
     "damaged_checkpoint": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),

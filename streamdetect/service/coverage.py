@@ -119,7 +119,8 @@ class Coverage:
         self._lost_to_memory: dict[str, int] = {}
         self._memory_alerted_at = -math.inf
         self._logged_at, self._logged = -math.inf, self._rejected.total()
-        steps = {step[:2] for step in [*self._totals, *dict(self._count_fields(monitor.decoder.records([])))]}
+        monitor.tables.join(empty := monitor.decoder.records([]))
+        steps = {step[:2] for step in [*self._totals, *dict(self._count_fields(empty))]}
         for problem in FLOORS:  # the config may no longer have the field or the watch
             alerts.resolve_except(problem, {about for each, about in steps if each == problem})
 

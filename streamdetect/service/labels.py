@@ -123,7 +123,8 @@ class LabelFeed:
     def _keep(self, batch: Batch, position: Position) -> None:
         if self._read_to is None and self._schema.event_time:
             self._schema.event_time.check_first(batch, "`labels.time`")
-        ids, field = batch.column(self._id).codes, self._settings.field
+        ids = self._config.sensitive.apply(str(self._config.id), batch.column(self._id)).codes
+        field = self._settings.field
         anomalous = field.evaluate(batch).numbers if field else np.ones(len(batch))
         at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
         readable = np.flatnonzero((ids != 0) & np.isin(anomalous, (0, 1)))

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from streamdetect.config import Config
 from streamdetect.destinations.schema import OutboxDelta
@@ -14,6 +14,9 @@ from streamdetect.service.labels import LabelFeed
 from streamdetect.service.schema import CheckpointHeader, JournalEntry
 from streamdetect.sources import ALL, Assigned
 from streamdetect.state import Checkpoints, Store, UnavailableError
+
+if TYPE_CHECKING:
+    from streamdetect.state.redis import RedisStore
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +96,10 @@ class ShardLoader:
         checkpoints = Checkpoints(self._store, self._config.name, self._assigned.shard)
         header, learned, journal, damaged = checkpoints.load(CheckpointHeader, JournalEntry)
         shard = Shard(self._assigned.shard, self._assigned.count) if self._config.shard_by else Shard()
+        if self._config.shard_by and (key := self._config.sensitive.key_to_store):
+            self._config.sensitive.adopt(cast("RedisStore", self._store).agree_on_key(key))
         try:
-            monitor = Monitor.from_config(self._config, learned, shard)
+            monitor = Monitor.from_config(self._config, learned, shard, keep_tables=True)
         except StateError as error:
             raise StateError(f"cannot use the checkpoint in {checkpoints.place}: {error}") from None
         return LoadedShard(checkpoints, monitor, header, journal, damaged, inherited, bool(former))

@@ -47,6 +47,13 @@ class LoggedVerdict(StoredStruct, frozen=True):
     bookmark: Bookmark
 
 
+class TableSwitch(StoredStruct, frozen=True):
+    name: str
+    rows: bytes  # the whole table, since its file may have changed again before a replay
+    events: int  # how many the monitor had taken in with the table before
+    bookmark: Bookmark
+
+
 class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     """All that a checkpoint holds beside what the monitor has learned."""
 
@@ -64,13 +71,15 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     traces: dict[str, StoredTraces]  # by watch, for the incidents' charts
     usual_shares: dict[str, UsualShare] = field(default_factory=dict)
     relearning: Relearning | None = None
+    switches: list[TableSwitch] = field(default_factory=list)  # like `verdicts`
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):
-    """A change of the outbox, or a verdict."""
+    """A change of the outbox, a verdict or a switch of tables. With none, it only marks how far reading came."""
 
     saved_at: float
     bookmark: Bookmark
     alerts: list[OwnAlert]  # all that were firing
     outbox: OutboxDelta | None = None
     verdict: LoggedVerdict | None = None
+    switch: TableSwitch | None = None

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from heapq import merge
+from typing import Any
 
 import numpy as np
 
 from streamdetect.config import Config
 from streamdetect.destinations import Dispatcher
-from streamdetect.destinations.schema import OutboxDelta
-from streamdetect.errors import FencedError
+from streamdetect.errors import FencedError, InputError
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, current_verdict
 from streamdetect.monitor.traces import Traces
@@ -21,7 +23,8 @@ from streamdetect.service.coverage import Coverage
 from streamdetect.service.loader import LoadedShard
 from streamdetect.service.relearning import Relearner, plan
 from streamdetect.service.saver import Saver
-from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict
+from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict, TableSwitch
+from streamdetect.service.tables import POLL_SECONDS, TableFiles
 from streamdetect.service.verdicts import VerdictLog
 from streamdetect.sources import Events, Position, Reader
 from streamdetect.sources.positions import PipePosition
@@ -54,6 +57,10 @@ class MemberContext:
     wall_clock: Callable[[], float]
     alerts: dict[str, FiringAlerts] = field(default_factory=dict)  # by shard
 
+    @cached_property
+    def table_files(self) -> TableFiles:
+        return TableFiles(self.config, self.clock)
+
 
 class LiveShard:
     """Any method may raise FencedError, after which the shard must only be closed."""
@@ -76,7 +83,9 @@ class LiveShard:
         kept_at = max([header.saved_at if header else 0.0, *(entry.saved_at for entry in journal)])
         self.saver = Saver(loaded.checkpoints, kept_at, config.storage.checkpoint_every, member.executor, member.clock)
         verdicts = [*(header.verdicts if header else []), *(entry.verdict for entry in journal if entry.verdict)]
-        self.verdicts = VerdictLog(self.monitor, reader, name, verdicts)
+        switches = [*(header.switches if header else []), *(entry.switch for entry in journal if entry.switch)]
+        self.verdicts = VerdictLog(self.monitor, reader, name, merge(verdicts, switches, key=lambda each: each.events))
+        self._marked_events, self._mark_at = self.monitor.events, 0.0
         self._traces = Traces(self.monitor, header.traces if header else None)
         deltas = [entry.outbox for entry in journal if entry.outbox]
         self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
@@ -122,10 +131,10 @@ class LiveShard:
     def _score(self, batch: Batch) -> list[Change]:
         if self.monitor.now is None and (event_time := self.monitor.decoder.schema.event_time):
             event_time.check_first(batch, self._title)
-        self._coverage.note(batch)
         changes = []
         for part in self.verdicts.split(batch):  # one part, except in a replay
             changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
+            self._coverage.note(part)  # now that it has the fields that are looked up
         if batch.time is not None and not np.isnan(batch.time).all():
             self._quiet_seconds = 0.0
         return changes
@@ -149,6 +158,26 @@ class LiveShard:
         except UnavailableError as error:
             raise TryAgainError(f"the verdict could not be saved, so it was not applied: {error}.") from None
         return self.verdicts.commit(verdict)
+
+    def _follow_tables(self) -> None:
+        """Switch to each table whose file has changed. A replay first ends, with the tables that it had before."""
+        if self._bookmarks or not self.monitor.config.tables:
+            return
+        for name, found in self._member.table_files.latest(self.monitor.tables.in_force).items():
+            if isinstance(found, InputError):
+                self.alerts.open("broken_table", f"{self._title} keeps its earlier table {name!r}: {found}", name)
+                continue
+            self.alerts.resolve("broken_table", name)
+            if found.encoded != self.monitor.tables.in_force[name].encoded:
+                switch = TableSwitch(name, found.encoded, self.monitor.events, self._bookmark())
+                self.saver.record(self._entry(switch=switch))
+                self.saver.hurry()
+                log.info("%s: the table %r has changed, and now has %s rows", self._title, name, f"{len(found):,}")
+            self.monitor.switch_table(name, found)
+        if self.monitor.events > self._marked_events and self._member.clock() >= self._mark_at:
+            # If a file changes while the monitor is down, this tells the replay which events came before.
+            self.saver.record(self._entry())
+            self._marked_events, self._mark_at = self.monitor.events, self._member.clock() + POLL_SECONDS
 
     # From changes to the outbox.
 
@@ -237,8 +266,10 @@ class LiveShard:
             self._end_unrecorded_alert(loaded.header)
         for watch in self.monitor.restarted:
             log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
+        self.alerts.resolve_except("broken_table", self.monitor.config.tables)
         self._take_labels()
         self._publish(self.monitor.leftovers)
+        self._follow_tables()
         for former in loaded.former:
             log.warning("%s: `shard_by` was added or removed, so the incidents from before are resolved", self._title)
             self._outbox.inherit(former.outbox, former.deltas)
@@ -251,6 +282,7 @@ class LiveShard:
         """The periodic work, a few times a second: labels, the monitor's own alerts, the journal and checkpoints."""
         self._take_labels()
         self._publish([])
+        self._follow_tables()
         self._coverage.review()
         self._collect_checkpoint()
         self.journal_outbox()
@@ -314,7 +346,8 @@ class LiveShard:
             labels_position=self._labels.position if self._labels else None,
             quiet_seconds=self._quiet_seconds,
             bookmarks=list(self._bookmarks),
-            verdicts=self.verdicts.save(),
+            verdicts=self.verdicts.pending(LoggedVerdict),
+            switches=self.verdicts.pending(TableSwitch),
             outbox=self._outbox.save(),
             alerts=self.alerts.save(),
             traces=self._traces.save(),
@@ -347,6 +380,6 @@ class LiveShard:
     def _bookmark(self) -> Bookmark:
         return Bookmark(self._reader.position(self.name), self._idle_watermark())
 
-    def _entry(self, outbox: OutboxDelta | None = None, verdict: LoggedVerdict | None = None) -> JournalEntry:
+    def _entry(self, **content: Any) -> JournalEntry:
         now, bookmark = self._member.wall_clock(), self._bookmark()
-        return JournalEntry(saved_at=now, bookmark=bookmark, alerts=self.alerts.save(), outbox=outbox, verdict=verdict)
+        return JournalEntry(saved_at=now, bookmark=bookmark, alerts=self.alerts.save(), **content)

@@ -1,18 +1,23 @@
-"""The verdict log. A verdict is journalled, then applied, and after a crash applied again after the same event."""
+"""The verdict log. A verdict is journalled, then applied, and after a crash applied again after the same event.
+
+The switch to a changed table is replayed in the same way.
+"""
 
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import get_args
+from typing import TypeVar, get_args
 
 from streamdetect.errors import VerdictError
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, Monitor, current_verdict
-from streamdetect.service.schema import Bookmark, LoggedVerdict
+from streamdetect.service.schema import Bookmark, LoggedVerdict, TableSwitch
 from streamdetect.sources import Reader
 from streamdetect.web.incidents import TryAgainError, VerdictKind, VerdictRequest
 
 log = logging.getLogger(__name__)
+
+Logged = TypeVar("Logged", LoggedVerdict, TableSwitch)
 
 
 def apply_verdict(monitor: Monitor, verdict: VerdictRequest | LoggedVerdict) -> list[Change]:
@@ -22,9 +27,12 @@ def apply_verdict(monitor: Monitor, verdict: VerdictRequest | LoggedVerdict) -> 
 
 
 class VerdictLog:
-    def __init__(self, monitor: Monitor, reader: Reader, shard: str, journalled: Iterable[LoggedVerdict]) -> None:
+    def __init__(
+        self, monitor: Monitor, reader: Reader, shard: str, journalled: Iterable[LoggedVerdict | TableSwitch]
+    ) -> None:
         self._monitor, self._reader, self._shard = monitor, reader, shard
-        self._pending = deque(journalled)  # given before the restart, and not yet reached by the replay
+        # From before the restart, and not yet reached by the replay.
+        self._pending = deque(journalled)
         self.counts: dict[str, dict[str, int]] = {
             watch: dict.fromkeys(get_args(VerdictKind), 0) for watch in monitor.watches
         }
@@ -68,7 +76,10 @@ class VerdictLog:
             try:
                 if verdict.bookmark.watermark is not None:
                     changes += self._monitor.tick(verdict.bookmark.watermark).changes
-                changes += apply_verdict(self._monitor, verdict)
+                if isinstance(verdict, LoggedVerdict):
+                    changes += apply_verdict(self._monitor, verdict)
+                elif (table := self._monitor.tables.decode(verdict.name, verdict.rows)) is not None:
+                    self._monitor.switch_table(verdict.name, table)
             except VerdictError as error:
                 if not is_last_try:
                     break
@@ -76,6 +87,6 @@ class VerdictLog:
             self._pending.popleft()
         return changes
 
-    def save(self) -> list[LoggedVerdict]:
-        """The pending verdicts. Those already applied are part of the monitor's state."""
-        return list(self._pending)
+    def pending(self, kind: type[Logged]) -> list[Logged]:
+        """For a checkpoint. Those already applied are part of the monitor's state."""
+        return [each for each in self._pending if isinstance(each, kind)]

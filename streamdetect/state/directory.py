@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from streamdetect.errors import StateError
+from streamdetect.paths import state_home
 from streamdetect.state.store import ShardFiles, UnavailableError
 from streamdetect.stateful import Part
 
@@ -15,8 +16,7 @@ _UNFINISHED = "checkpoint-unfinished"
 
 
 def default_directory(name: str) -> Path:
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return home / "streamdetect" / quote(name, safe="").replace(".", "%2E")
+    return state_home() / quote(name, safe="").replace(".", "%2E")
 
 
 def _private(path: str, flags: int) -> int:

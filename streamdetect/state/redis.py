@@ -130,6 +130,12 @@ class RedisStore:
             self.client.expire(key, KEY_TABLE_SECONDS)
         return before
 
+    def agree_on_key(self, proposed: bytes) -> bytes:
+        """The key for sensitive fields that all shards use: the first that any member proposed."""
+        with self.reaching():
+            self.client.set(name := f"{self.prefix}:sensitive-key", proposed, nx=True)
+            return self.client.execute_command("GET", name)
+
     def close(self) -> None:
         self.client.close()
 

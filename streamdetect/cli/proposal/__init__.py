@@ -8,6 +8,7 @@ from streamdetect.cli.proposal.draft import Draft, ProposedSetting
 from streamdetect.cli.proposal.general import propose_general
 from streamdetect.cli.proposal.network import propose_network
 from streamdetect.cli.proposal.sample import read_sample
+from streamdetect.cli.proposal.sensitive import drop_misleading, hide_sensitive
 
 
 def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
@@ -19,7 +20,7 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
     if sample.line_format:
         draft.settings.append(ProposedSetting("format", sample.line_format))
     fields = []
-    for field in sample.fields:
+    for field in hide_sensitive(draft, sample.fields):
         if field.is_label or field.name in labels:
             draft.leave_out(field.name, "labels")
         else:
@@ -30,4 +31,5 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
         draft.settings.append(
             ProposedSetting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way")
         )
+    drop_misleading(draft, sample.fields)
     return draft.text()

@@ -33,6 +33,7 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     watches: dict[str, tuple[str, Keys]] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    sensitive: dict[str, str] = field(default_factory=dict)
 
     def watch(self, name: str, purpose: str, **keys: str | list[str]) -> None:
         """Empty keys are not written."""
@@ -48,6 +49,9 @@ class Draft:
         lines = _comment(self.title)
         lines += [_noted(f"{key}: {_scalar(value)}", why) for key, value, why in self.settings]
         lines += [line for note in self.notes for line in _comment(note)]
+        if self.sensitive:
+            lines.append(_noted("sensitive:", "card numbers and e-mail addresses, masked as they are read"))
+            lines += [f"  {_scalar(name)}: {masking}" for name, masking in self.sensitive.items()]
         lines.append("watches:")
         for name, (purpose, keys) in self.watches.items():
             lines.append(_noted(f"  {_scalar(name)}:", purpose))

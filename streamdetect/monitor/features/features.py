@@ -15,6 +15,7 @@ from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
 from streamdetect.monitor.features.readings import Readings
 from streamdetect.monitor.features.windows import CLOSED, PROVISIONAL, QUIET, Windows
+from streamdetect.monitor.tables import TablesInForce
 from streamdetect.stateful import Stateful, stored
 
 OUTCOMES = ("scored", "warming_up", "filtered", "missing_field", "late", "duplicate", "rejected")
@@ -158,13 +159,15 @@ class Features(Stateful):
         self.outcomes["late"] += late
         self.outcomes["warming_up"] += _count(events.entity >= 0) - scored - late
 
-    def close_filtered(self) -> None:
-        """Drop the windows of the entities that a new `where` leaves out by name, or they would seem to fall silent."""
+    def close_filtered(self, tables: TablesInForce) -> None:
+        """Drop the windows of entities that a new `where` or table leaves out, or they would seem to fall silent."""
         names, where = self.entity_names, self._config.where
+        if not (self.windows and names and where):
+            return
         fields = self._config.by + self._config.peers
-        if self.windows and names and where and set(where.fields) <= set(fields):
-            columns = {field: Column(list(texts)) for field, texts in zip(fields, names.texts, strict=True)}
-            entities = Batch(columns, None, np.zeros(len(names.peers), np.uint8))
+        columns = {field: Column(list(texts)) for field, texts in zip(fields, names.texts, strict=True)}
+        tables.join(entities := Batch(columns, None, np.zeros(len(names.peers), np.uint8)))
+        if set(where.fields) <= entities.columns.keys() and tables.config.works_on_tokens(where):
             self.windows.forget(np.flatnonzero(~where.holds(entities)).astype(np.int32))
 
     def end_training(self) -> None:

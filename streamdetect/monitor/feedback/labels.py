@@ -55,9 +55,10 @@ def ids_by_position(position: int, count: int) -> Array:
     return scrambled(np.arange(position, position + count)) | np.uint64(1)
 
 
-def label_arrays(ids: Any, anomalous: Any, at: Any) -> tuple[Array, Array, Array]:
+def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> tuple[Array, Array, Array]:
     """The arguments of `Monitor.label`, as arrays of one length."""
-    codes, labels, times = _column(ids).codes, _column(anomalous).numbers, _column(at).numbers
+    codes = config.sensitive.apply(str(config.id), _column(ids)).codes
+    labels, times = _column(anomalous).numbers, _column(at).numbers
     for name, values in (("anomalous", labels), ("at", times)):
         if len(values) not in (1, len(codes)):
             raise InputError(f"there are {len(codes)} ids but {len(values)} in `{name}`. Give one, or one for each id.")
