@@ -247,4 +247,5 @@ def _schemes(name: str) -> Iterator[tuple[str, str, bool]]:
     name = name.removesuffix(".gz")
     for match in _NUMBERED.finditer(name):
         stem, (mark, number, suffix) = name[: match.start()], match.groups("")
-        yield f"{stem}{mark}#{suffix}", stem + suffix, not suffix or bool(_DATE.match(number))
+        is_dated = bool(_DATE.match(number))
+        yield stem + mark + ("#date" if is_dated else "#") + suffix, stem + suffix, is_dated or not suffix
