@@ -198,7 +198,9 @@ class NameCollector(Decoder):
         self.names |= dict.fromkeys(json_field_names(data, SAMPLE_EVENTS))
         return super().lines(data)
 
-    def messages(self, messages: Sequence[bytes | None], rejects: Rejects = {}, added: Added = {}) -> Batch:
+    def messages(
+        self, messages: Sequence[bytes | None], rejects: Rejects | None = None, added: Added | None = None
+    ) -> Batch:
         self.names |= dict.fromkeys(json_field_names(as_lines(messages[:SAMPLE_EVENTS]), SAMPLE_EVENTS))
         return super().messages(messages, rejects, added)
 

@@ -40,17 +40,19 @@ class Decoder:
             return self.messages([line for line in data.split(b"\n") if line.strip()])
         return self.assemble(*self._from_json(*self._json.lines(data)))
 
-    def messages(self, messages: Sequence[bytes | None], rejects: Rejects = {}, added: Added = {}) -> Batch:
+    def messages(
+        self, messages: Sequence[bytes | None], rejects: Rejects | None = None, added: Added | None = None
+    ) -> Batch:
         """One JSON object each, or one line of a text log.
 
         The source may have found `rejects` already, and may have `added` values for events that lack those fields.
         """
         read = self._text.read(messages) if self._text else self._from_json(*self._json.messages(messages))
         columns, rows, unread = read
-        for field, values in added.items():
+        for field, values in (added or {}).items():
             own = columns[field].as_list()
             columns[field] = Column([new if old in (None, "") else old for old, new in zip(own, values, strict=True)])
-        return self.assemble(columns, rows, unread | rejects)
+        return self.assemble(columns, rows, unread | (rejects or {}))
 
     def records(self, records: Sequence[Mapping[str, Any]]) -> Batch:
         """One dict each."""

@@ -60,6 +60,8 @@ class _Copier(Decoder):
         super().__init__(schema)
         self.copy = bytearray()
 
-    def messages(self, messages: Sequence[bytes | None], rejects: Rejects = {}, added: Added = {}) -> Batch:
-        self.copy += as_lines([message for row, message in enumerate(messages) if row not in rejects])
+    def messages(
+        self, messages: Sequence[bytes | None], rejects: Rejects | None = None, added: Added | None = None
+    ) -> Batch:
+        self.copy += as_lines([message for row, message in enumerate(messages) if row not in (rejects or ())])
         return super().messages(messages, rejects, added)
