@@ -20,7 +20,7 @@ import msgspec
 import numpy as np
 
 from benchmarks import command
-from benchmarks.feeds import PARTITIONS, KafkaFeed, RedisFeed
+from benchmarks.feeds import PARTITIONS, AvroFeed, KafkaFeed, ProtobufFeed, RedisFeed
 from benchmarks.figures import Figure, parse_arguments, report
 from benchmarks.speed import PAYMENTS, race, write_payments
 from tests.servers import Receiver, Redis, any_kafka, get
@@ -30,8 +30,9 @@ EVENTS, EVENTS_PER_WRITE = 1_000_000, 1000
 WARM_WRITES, WRITES_PER_PROBE = 200, 4
 CHECKPOINT_EVERY = "2s"
 SCRAPE_SECONDS = 0.25
-FEEDS = {"Kafka": KafkaFeed, "Redis": RedisFeed}
+FEEDS = {"Kafka": KafkaFeed, "Redis": RedisFeed, "Avro": AvroFeed, "Protobuf": ProtobufFeed}
 GOALS = {"Kafka": {"floor": 0.6, "target": 0.8}, "Redis": {"floor": 0.3, "target": 0.5}}
+GOALS |= {"Avro": {"floor": 0.7, "target": 1}, "Protobuf": {}}
 
 
 @cache
@@ -49,7 +50,7 @@ def writes(kind: str, folder: Path) -> list[Any]:
 @contextmanager
 def serving(kind: str, folder: Path, packed: list[Any]) -> Iterator[KafkaFeed | RedisFeed]:
     place = folder / uuid.uuid4().hex
-    with any_kafka(place) if kind == "Kafka" else Redis(place, "--appendonly", "no") as server:
+    with any_kafka(place) if kind != "Redis" else Redis(place, "--appendonly", "no") as server:
         feed = FEEDS[kind](server)
         for write in packed:
             feed.send(write)
@@ -57,7 +58,7 @@ def serving(kind: str, folder: Path, packed: list[Any]) -> Iterator[KafkaFeed | 
 
 
 def settings_for(feed: KafkaFeed | RedisFeed, **more: Any) -> dict[str, Any]:
-    return PAYMENTS | {"name": uuid.uuid4().hex, "source": feed.url, "checkpoint_every": CHECKPOINT_EVERY} | more
+    return PAYMENTS | {"name": uuid.uuid4().hex, "source": feed.source, "checkpoint_every": CHECKPOINT_EVERY} | more
 
 
 def reach(members: list[Running], events: int) -> None:
@@ -170,6 +171,8 @@ def shards(folder: Path) -> Iterator[Figure]:
 
 SUITES = {
     "kafka": partial(throughput, "Kafka"),
+    "avro": partial(throughput, "Avro"),
+    "protobuf": partial(throughput, "Protobuf"),
     "redis": partial(throughput, "Redis"),
     "kafka-latency": partial(latency, "Kafka"),
     "redis-latency": partial(latency, "Redis"),

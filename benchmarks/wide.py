@@ -53,8 +53,8 @@ def files(folder: Path) -> Iterator[Figure]:
 def servers(folder: Path) -> Iterator[Figure]:
     shape = PLAIN._replace(events=500_000)
     table = shape.table()
-    for kind, feed in live.FEEDS.items():
-        packed = [feed.pack(records(table, at, at + FEW), "host") for at in range(0, shape.events, FEW)]
+    for kind in ("Kafka", "Redis"):
+        packed = [live.FEEDS[kind].pack(records(table, at, at + FEW), "host") for at in range(0, shape.events, FEW)]
         ours, bare = live.costs(kind, folder, packed, shape.config)
         yield Figure(f"run, {kind}", ours * 1e6)
         yield Figure(f"run, {kind}: reading alone", bare * 1e6)
