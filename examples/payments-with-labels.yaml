@@ -5,8 +5,9 @@ name: payments
 time: TX_DATETIME
 id: TRANSACTION_ID
 labels:
-  # source: kafka://localhost:9092/chargebacks   # for `run`: each names the TRANSACTION_ID of a fraud
-  wait: 7d                                       # a payment that nobody has disputed by then was normal
+  # source: kafka://localhost:9092/chargebacks   # each names the TRANSACTION_ID of a fraud; `scan` can read a file
+  # time: reported                               # when the chargeback became known
+  name: chargebacks
 watches:
   spending:                  # needs no labels, so it also guards the first week
     fields: [TX_AMOUNT]

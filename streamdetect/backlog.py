@@ -1,46 +1,62 @@
-"""A row for each recent event, found by the event's position in the stream."""
+"""A row for each of some recent events, found by the event's position in the stream."""
 
 from typing import Any
 
 import numpy as np
 
-from streamdetect.arrays import Array
-from streamdetect.stateful import ANY, State, Stateful, stored
+from streamdetect.arrays import Array, grown, scrambled
+from streamdetect.stateful import SchemaError, State, Stateful, check_keys, checked_array, stored, under
+
+
+def is_sampled(positions: Array, share: float | Array, draw: int = 0) -> Array:
+    """A random sample of this share of all positions. It holds that of any smaller share in the same `draw`."""
+    return np.asarray(scrambled(positions + ((draw + 1) << 56)) >> np.uint64(11) < share * 2.0**53)
 
 
 class Backlog(Stateful):
-    """`rows[0]` belongs to the event at position `first`. Rows join at the end and leave from the front."""
+    """Columns of one length, in the order of the column "position". Rows join at the end."""
 
-    rows: Array = stored("rows", rows=ANY)
-    first: int = stored("first")
+    columns: dict[str, Array] = stored("columns")
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.rows = self._buffer = np.zeros(0, dtype)
-        self.first = 0
-        self._spare = 0  # unused rows at the end of `_buffer`
+    def __init__(self, dtypes: dict[str, Any]) -> None:
+        self._use({name: np.zeros(0, dtype) for name, dtype in {"position": np.int64, **dtypes}.items()})
 
-    @property
-    def end(self) -> int:
-        return self.first + len(self.rows)
+    def __len__(self) -> int:
+        return len(self["position"])
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
 
     def restore(self, state: State) -> None:
-        super().restore(state)
-        self._buffer, self._spare = self.rows, 0
+        check_keys(state, ["columns"])
+        with under("columns"):
+            check_keys(found := state["columns"], self.columns)
+            self._use({name: checked_array(found[name], like, any_rows=True) for name, like in self.columns.items()})
+            if len(set(map(len, self.columns.values()))) > 1:
+                raise SchemaError("they differ in length")
 
-    def extend(self, position: int, count: int) -> Array:
-        """Zeroed rows for the events from `position` on. If that is not where the last ended, it starts afresh."""
-        if position != self.end:
-            self.rows, self.first = self.rows[:0], position
-        size = len(self.rows) + count
-        if count > self._spare:
-            self._buffer = np.zeros(size + size // 2, self.rows.dtype)
-            self._buffer[: len(self.rows)].view(np.uint8)[:] = self.rows.view(np.uint8)
-            self._spare = len(self._buffer) - len(self.rows)
-        self._spare -= count
-        stop = len(self._buffer) - self._spare
-        self.rows = self._buffer[stop - size : stop]
-        return self.rows[size - count :]
+    def extend(self, positions: Array) -> slice:
+        """Add zeroed rows, and return where they are."""
+        before, size = len(self), len(self) + len(positions)
+        if size > len(self._buffers["position"]):
+            self._buffers = {name: grown(column, size + size // 8) for name, column in self.columns.items()}
+        self.columns = {name: buffer[:size] for name, buffer in self._buffers.items()}
+        self["position"][before:] = positions
+        return slice(before, size)
 
-    def drop_before(self, position: int) -> None:
-        leaving = min(max(position - self.first, 0), len(self.rows))
-        self.rows, self.first = self.rows[leaving:], self.first + leaving
+    def find(self, positions: Array) -> tuple[Array, Array]:
+        """Which of these positions have a row, and the rows of those that do."""
+        rows = self["position"].searchsorted(positions)
+        found = self["position"].searchsorted(positions, "right") > rows
+        return found, rows[found]
+
+    def drop_first(self, count: int) -> None:
+        self.columns, self._buffers = (
+            {name: column[count:] for name, column in each.items()} for each in (self.columns, self._buffers)
+        )
+
+    def keep(self, which: Array) -> None:
+        self._use({name: column.compress(which) for name, column in self.columns.items()})
+
+    def _use(self, columns: dict[str, Array]) -> None:
+        self.columns = self._buffers = columns

@@ -5,6 +5,7 @@ undefined is NaN.
 """
 
 import math
+import re
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -18,15 +19,17 @@ from msgspec.structs import replace
 from streamdetect.arrays import Array, record
 from streamdetect.backtest.incidents import IncidentLog
 from streamdetect.config import Config, WatchConfig, format_duration
-from streamdetect.config.quantities import parse_duration
+from streamdetect.config.quantities import Budget, parse_duration
 from streamdetect.config.reading import Node
-from streamdetect.config.settings import LabelsConfig, parse_label
+from streamdetect.config.settings import UNTIMED_WAIT, LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, Expression, combine_codes
 from streamdetect.events.rejection import sample_of
-from streamdetect.monitor import Incident, Monitor, Result, ids_by_position, moment
+from streamdetect.monitor import Incident, Monitor, Result, moment
+from streamdetect.monitor.watch import Watch
 
 _ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
+_BUDGET_FACTORS = (0.1, 1.0, 10.0, 100.0, 1000.0)
 
 _EVENT = record(time="f8", label="f4", accepted="?")
 _SCORED = record(score="f8", key="u8", flagged="?")
@@ -48,9 +51,10 @@ class GroundTruth:
         )
 
     def applied_to(self, config: Config) -> Config:
-        """The config to replay. A row brings its own label, so it is joined by its position and not by `id`."""
+        """The config to replay."""
         if self.delay is not None:
-            labels = config.labels or LabelsConfig(wait=self.delay)
+            default = LabelsConfig() if config.time else LabelsConfig(wait=UNTIMED_WAIT)
+            labels = config.labels or replace(default, wait=max(default.wait, self.delay))
             if self.delay > labels.wait:
                 delay, wait = (
                     format_duration(each) if config.time else f"{each:g}" for each in (self.delay, labels.wait)
@@ -59,7 +63,6 @@ class GroundTruth:
                     f"--label-delay {delay} is longer than the config's `labels.wait` of {wait}. Raise that."
                 )
             config = replace(config, labels=labels)
-        config = replace(config, id=None)
         self._refuse_leaks(config)
         return config
 
@@ -77,12 +80,16 @@ class GroundTruth:
         return labels
 
     def feed(self, monitor: Monitor, batch: Batch, labels: Array) -> None:
-        """Call this before the batch is processed. The monitor holds each label until it is due."""
-        if self.delay is None:
+        """Call this before the batch is processed. The monitor holds each label until it is due.
+
+        Only anomalies are reported, unless `labels.field` says that the live stream reports normal events too.
+        """
+        if self.delay is None or not (monitor.labels and monitor.config.labels):
             return
         time = monitor.events + np.arange(len(batch), dtype=np.float64) if batch.time is None else batch.time
-        known = ~np.isnan(labels) & (batch.rejected == 0)
-        monitor.take_labels(ids_by_position(monitor.events, len(batch))[known], labels[known], time[known] + self.delay)
+        ids = monitor.labels.ids_of(batch, monitor.events)
+        known = (ids != 0) & (~np.isnan(labels) if monitor.config.labels.field else labels == 1)
+        monitor.take_labels(ids[known], labels[known], time[known] + self.delay)
 
     def _refuse_leaks(self, config: Config) -> None:
         for field in self.label.fields:
@@ -192,6 +199,41 @@ def detection(
     )
 
 
+class BudgetOutcome(NamedTuple):
+    """What a watch's scores give at the threshold of one budget."""
+
+    factor: float  # times the budget in the config
+    budget: str  # as it would be written there
+    threshold: float
+    hits: MatchCounts  # by event
+    incidents: int
+    false_incidents: int  # those without an anomalous event
+
+
+def other_budgets(watch: Watch, budget: Budget, events: Array, time: Array, anomalous: Array) -> list[BudgetOutcome]:
+    """A score does not depend on the budget, so one replay serves them all. The threshold is that of the final rate.
+
+    Incidents are estimated: one entity's flagged events are one incident while each comes before it would resolve.
+    """
+    thresholds = {factor: watch.incidents.threshold.score_at(factor) for factor in _BUDGET_FACTORS}
+    order = np.lexsort((time, events["key"]))
+    keys, times, scores, bad = events["key"][order], time[order], events["score"][order], anomalous[order]
+    gaps = np.diff(times, prepend=times[:1]) * (keys == np.roll(keys, 1))
+    deadlines = times + watch.durations.resolve(np.maximum(gaps, 0.0))
+    count, span = re.split("/| per ", budget.text, maxsplit=1)
+    outcomes: list[BudgetOutcome] = []
+    for factor, threshold in thresholds.items():
+        if factor > 1 and threshold == outcomes[-1].threshold:
+            break
+        rows = np.flatnonzero(flagged := scores >= threshold)
+        opens = np.ones(len(rows), np.bool_)
+        opens[1:] = (keys[rows[1:]] != keys[rows[:-1]]) | (times[rows[1:]] > deadlines[rows[:-1]])
+        opened, true = int(opens.sum()), len(np.unique(opens.cumsum()[bad[rows]]))
+        text = f"{float(count) * factor:g}/{span.strip()}"
+        outcomes.append(BudgetOutcome(factor, text, threshold, hits(flagged, bad), opened, opened - true))
+    return outcomes
+
+
 @dataclass(frozen=True)
 class EventAccuracy:
     hits: MatchCounts
@@ -208,6 +250,7 @@ class Evaluation:
     overall: EventAccuracy
     by_event: dict[str, EventAccuracy]
     by_incident: dict[str, IncidentAccuracy]
+    by_budget: dict[str, list[BudgetOutcome]]
 
 
 class Evaluator:
@@ -231,7 +274,7 @@ class Evaluator:
                 np.rec.fromarrays([result.scores[name], keys, result.flags[name]], _SCORED).tobytes()
             )
 
-    def evaluate(self, incidents: IncidentLog) -> Evaluation:
+    def evaluate(self, incidents: IncidentLog, monitor: Monitor) -> Evaluation:
         events = _read(self._events, _EVENT)
         accepted, anomalous = events["accepted"], events["accepted"] & (events["label"] == 1)
         time = np.where(np.isnan(events["time"]), np.arange(len(events)), events["time"])
@@ -240,14 +283,18 @@ class Evaluator:
             return EventAccuracy(hits(flagged, anomalous), ranking(score[accepted], anomalous[accepted]))
 
         highest, any_flag = np.full(len(events), np.nan), np.zeros(len(events), np.bool_)
-        by_event, by_incident = {}, {}
+        by_event, by_incident, by_budget = {}, {}, {}
         for name, watch in self._watches.items():
             scored = _read(self._scored[name], _SCORED)
             highest, any_flag = np.fmax(highest, scored["score"]), any_flag | scored["flagged"]
             by_event[name] = measure(scored["score"], scored["flagged"])
             by_incident[name] = detection(watch, incidents.latest_first(name), scored, time, anomalous)
+            if not getattr(watch, "rule", None):
+                budget = watch.budget or monitor.config.budget
+                by_budget[name] = other_budgets(monitor.watches[name], budget, scored, time, anomalous)
         counts = (int(np.count_nonzero(each)) for each in (accepted, anomalous, accepted & np.isnan(events["label"])))
-        return Evaluation(next(counts), next(counts), next(counts), measure(highest, any_flag), by_event, by_incident)
+        overall = measure(highest, any_flag)
+        return Evaluation(next(counts), next(counts), next(counts), overall, by_event, by_incident, by_budget)
 
     def close(self) -> None:
         self._files.close()

@@ -1,17 +1,46 @@
 """One pass of events through a fresh monitor."""
 
+from collections.abc import Iterable
+from glob import glob
 from typing import IO, TYPE_CHECKING
+
+import numpy as np
+from msgspec.structs import replace
 
 from streamdetect.backtest.evaluation import Evaluator, GroundTruth
 from streamdetect.backtest.gaps import GapFinder
 from streamdetect.backtest.incidents import IncidentLog
 from streamdetect.backtest.outputs import ScoresFile
 from streamdetect.config import Config
-from streamdetect.events import Batch
-from streamdetect.monitor import Change, Monitor, Result
+from streamdetect.config.sources import FileSource, Source
+from streamdetect.errors import InputError
+from streamdetect.events import Batch, read_file
+from streamdetect.events.rejection import NEARLY_ALL
+from streamdetect.monitor import Change, LabelReader, Monitor, Result
+from streamdetect.sources.history import SourceHistory
 
 if TYPE_CHECKING:
     from streamdetect.backtest.report import Recorder
+
+
+def _schedule_labels(monitor: Monitor, source: Source) -> None:
+    """Give the monitor all that the source holds, as `run` does at its start. It keeps each label until its time."""
+    config, reader = monitor.config, LabelReader(monitor.config)
+    if isinstance(source, FileSource):
+        files = sorted(glob(source.path, recursive=True)) or [source.path]  # noqa: PTH207 (it may be absolute)
+        batches: Iterable[Batch] = (batch for file in files for batch, _ in read_file(file, reader.decoder))
+    else:
+        everything = replace(config.storage, history=None)
+        batches = SourceHistory(replace(config, source=source, storage=everything)).read(reader.decoder)
+    try:
+        parts = [reader.read(batch, is_first=not number) for number, batch in enumerate(batches)]
+    except InputError as error:
+        raise InputError(f"`labels.source`: {error}") from None
+    if parts:
+        ids, anomalous, at = map(np.concatenate, zip(*parts, strict=True))
+        if np.mean(~reader.is_readable(ids, anomalous)) >= NEARLY_ALL:
+            raise InputError(f"the labels in `labels.source` cannot be read: each needs {reader.needs}.")
+        monitor.take_labels(ids, anomalous, at)
 
 
 class Replay:
@@ -19,6 +48,8 @@ class Replay:
         self, config: Config, scores: IO[bytes] | None, truth: GroundTruth | None = None, *, charts: bool = False
     ) -> None:
         self.monitor = Monitor.from_config(config)
+        if config.labels and config.labels.source:
+            _schedule_labels(self.monitor, config.labels.source)
         self.incidents = IncidentLog()
         self.gaps = GapFinder(config)
         self.scores = ScoresFile(scores, list(config.watches)) if scores else None

@@ -43,6 +43,16 @@ class ScanResult:
             yield f"In the order given, `run` would have dropped {late:,} of them as late for {printable(watch)}."
         if self.short_of_memory:
             yield f"`max_memory` was too little for {printable(', '.join(self.short_of_memory))}: raise it."
+        if self.labels and self.labels.cut_short:
+            yield (
+                f"{self.labels.cut_short:,} events had no room for their whole wait, so later labels missed them: "
+                "raise `max_memory`, or `labels.max_events` if it is set."
+            )
+        if self.labels and self.labels.joined_later:
+            yield (
+                f"{self.labels.joined_later:,} labels counted as soon as their events were scored, which flatters the "
+                "result: set `labels.time` to when each became known."
+            )
 
 
 def unscored(watch: WatchStatus) -> str:
@@ -58,7 +68,7 @@ def warnings(watch: WatchStatus) -> Iterator[str]:
     elif watch.warming_up or not watch.outcomes["scored"]:
         yield "is still warming up: it needs more events before it can open an incident"
     if watch.awaits_labels:
-        yield "has had too few labels to learn from, and scored without them: see --label and --label-delay"
+        yield "has had too few labels to learn from, and scored without them: see `labels.source` and --label-delay"
     if watch.evicted:
         entities = f"{watch.evicted:,} {'entity' if watch.evicted == 1 else 'entities'}"
         yield f"forgot {entities} to stay within `max_entities` and `max_memory`"

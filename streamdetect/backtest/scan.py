@@ -27,6 +27,7 @@ from streamdetect.backtest.replay import Replay
 from streamdetect.backtest.result import ScanResult
 from streamdetect.backtest.sorting import DiskSort, KeyedRows, TimeOrder, keyed_by_time, ranks
 from streamdetect.config import Config
+from streamdetect.config.sources import FileSource
 from streamdetect.errors import InputError, StreamdetectError
 from streamdetect.events import Batch, Decoder
 
@@ -46,10 +47,17 @@ def scan(
     top: int = 10,
     keep_order: bool = False,
     truth: GroundTruth | None = None,
+    keep_state: Callable[[bytes], None] | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> ScanResult:
     """Replay `paths`, of which `-` is standard input, or else the source. Outputs are written only if all goes well."""
-    config = truth.applied_to(config) if truth else replace(config, id=None)
+    source = config.labels.source if config.labels and not (truth and truth.delay is not None) else None
+    reads_labels = isinstance(source, FileSource) or (source and not paths)  # a scan of files connects to nothing
+    if config.labels and not reads_labels:
+        config = replace(config, labels=replace(config.labels, source=None, name=config.labels.plural))
+    if not (reads_labels or keep_state):  # no label will come by id, so the files need not have one
+        config = replace(config, id=None)
+    config = truth.applied_to(config) if truth else config
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
         incidents_file = stack.enter_context(staged(incidents)) if incidents else None
@@ -57,6 +65,8 @@ def scan(
         inputs = [stack.enter_context(open_input(path)) for path in paths] or [InputSource(config)]
         job = stack.enter_context(closing(Scan(inputs, config, scores_file, truth, progress, charts=bool(report))))
         job.run(keep_order)
+        saved = job.replay.monitor.save() if keep_state else b""  # before the end closes the open windows
+        job.finish()
         if incidents_file:
             job.replay.incidents.write(incidents_file)
         found = job.result(top)
@@ -68,6 +78,8 @@ def scan(
         # Flush all first, so that a full disk raises before any output has replaced an existing file.
         for file in filter(None, (scores_file, incidents_file, report_file)):
             file.flush()
+        if keep_state:
+            keep_state(saved)
         return found
 
 
@@ -119,6 +131,8 @@ class Scan:
             raise self._unreadable()
         if self._sorting:
             self._replay_sorted()
+
+    def finish(self) -> None:
         self.replay.finish()
         if self._rejections.events and (absent := self.replay.monitor.absent_fields() + self._absent_label_fields):
             raise InputError(explain_absent(absent, first_names(self._inputs[0], self._config.schema)))
@@ -136,7 +150,9 @@ class Scan:
             highest=self.replay.incidents.highest(top),
             watches=self.replay.monitor.status(),
             rejected=self._rejections.by_reason,
-            evaluation=self.replay.evaluator.evaluate(self.replay.incidents) if self.replay.evaluator else None,
+            evaluation=self.replay.evaluator.evaluate(self.replay.incidents, self.replay.monitor)
+            if self.replay.evaluator
+            else None,
             labels=self.replay.monitor.label_status(),
             late_unsorted=self._late_unsorted,
             short_of_memory=list(self.replay.monitor.lost_to_memory()),

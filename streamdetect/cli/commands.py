@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +162,14 @@ def check(config: Path, connect: bool) -> None:
 
 @click.command()
 @click.argument("files", metavar="[FILE]...", nargs=-1, callback=_input_files)
-@click.option("-c", "--config", "config_path", type=CONFIG, help="The config; by default, what init proposes.")
+@click.option(
+    "-c",
+    "--config",
+    "config_paths",
+    type=CONFIG,
+    multiple=True,
+    help="The config; by default, what init proposes. Give several to compare them.",
+)
 @click.option("--scores", type=OUTPUT, metavar="OUT.csv", help="Write each event's scores, in input order.")
 @click.option("--incidents", type=OUTPUT, metavar="OUT.jsonl", help="Write each incident as a line of JSON.")
 @click.option(
@@ -170,10 +178,17 @@ def check(config: Path, connect: bool) -> None:
 @click.option("--top", type=click.IntRange(0), default=10, metavar="N", help="Show the N highest incidents (10).")
 @click.option("--keep-order", is_flag=True, help="Replay events as they come, even when out of time order.")
 @click.option("--label", metavar="FIELD", help="Measure accuracy against this field of 0 and 1, or this condition.")
-@click.option("--label-delay", metavar="DURATION", help="Also feed each label back, this long after its event.")
+@click.option("--label-delay", metavar="DURATION", help="Also feed labels back, this long after their events.")
+@click.option(
+    "--state",
+    is_flag=False,
+    flag_value="",
+    metavar="[DIR]",
+    help="Save what was learned, for `run` to start from: in the config's `state`, or in DIR.",
+)
 def scan(
     files: tuple[Path, ...],
-    config_path: Path | None,
+    config_paths: tuple[Path, ...],
     scores: Path | None,
     incidents: Path | None,
     report: Path | None,
@@ -181,49 +196,83 @@ def scan(
     keep_order: bool,
     label: str | None,
     label_delay: str | None,
+    state: str | None,
 ) -> None:
     """Replay files and show the incidents they would have opened.
 
     Each FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. Events are replayed in time order.
     With no FILE, the config's source is replayed, as far back as its `history`. Nobody is paged.
     """
-    if not files and not config_path:
+    if not files and not config_paths:
         raise click.UsageError("Give a FILE, or a config whose source is to be replayed.")
     if files.count(Path("-")) > 1:
         raise click.UsageError("Standard input can be read only once: give - only once.")
     if label_delay is not None and label is None:
         raise click.UsageError("--label-delay needs --label FIELD, the field that holds each event's label.")
+    if state is not None and len(config_paths) != 1:
+        raise click.UsageError("--state needs exactly one -c CONFIG: the one that `run` will be given.")
     started = time.monotonic()
 
     from streamdetect import backtest
     from streamdetect.backtest.evaluation import GroundTruth
     from streamdetect.backtest.outputs import is_standard_output, refuse_overwriting
-    from streamdetect.cli.summary import show_summary
+    from streamdetect.cli.summary import show_comparison, show_summary
     from streamdetect.cli.terminal import open_console, progress_bar
     from streamdetect.config import load_config
 
-    options = {"--scores": scores, "--incidents": incidents, "--report": report}
-    outputs = {option: path for option, path in options.items() if path}
-    refuse_overwriting(outputs, [*files, config_path] if config_path else files)
-    files, config = (files, load_config(config_path)) if config_path else _proposed_config(files, label)
-    truth = None if label is None else GroundTruth.from_options(label, label_delay, config)
+    options = {"scores": scores, "incidents": incidents, "report": report}
+    given = {option: path for option, path in options.items() if path}
+    to_stdout, names = any(map(is_standard_output, given.values())), _distinct_names(config_paths) or [""]
+    if len(names) > 1 and to_stdout:
+        raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
+    outputs = [
+        {option: path.with_stem(f"{path.stem}.{name}") if len(names) > 1 else path for option, path in given.items()}
+        for name in names
+    ]
+    # With --state alone the config says where to write, so none of its variables may be unset.
+    configs = [load_config(path, live=state == "") for path in config_paths]
+    sources = [config.labels.source for config in configs if config.labels]
+    label_files = [Path(path) for source in sources if (path := getattr(source, "path", None))]
+    for own in outputs:
+        refuse_overwriting({f"--{option}": path for option, path in own.items()}, [*files, *config_paths, *label_files])
+    if not configs:
+        files, *configs = _proposed_config(files, label)
+    elif len(configs) > 1:
+        files = tuple(map(_on_disk, files))  # each replay reads them
+    truths = [None if label is None else GroundTruth.from_options(label, label_delay, each) for each in configs]
+    place, keep_state = ("", None) if state is None else _new_state(configs[0], state)
     # By default SIGTERM skips all clean-up, and would leave half-written outputs behind.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
     with progress_bar() as progress:
-        found = backtest.scan(
-            files,
-            config,
-            scores=scores,
-            incidents=incidents,
-            report=report,
-            top=top,
-            keep_order=keep_order,
-            truth=truth,
-            progress=progress,
-        )
-    console = open_console(stderr=any(map(is_standard_output, outputs.values())))
-    show_summary(console, found, config, time.monotonic() - started)
+        replay = partial(backtest.scan, files, top=top, keep_order=keep_order, keep_state=keep_state, progress=progress)
+        found = {
+            name: (replay(config, truth=truth, **own), config)
+            for name, config, truth, own in zip(names, configs, truths, outputs, strict=True)
+        }
+    console = open_console(stderr=to_stdout)
+    if len(found) > 1:
+        show_comparison(console, found)
+    else:
+        show_summary(console, *found[names[0]], time.monotonic() - started)
+    if keep_state:
+        how = "With that as its `state`, `run`" if state else "`run`"
+        console.print(f"\nThe state is in {printable(place)}. {how} goes on from here.", soft_wrap=True)
+
+
+def _distinct_names(paths: tuple[Path, ...]) -> list[str]:
+    """The files' stems, numbered if two are alike."""
+    stems = [path.stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else [f"{stem}-{number}" for number, stem in enumerate(stems, 1)]
+
+
+def _new_state(config: "Config", folder: str) -> tuple[str, Callable[[bytes], None]]:
+    from msgspec.structs import replace
+
+    from streamdetect.service.warm_start import new_state
+
+    config = replace(config, storage=replace(config.storage, state=folder)) if folder else config
+    return click.get_current_context().with_resource(new_state(config))
 
 
 class LogFormat(logging.Formatter):

@@ -22,7 +22,7 @@ def show_description(console: Console, path: Path, monitor: Monitor) -> None:
     show_facts(
         console,
         Text(f"{printable(str(path))} is valid", "bold green"),
-        [*about_monitor(config), *about_tables(monitor)],
+        [*about_monitor(monitor), *about_tables(monitor)],
     )
     for status in monitor.status():
         console.print()
@@ -52,7 +52,8 @@ def show_facts(console: Console, heading: Text, facts: Iterable[tuple[str, str]]
     console.print(Indented(rows))
 
 
-def about_monitor(config: Config) -> Facts:
+def about_monitor(monitor: Monitor) -> Facts:
+    config = monitor.config
     yield "reads", ", ".join(config.schema.fields)
     if masks := config.sensitive:
         read = [*config.schema.fields, *config.derive]
@@ -61,10 +62,11 @@ def about_monitor(config: Config) -> Facts:
         yield "masks", f"{', '.join(masked)}, {key}" if masked else "nothing, since no sensitive field is read"
     yield "time", f"event time, in {config.timezone}" if config.time else "none: events are taken as they come"
     yield "budget", f"{config.budget.text} false incidents"
-    if config.labels:
+    if config.labels and monitor.labels:
         wait = format_duration(config.labels.wait) if config.time else counted(int(config.labels.wait), "event")
         source = "" if config.labels.source else "; `run` has no `labels.source` to read them from"
-        yield "labels", f"joined on {config.id} for {wait}, up to {counted(config.labels.max_events, 'event')}{source}"
+        yield "labels", f"joined on {config.id} for {wait}{source}"
+        yield "", f"all of up to {counted(monitor.labels.most, 'event')} can wait, and a sample of any more"
     # Only the kinds: a destination's URL is often a secret.
     yield "sends to", ", ".join(destination.kind for destination in config.destinations)
 

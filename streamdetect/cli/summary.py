@@ -1,24 +1,58 @@
 """The summary that `scan` prints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from streamdetect.backtest import ScanResult
+from streamdetect.backtest.evaluation import EventAccuracy
 from streamdetect.backtest.result import unscored, warnings
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table
 from streamdetect.config import Config, format_duration
 from streamdetect.text import printable
 
+_BY_EVENT = ("flagged", "precision", "recall", "F1", "ROC-AUC", "avg precision")
+
 
 def show_summary(console: Console, report: ScanResult, config: Config, seconds: float) -> None:
     sections = [overview(report, config, seconds), incidents(report, config), watches(report), rejected(report)]
-    for section in [*sections, accuracy(report, config)]:
+    for section in [*sections, accuracy(report, config), budgets(report, config)]:
         for part in section:
             console.print(part)
+
+
+def show_comparison(console: Console, reports: Mapping[str, tuple[ScanResult, Config]]) -> None:
+    """A column for each config, by its name, and a row for each figure."""
+    columns = [dict(_compared(report, config)) for report, config in reports.values()]
+    rows = table(column("", wrap=True), *(column(printable(name), "right", wrap=True) for name in reports))
+    for heading in sorted({heading: None for figures in columns for heading in figures}, key=lambda each: each[0]):
+        rows.add_row(heading[1], *(figures.get(heading, "-") for figures in columns))
+    console.print(rows)
+    for name, (report, _) in reports.items():
+        by_watch = (f"{printable(each.name)} {warning}." for each in report.watches for warning in warnings(each))
+        for warning in [*report.warnings(), *by_watch]:
+            console.print(Text(f"{printable(name)}: {warning}", "yellow"))
+    for name, (report, config) in reports.items():
+        for part in budgets(report, config, f" for {printable(name)}"):
+            console.print(part)
+
+
+def _compared(report: ScanResult, config: Config) -> Iterator[tuple[tuple[int, str], str]]:
+    """Each figure with its section and heading. Those of all watches together come first."""
+    yield (0, "events"), f"{report.events:,}"
+    yield (0, "rejected"), f"{sum(each.count for each in report.rejected):,}"
+    yield (0, "budget"), config.budget.text
+    yield (0, "incidents"), f"{report.incidents:,}"
+    for watch in report.watches:
+        yield (1, f"  by {printable(watch.name)}"), f"{watch.opened:,}"
+    if found := report.evaluation:
+        alerts = [each.hits for each in found.by_incident.values()]
+        yield (2, "false incidents"), f"{sum(each.raised - each.right for each in alerts):,}"
+        yield (2, "anomalous events caught"), f"{found.overall.hits.found:,} of {found.anomalous:,}"
+        yield from zip(((2, header) for header in _BY_EVENT), _by_event(found.overall), strict=True)
 
 
 def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[RenderableType]:
@@ -27,6 +61,12 @@ def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[Ren
         earliest, latest = (local_time(moment, config.timezone) for moment in report.span)
         span = f", from {earliest} to {latest} {config.timezone}"
     yield f"Scanned {counted(report.events, 'event')} in {seconds:.1f} s{span}."
+    if (labels := report.labels) and (read := labels.joined + labels.unmatched + labels.unreadable + labels.scheduled):
+        joined = labels.joined + labels.joined_later
+        others = {"not yet due at the end": labels.scheduled, "unreadable": labels.unreadable}
+        others["without a waiting event"] = labels.unmatched - labels.joined_later
+        rest = "".join(f", {count:,} {why}" for why, count in others.items() if count)
+        yield f"{counted(read, 'label')}: {joined:,} joined{rest}."
     if report.sorted:
         yield "The events were out of order, so they were sorted by time. --keep-order replays them as they come."
     elif not report.in_order:
@@ -107,11 +147,10 @@ def accuracy(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     )
     unlabelled = f"; {found.unlabelled:,} without a label count as normal" if found.unlabelled else ""
     yield Text.assemble(("By event", "bold"), f": {share}{unlabelled}")
-    rows = _table("flagged", "precision", "recall", "F1", "ROC-AUC", "avg precision")
+    rows = _table(*_BY_EVENT)
     overall = [("(any)", found.overall)] if len(found.by_event) > 1 else []
     for name, each in [*found.by_event.items(), *overall]:
-        figures = (each.hits.precision, each.hits.recall, each.hits.f_measure, *each.ranking)
-        rows.add_row(printable(name), f"{each.hits.raised:,}", *map(_figure, figures))
+        rows.add_row(printable(name), *_by_event(each))
     yield Indented(rows)
 
     yield ""
@@ -121,9 +160,31 @@ def accuracy(report: ScanResult, config: Config) -> Iterator[RenderableType]:
         shares = map(_figure, (hits.precision, hits.recall, hits.f_measure))
         rows.add_row(printable(name), f"{hits.raised:,}", f"{hits.present:,}", *shares, _delay(delay, config))
     yield Indented(rows)
-    if report.labels and (cut_short := report.labels.cut_short):
-        warning = f"{counted(cut_short, 'event')} could not wait for a label, and counted as normal"
-        yield Indented(Text(f"{warning}: raise `labels.max_events`.", "yellow"))
+
+
+def budgets(report: ScanResult, config: Config, whose: str = "") -> Iterator[RenderableType]:
+    if not (report.evaluation and report.evaluation.by_budget):
+        return
+    yield ""
+    yield Text.assemble((f"By budget{whose}", "bold"), ": estimated from the same scores; * is the one in force")
+    rows = _table("budget", "caught", "recall", "precision", "incidents", "false")
+    for name, outcomes in report.evaluation.by_budget.items():
+        for each in outcomes:
+            in_force = each.factor == 1 and config.watches[name].statistic_threshold is None
+            rows.add_row(
+                printable(name) if each is outcomes[0] else "",
+                "* " * in_force + each.budget,
+                f"{each.hits.found:,}",
+                *map(_figure, (each.hits.recall, each.hits.precision)),
+                f"{each.incidents:,}",
+                f"{each.false_incidents:,}",
+            )
+    yield Indented(rows)
+
+
+def _by_event(accuracy: EventAccuracy) -> list[str]:
+    hits = accuracy.hits
+    return [f"{hits.raised:,}", *map(_figure, (hits.precision, hits.recall, hits.f_measure, *accuracy.ranking))]
 
 
 def _table(*headers: str) -> Table:

@@ -30,6 +30,11 @@ class LabelTally(Struct, frozen=True):
     field: str
     span: float
 
+    @property
+    def exact_column(self) -> str:
+        """The monitor's column with the number of anomalous labels in the last `span`, without decay."""
+        return f"labels({self.field} over {float(self.span)})"
+
 
 class Measure(Struct, frozen=True):
     """One entry of a watch's `fields`. If it is `computed`, `field` names a column that the monitor itself adds."""

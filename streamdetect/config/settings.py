@@ -21,7 +21,15 @@ from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_b
 from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
 from streamdetect.config.sensitive import complete_masks, read_masks
 from streamdetect.config.service import Storage, Web, parse_listen, read_secret
-from streamdetect.config.sources import Address, Source, StandardInput, read_source
+from streamdetect.config.sources import (
+    Address,
+    FileSource,
+    KafkaSource,
+    RedisSource,
+    Source,
+    StandardInput,
+    read_source,
+)
 from streamdetect.config.watches import WatchConfig, read_watches
 from streamdetect.errors import ConfigError, suggest
 from streamdetect.events import Column, Expression, Schema, TimeReader
@@ -31,6 +39,7 @@ from streamdetect.events.text_logs import FORMATS, LineFormat, pattern_format
 from streamdetect.events.times import check_time_format, find_zone
 
 MAX_DERIVED_LENGTH = 1_000_000  # `b: join(a, a)`, `c: join(b, b)` and so on double a value's length with each line
+UNTIMED_WAIT = 10_000.0  # events
 
 _SIGN_OF_CONDITION = re.compile(r"[=<>`]| in ")
 
@@ -58,12 +67,23 @@ class LabelsConfig(Settings, frozen=True, kw_only=True):
     time: TimeField | None = None
     time_format: TimeFormat | None = None
     wait: Duration = 30 * 86_400.0
-    max_events: Annotated[int, lambda node: node.count(100_000_000)] = 1_000_000
+    max_events: Annotated[int, lambda node: node.count(1_000_000_000)] | None = None  # None for what memory allows
+    name: str | None = None  # what incidents call anomalous labels
+
+    @property
+    def plural(self) -> str:
+        """`name`, or the name of the source if that is one plural word, as in chargebacks.csv."""
+        match self.source:
+            case FileSource(path=place) | RedisSource(stream=place) | KafkaSource(topics=[place]):
+                word = Path(place).name.partition(".")[0]
+            case _:
+                word = ""
+        return self.name or (word if re.fullmatch("[a-z]+s", word) else "anomalous labels")
 
     def completed(self, node: Node) -> Self:
         if self.time:
             require_time(node["time"], "a label's time")
-        return self if node.scope.has_time or "wait" in node else replace(self, wait=10_000.0)
+        return self if node.scope.has_time or "wait" in node else replace(self, wait=UNTIMED_WAIT)
 
 
 def _read_instant(node: Node) -> float:

@@ -1,6 +1,6 @@
 """The pure core: a batch of events goes in, scores and incident changes come out. No I/O and no clock."""
 
-from streamdetect.monitor.feedback.labels import LabelStatus, ids_by_position
+from streamdetect.monitor.feedback.labels import LabelReader, LabelStatus
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
     UNDOINGS,
@@ -29,6 +29,7 @@ __all__ = [
     "Example",
     "FieldEvidence",
     "Incident",
+    "LabelReader",
     "LabelStatus",
     "Monitor",
     "Resolution",
@@ -37,7 +38,6 @@ __all__ = [
     "Verdict",
     "WatchStatus",
     "current_verdict",
-    "ids_by_position",
     "incident_id",
     "iso",
     "moment",

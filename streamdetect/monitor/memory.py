@@ -11,7 +11,15 @@ _PROGRAM_BYTES = 250e6  # Python, the libraries, the compiled kernels and a batc
 
 def memory_share(config: Config, shards: int) -> float:
     """The bytes that each watch with `by`, and `dedupe`, may hold in each shard."""
-    # Half, because a checkpoint copies the tables.
-    tables = max(config.max_memory - _PROGRAM_BYTES, config.max_memory / 4) / 2
     users = sum(bool(watch.by) for watch in config.watches.values()) + bool(config.dedupe)
-    return tables / max(users, 1) / shards
+    return (_for_tables(config) / shards - labels_memory(config, shards)) / max(users, 1)
+
+
+def labels_memory(config: Config, shards: int) -> float:
+    """The bytes that the events which wait for a label may hold in each shard."""
+    return _for_tables(config) / shards / 2 if config.labels else 0.0
+
+
+def _for_tables(config: Config) -> float:
+    """Half of what the program leaves, because a checkpoint copies the tables."""
+    return max(config.max_memory - _PROGRAM_BYTES, config.max_memory / 4) / 2

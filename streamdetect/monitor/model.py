@@ -12,7 +12,7 @@ from streamdetect.detectors.contract import LEARN, Detector, Layout, Observation
 from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.detectors.shared.windowed import WindowedDetector
 from streamdetect.detectors.supervised.base import SupervisedDetector
-from streamdetect.detectors.supervised.examples import Examples
+from streamdetect.detectors.supervised.examples import Examples, LabelUpdates
 from streamdetect.detectors.wrappers import AgainstPeers
 from streamdetect.events import Column, TimeReader
 from streamdetect.monitor.clock import UNSET
@@ -72,13 +72,13 @@ class WatchModel(Stateful):
             self.scorer.settle()
 
     @contextmanager
-    def learning_labels(self, position: int, count: int, updates: Array, oldest_waiting: int) -> Iterator[None]:
+    def learning_labels(self, position: int, count: int, labels: LabelUpdates | None) -> Iterator[None]:
         """Within this, score the `count` events from `position` on, among which these label updates arrived."""
-        if self.examples:
-            self.examples.begin(position, count, updates)
+        if self.examples and labels:
+            self.examples.begin(position, labels)
         yield
-        if self.examples:
-            self.examples.end(oldest_waiting)
+        if self.examples and labels:
+            self.examples.end(position + count, labels.oldest_waiting)
 
     def reach(self, position: int) -> None:
         """A relearning may now use the labels that arrived before this position."""

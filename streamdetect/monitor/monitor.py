@@ -12,6 +12,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, load_config
+from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError, UnknownIncidentError, VerdictError
 from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
@@ -20,11 +21,11 @@ from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
-from streamdetect.monitor.feedback.labels import Labels, LabelStatus, LabelUpdates, label_arrays
+from streamdetect.monitor.feedback.labels import Labels, LabelStatus, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
-from streamdetect.monitor.memory import memory_share
+from streamdetect.monitor.memory import labels_memory, memory_share
 from streamdetect.monitor.tables import TablesInForce, read_table
 from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
 from streamdetect.state.migrations import FORMAT, migrated
@@ -103,7 +104,7 @@ class Monitor:
         self.tables = TablesInForce(config)
         self.watches = {name: Watch(name, config, shard) for name in config.watches}
         self._scoring_order = [self.watches[name] for name in config.scoring_order()]
-        self.labels = Labels(config) if config.labels else None
+        self.labels = Labels(config, labels_memory(config, shard.count)) if config.labels else None
         latenesses = [watch.features.lateness for watch in self.watches.values() if watch.config.aggregated]
         self.clock = Clock(tolerance=min(latenesses, default=30.0))
         self.recent_ids = config.dedupe and RecentIds(config.dedupe.within, memory_share(config, shard.count))
@@ -153,8 +154,8 @@ class Monitor:
         while len(batch):
             run, timeline = self._follow_clock(batch)
             steps = len(run)
-            labels = self._follow_labels(run, timeline)
-            results = _process_in_order(self._scoring_order, run, timeline, labels.columns if labels else {}, labels)
+            labels, columns = self._follow_labels(run, timeline)
+            results = _process_in_order(self._scoring_order, run, timeline, columns, labels)
             parts.append(Result.of({name: results[name] for name in self.watches}))
             self.events += steps
             if self.clock.needs_reset:
@@ -205,7 +206,7 @@ class Monitor:
             )
         self.labels.join.schedule(codes, anomalous, at)
         timeline = Timeline.idle(self.labels.join.watermark, self.events)
-        labels = self.labels.follow(self.decoder.records([]), timeline)
+        labels, _ = self.labels.follow(self.decoder.records([]), timeline)
         for watch in self.watches.values():
             watch.learn_labels(labels, timeline)
 
@@ -219,6 +220,12 @@ class Monitor:
     def finish(self) -> Result:
         """The stream has ended: open windows close as they stand. Firing incidents stay firing."""
         return self._idle(UNSET, last=True)
+
+    def interrupt(self) -> None:
+        """Resolve every firing incident, and announce none of that."""
+        for watch in self.watches.values():
+            watch.incidents.tracker.resolve_all("interrupted")
+            watch.incidents.tracker.take_changes()
 
     def firing(self) -> list[Incident]:
         return [incident for watch in self.watches.values() for incident in watch.firing()]
@@ -351,7 +358,9 @@ class Monitor:
             watch.end_training(events.slice(0, 0), Timeline.idle(clock.watermark, len(events)))
 
     def _follow_clock(self, batch: Batch) -> tuple[Batch, Timeline]:
-        """The events, or those up to one after which the clock needs a reset, with their timeline."""
+        """The events, with their timeline. They end early where the clock needs a reset, or labels a review."""
+        if self.labels and (most := self.labels.until_review(self.events)) < len(batch):
+            batch = batch.slice(0, most)
         timeline = self.clock.follow(batch, self.events)
         if len(timeline.time) < len(batch):
             batch = batch.slice(0, len(timeline.time))
@@ -360,8 +369,8 @@ class Monitor:
             timeline = timeline._replace(duplicate=self.recent_ids.find_duplicates(ids, timeline))
         return batch, timeline
 
-    def _follow_labels(self, batch: Batch, timeline: Timeline) -> LabelUpdates | None:
-        return self.labels.follow(batch, timeline) if self.labels else None
+    def _follow_labels(self, batch: Batch, timeline: Timeline) -> tuple[LabelUpdates | None, dict[str, Column]]:
+        return self.labels.follow(batch, timeline) if self.labels else (None, {})
 
     def _find(self, incident: str) -> tuple[Watch, IncidentRecord]:
         for watch in self.watches.values():
@@ -389,7 +398,7 @@ class Monitor:
         if self.config.time is None:
             return Result.joined(self.watches, [])
         timeline, empty = self.clock.tick(time, self.events), self.decoder.records([])
-        labels = self._follow_labels(empty, timeline)
+        labels, _ = self._follow_labels(empty, timeline)
         changes = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
         return Result.joined(self.watches, [], changes)
 

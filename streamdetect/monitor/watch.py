@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -12,6 +11,7 @@ from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.scorer import Scores
+from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
@@ -19,7 +19,6 @@ from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.edits import Fingerprint, format_1_hash
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
-from streamdetect.monitor.feedback.labels import LabelUpdates
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
@@ -143,7 +142,7 @@ class Watch(Stateful):
         result = WatchResult(np.full(len(batch), np.nan), np.zeros(len(batch), np.bool_), [])
         if self.is_paused:
             return result
-        with self._learning(labels, timeline, len(batch)):
+        with self.model.learning_labels(timeline.position, len(batch), labels):
             for events in self.features.index(batch, timeline):
                 start = events.timeline.position - timeline.position
                 steps = slice(start, start + len(events.entity))
@@ -160,7 +159,7 @@ class Watch(Stateful):
         if self.is_paused:
             return []
         events = self.features.idle(empty, timeline, last=last)
-        with self._learning(labels, timeline, 0):
+        with self.model.learning_labels(timeline.position, 0, labels):
             return _without_steps(self._process(events, np.empty(1), np.zeros(1, np.bool_), training))
 
     def _process(
@@ -268,13 +267,8 @@ class Watch(Stateful):
 
     def learn_labels(self, labels: LabelUpdates, timeline: Timeline) -> None:
         """Labels that arrived between two events, with no step of time."""
-        with self._learning(labels, timeline, 0):
+        with self.model.learning_labels(timeline.position, 0, labels):
             pass
-
-    def _learning(self, labels: LabelUpdates | None, timeline: Timeline, count: int) -> AbstractContextManager[None]:
-        if labels is None:
-            return nullcontext()
-        return self.model.learning_labels(timeline.position, count, labels.updates, labels.oldest_waiting)
 
     def reset_clock(self) -> list[Change]:
         """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from streamdetect.arrays import Array
 from streamdetect.config import Config
 from streamdetect.errors import StreamdetectError
-from streamdetect.events import Batch, Decoder, Schema
-from streamdetect.monitor import Monitor
+from streamdetect.events import Batch
+from streamdetect.monitor import LabelReader, Monitor
+from streamdetect.monitor.feedback.labels import MOST_SCHEDULED
 from streamdetect.service.alerts import Alerts
 from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Reader, open_source
 
@@ -37,11 +38,8 @@ class LabelFeed:
     def __init__(self, config: Config, shard: str, position: Position | None, clock: Callable[[], float]) -> None:
         assert config.labels
         self.position = position  # of the labels that the monitor has been given
-        self._name, self._settings, self._clock = config.name, config.labels, clock
+        self._name, self._labels, self._clock = config.name, LabelReader(config), clock
         self._config = replace(config, source=config.labels.source, shard_by=None)
-        self._id = config.labels.id or str(config.id)
-        fields = [self._id, *(config.labels.field.fields if config.labels.field else [])]
-        self._schema = Schema(fields, None, config.labels.time, config.labels.time_format, config.timezone, [self._id])
         self._queue: queue.SimpleQueue[_LabelBatch | Gap] = queue.SimpleQueue()
         self._read_to, self._read, self._given = position, 0, 0
         self._started = self._answered = clock()
@@ -57,7 +55,7 @@ class LabelFeed:
 
     def give(self, monitor: Monitor, alerts: Alerts) -> None:
         for _ in range(self._queue.qsize()):
-            if monitor.scheduled_labels >= self._settings.max_events:
+            if monitor.scheduled_labels >= MOST_SCHEDULED:
                 break
             if isinstance(item := self._queue.get(), Gap):
                 alerts.open("retention_gap", f"{self._name} has missed labels: {item.text}")
@@ -75,12 +73,11 @@ class LabelFeed:
 
     def _trouble(self) -> str:
         if self._unreadable >= _UNREADABLE_TO_ALERT:
-            needs = [self._id, *(f"0 or 1 in {each}" for each in [self._settings.field] if each), self._settings.time]
-            return f"the latest cannot be read; each needs {' and '.join(filter(None, needs))}"
+            return f"the latest cannot be read; each needs {self._labels.needs}"
         return self._failure or ("`labels.source` is away" if self._clock() - self._answered > AWAY_SECONDS else "")
 
     def _is_full(self) -> bool:
-        return self._read - self._given >= self._settings.max_events
+        return self._read - self._given >= MOST_SCHEDULED
 
     def _is_wanted(self) -> bool:
         return not self._closing.is_set() and threading.main_thread().is_alive()
@@ -89,7 +86,7 @@ class LabelFeed:
         """A failure raises an alert instead of stopping the monitor, since the watches can still page."""
         while self._is_wanted():
             try:
-                with closing(open_source(self._config, Decoder(self._schema), in_group=False)) as reader:
+                with closing(open_source(self._config, self._labels.decoder, in_group=False)) as reader:
                     self._follow(reader)
             except StreamdetectError as error:
                 self._failure, self._has_backlog = str(error).replace("`source`", "`labels.source`").rstrip("."), False
@@ -121,13 +118,8 @@ class LabelFeed:
                 self._has_backlog = False
 
     def _keep(self, batch: Batch, position: Position) -> None:
-        if self._read_to is None and self._schema.event_time:
-            self._schema.event_time.check_first(batch, "`labels.time`")
-        ids = self._config.sensitive.apply(str(self._config.id), batch.column(self._id)).codes
-        field = self._settings.field
-        anomalous = field.evaluate(batch).numbers if field else np.ones(len(batch))
-        at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
-        readable = np.flatnonzero((ids != 0) & np.isin(anomalous, (0, 1)))
+        ids, anomalous, at = self._labels.read(batch, is_first=self._read_to is None)
+        readable = np.flatnonzero(LabelReader.is_readable(ids, anomalous))
         self._unreadable = len(batch) - 1 - int(readable[-1]) if len(readable) else self._unreadable + len(batch)
         self._read_to, self._read = position, self._read + len(batch)
         self._queue.put(_LabelBatch(ids, anomalous, at, position))

@@ -59,8 +59,9 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
 
     saved_at: float
     is_last: bool  # its owner then stopped, or handed the shard over
-    position: Position
+    position: Position | None  # None if `scan` left this state, and no source has been read
     history_end: Position | None  # None once it has been passed
+    scanned_to: float | None = None  # the event time up to which that scan has covered the history
     labels_position: Position | None
     quiet_seconds: float  # for how long since the latest events the source is known to have been quiet
     # These two are empty unless the checkpoint was taken during a replay. They hold what that had yet to reach.

@@ -71,8 +71,10 @@ class LiveShard:
         config, header, journal = member.config, loaded.header, loaded.journal
         self._title = f"{config.name}, partition {name}" if config.shard_by else config.name
 
-        reader.resume(name, header.position if header else None, config.storage.history)
-        self._history_end = header.history_end if header else reader.end(name)
+        position, self._scanned_to = (header.position, header.scanned_to) if header else (None, None)
+        # Without event time nothing tells which events of the history a scan has already learned, so none is read.
+        reader.resume(name, position, 0.0 if header and not (position or config.time) else config.storage.history)
+        self._history_end = header.history_end if header and position else reader.end(name)
         # Where earlier owners wrote to the journal. Until reading has passed them all, this is a replay.
         self._bookmarks = deque([*(header.bookmarks if header else []), *(entry.bookmark for entry in journal)])
         self._is_reconciled = self._is_leaving = False
@@ -131,6 +133,8 @@ class LiveShard:
     def _score(self, batch: Batch) -> list[Change]:
         if self.monitor.now is None and (event_time := self.monitor.decoder.schema.event_time):
             event_time.check_first(batch, self._title)
+        if self.in_history and self._scanned_to is not None and batch.time is not None:
+            batch = batch.take(~(batch.time <= self._scanned_to))
         changes = []
         for part in self.verdicts.split(batch):  # one part, except in a replay
             changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
@@ -274,7 +278,7 @@ class LiveShard:
             log.warning("%s: `shard_by` was added or removed, so the incidents from before are resolved", self._title)
             self._outbox.inherit(former.outbox, former.deltas)
         self.journal_outbox()
-        if not loaded.header:
+        if not (loaded.header and loaded.header.position):
             # Before any event is read: a crash must not move where the history begins or ends.
             self.save()
 
@@ -343,6 +347,7 @@ class LiveShard:
             is_last=self._is_leaving,
             position=self._reader.position(self.name),
             history_end=self._history_end,
+            scanned_to=self._scanned_to,
             labels_position=self._labels.position if self._labels else None,
             quiet_seconds=self._quiet_seconds,
             bookmarks=list(self._bookmarks),

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -7,7 +8,18 @@ from sklearn import metrics
 
 from streamdetect import Monitor
 from tests import labelled
-from tests.cli.calls import AMOUNT, BURST, START, call, payments, scanned, write_config, write_csv, write_lines
+from tests.cli.calls import (
+    AMOUNT,
+    BURST,
+    START,
+    as_lines,
+    call,
+    payments,
+    scanned,
+    write_config,
+    write_csv,
+    write_lines,
+)
 
 ONE = {"time": "ts", "watches": {"amount": AMOUNT}}
 LEARNING = {"time": "ts", "watches": {"w": {"method": "supervised", "fields": ["x", "y"]}}}
@@ -71,15 +83,19 @@ def test_a_label_changes_no_score_before_it_is_due_and_none_without_a_delay(dela
     assert (scores(True) == scores(False)).all()
 
 
-def test_labels_fed_back_teach_a_config_that_has_no_id_as_they_do_in_python():
+def test_labels_teach_alike_when_fed_back_read_from_a_file_or_given_in_python():
     events = labelled.payments(4000)
     file = write_csv(as_events(events))
     found = scanned(file, "--label", "fraud", "--label-delay", "5h", config=LEARNING)
-    monitor = Monitor.from_config(LEARNING | {"id": "id", "labels": {"wait": "5h"}})
-    monitor.label(events["id"], events["fraud"], events["ts"] + 5 * 3600)
+    monitor = Monitor.from_config(LEARNING | {"id": "id", "labels": {}})
+    monitor.label(events["id"][events["fraud"]], at=events["ts"][events["fraud"]] + 5 * 3600)
     np.testing.assert_allclose(
         [float(each[0] or "nan") for each in found.rows], monitor.process(events).score, atol=1e-6
     )
+    write_csv([{"id": each["id"], "at": each["ts"] + 5 * 3600} for each in as_events(events) if each["fraud"]], "l.csv")
+    from_file = scanned(file, config=LEARNING | {"id": "id", "labels": {"source": "l.csv", "time": "at"}})
+    assert from_file.rows == found.rows
+    assert f"{events['fraud'].sum()} labels: {events['fraud'][:-300].sum()} joined" in from_file.summary
     assert "too few labels" not in found.summary
     assert "too few labels" in scanned(file, "--label", "fraud", config=LEARNING).summary
 
@@ -108,7 +124,53 @@ def test_a_wrong_label_is_explained(options, settings, status, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("content", "status", "message"),
+    [
+        (None, 1, "`labels.source`"),
+        ('{"payment": 1}\n', 1, "each needs ts"),
+        ("payment\n1\n", 1, "`labels.source`"),
+        (f"ts\n{START + 5}\n", 0, "set `labels.time`"),
+    ],
+)
+def test_a_file_of_labels_that_would_mislead_is_explained(content, status, message):
+    if content:
+        Path("labels").write_text(content)
+    config = write_config(ONE | {"id": "ts", "labels": {"source": "labels"}})
+    result = call("scan", write_csv(payments(100)), "-c", config)
+    assert result.exit_code == status
+    assert message in " ".join(result.output.split())
+
+
+def test_other_budgets_are_what_scans_with_them_find():
+    events = [event | {"fraud": place % 50 == 0} for place, event in enumerate(payments(spikes={}))]
+    for place in range(1000, 6000, 50):
+        events[place]["amount"] = 60 + place % 700 / 20
+    file, config = write_csv(events), ONE | {"budget": "1/1e5"}
+    lines = scanned(file, "--label", "fraud", config=config).summary.partition("By budget")[2].splitlines()
+    estimates = {line.split()[-6]: line.split()[-5:] for line in lines[2:] if line.strip()}
+    assert list(estimates) == ["0.1/1e5", "1/1e5", "10/1e5", "100/1e5", "1000/1e5"]
+    for budget in ("1/1e5", "100/1e5"):
+        summary = scanned(file, "--label", "fraud", config=config | {"budget": budget}).summary
+        assert estimates[budget][1:3] == row(summary, "By event", "amount")[2:0:-1]
+        assert int(estimates[budget][3]) == pytest.approx(int(row(summary, "By incident", "amount")[0]), rel=0.1)
+
+
+def test_several_configs_are_compared_and_each_writes_its_own_outputs():
+    events = as_lines(with_episodes())
+    Path("blind.yaml").write_text(json.dumps({"time": "ts", "watches": {"burst": BURST}}))
+    options = ["-c", "blind.yaml", "-c", write_config(ONE), "--label", "fraud", "--scores"]
+    lines = call("scan", "-", *options, "out.csv", stdin=events).stdout.splitlines()
+    table = [" ".join(line.split()) for line in lines]
+    assert {"blind monitor", "incidents 0 2", "by amount - 2", "false incidents 0 1"} <= set(table)
+    assert "anomalous events caught 0 of 5 2 of 5" in table
+    assert Path("out.blind.csv").read_text().startswith("score,anomalous,burst")
+    scanned("-", config=ONE, stdin=events)
+    assert Path("out.monitor.csv").read_text() == Path("scores.csv").read_text()
+    assert call("scan", "-", *options, "-", stdin=events).exit_code == 2
+
+
 def test_the_example_is_valid():
     result = call("check", Path(__file__).parents[2] / "examples" / "payments-with-labels.yaml")
     assert result.exit_code == 0
-    assert "joined on TRANSACTION_ID for 7d" in result.stdout
+    assert "joined on TRANSACTION_ID for 30d" in result.stdout

@@ -3,8 +3,12 @@
 import time
 from contextlib import closing
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import average_precision_score
 
+from benchmarks import labels as benchmark
 from streamdetect import Monitor
 from streamdetect.config import load_config
 from streamdetect.service.alerts import Alerts
@@ -89,6 +93,20 @@ def test_labels_that_cannot_be_had_raise_an_alert_and_stop_no_scoring(tmp_path):
         append(labels, [{"ID": number} for number in range(30)])
         run.until(lambda: any("each needs id" in each["summary"] for each in run.printed))
         assert run.metric("labels_total", outcome="joined") == 1
+
+
+def test_chargebacks_alone_give_the_example_the_same_good_scores_in_scan_and_on_a_broker():
+    """Each day another terminal is compromised, for 28 days. No wait ends before the last ten days."""
+    random, size = np.random.default_rng(0), 20_000
+    days, terminal = np.sort(random.uniform(0, 40, size)), random.integers(0, 600, size)
+    time = pd.Timestamp("2026-01-01") + pd.to_timedelta((days * 86_400).round(), unit="s")
+    table = pd.DataFrame({"TRANSACTION_ID": range(size), "TX_DATETIME": time.astype(str), "TERMINAL_ID": terminal})
+    table["CUSTOMER_ID"], table["TX_AMOUNT"] = random.integers(0, 300, size), random.lognormal(3, 0.4, size).round(2)
+    table["TX_FRAUD"] = (terminal <= days) & (days < terminal + 28)
+    scan, late = benchmark.scanned(table), days > 25
+    assert average_precision_score(table["TX_FRAUD"][late], scan["fraud"][late]) > 0.5
+    assert table["TX_FRAUD"][late & (scan["anomalous"] == 1)].mean() > 0.7
+    np.testing.assert_allclose(benchmark.live(table), scan["fraud"], atol=1e-6)
 
 
 def test_labels_whose_times_need_a_format_are_left_unread(tmp_path):

@@ -38,7 +38,7 @@ UNCHANGED = {
     ],
     "incidents": ["ring"],
     "adoptions": ["ring"],
-    "labels": ["supervised", "devnet", "semi_supervised", "fields"],
+    "labels": ["supervised", "devnet", "semi_supervised"],
 }
 CHECKSUMS = {
     "adoptions.xz": "52fc79856c32691d",

@@ -24,7 +24,7 @@ from streamdetect.detectors.contract import (
 from streamdetect.detectors.shared.points import OneHot, Scaling, compressed
 from streamdetect.detectors.shared.sampled import with_ranges_of
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
-from streamdetect.detectors.supervised.examples import Examples, is_held_out
+from streamdetect.detectors.supervised.examples import ANOMALOUS, Examples, is_held_out
 from streamdetect.stateful import State, checked_arrays, stored, under
 
 _IN_TAIL = 16  # examples
@@ -79,7 +79,7 @@ class TrainingSet(NamedTuple):
     normal: Array
     anomalous: Array
     unlabelled: Array
-    odds: float  # of an anomaly, among all the labels seen
+    odds: float  # of an anomaly, among the events whose labels have had time to come
 
 
 class Classifier(ABC):
@@ -110,6 +110,7 @@ class SupervisedDetector(Detector):
     # labels and corrections there had been.
     fitted_on: list[Array] = stored("fitted_on")
     fitted_at: tuple[int, int, int] = stored("fitted_at")
+    odds: float = stored("odds")
 
     def __init__(self, layout: Layout, params: LabelledParameters) -> None:
         super().__init__(layout, params)
@@ -120,7 +121,7 @@ class SupervisedDetector(Detector):
         self.examples = Examples(
             layout.numbers * (1 + layout.per_entity), layout.categories, params.sample, params.memory
         )
-        self.fitted_on, self.fitted_at = [], (0, 0, 0)
+        self.fitted_on, self.fitted_at, self.odds = [], (0, 0, 0), 0.0
         self._fitted: _FittedClassifier | None = None
 
     @abstractmethod
@@ -154,7 +155,7 @@ class SupervisedDetector(Detector):
     def restore(self, state: State) -> None:
         super().restore(state)
         if self.fitted_on:
-            labelled, waiting = self.examples.normal.rows, self.examples.waiting.rows
+            labelled, waiting = self.examples.normal.rows, self.examples.waiting["seen"]
             with under("fitted_on"):
                 checked_arrays(self.fitted_on, [labelled, labelled, waiting, labelled], any_rows=True)
         self._fitted = _FittedClassifier(self) if self.fitted_on else None
@@ -166,10 +167,10 @@ class SupervisedDetector(Detector):
         examples.catch_up()
         counts = examples.normal.offered, examples.anomalous.offered, examples.corrected
         if self._needs_refit(*counts):
-            normal, anomalous = examples.normal.kept(), examples.anomalous.kept()
+            (normal, events), anomalous = examples.normal_for_fit(), examples.anomalous.kept()
             if len(normal) >= FEWEST_NORMAL and len(anomalous) >= self.fewest_anomalous:
                 self.fitted_on = [normal, anomalous, examples.unlabelled(self.most_unlabelled), examples.recent.kept()]
-                self.fitted_at = counts
+                self.fitted_at, self.odds = counts, float(examples.totals[ANOMALOUS] / events)
                 self._fitted = _FittedClassifier(self)
         if not self._fitted:
             self.fallback.refit()
@@ -232,8 +233,7 @@ class _FittedClassifier:
             self._features(*pair) for pair in zip(scaled, (each["codes"] for each in detector.fitted_on), strict=True)
         ]
         held = is_held_out(normal)
-        odds = detector.fitted_at[1] / detector.fitted_at[0]
-        self.classifier = detector.fit(TrainingSet(points[0][~held], points[1], points[2], odds))
+        self.classifier = detector.fit(TrainingSet(points[0][~held], points[1], points[2], detector.odds))
         self.p_values = HeldOutPValues(*(self.classifier.score(each)[0] for each in (points[0][held], points[3])))
 
     def assess(self, values: Array, codes: Array) -> tuple[Array, Array]:

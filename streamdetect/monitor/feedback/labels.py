@@ -2,30 +2,38 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record, scrambled
-from streamdetect.backlog import Backlog
+from streamdetect.backlog import Backlog, is_sampled
 from streamdetect.compiled import kernel
 from streamdetect.config import Config
-from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED
+from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
+from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED, LabelUpdates
 from streamdetect.errors import InputError
-from streamdetect.events import Batch, Column
+from streamdetect.events import Batch, Column, Decoder, Schema
 from streamdetect.events.values import plain
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.stateful import ANY, State, Stateful, stored
 
-# An event's wait counts from `start`. `previous` is the position of the event before it with the same hash of the id.
-_WAITING = record(id="u8", start="f8", previous="i8", labelled="f8", label="i1")
+MOST_SCHEDULED = 1_000_000  # labels whose time has not come
+# An event's wait counts from `start`, and its label came `delay` after that. `back` is how many rows before it the
+# previous event with the same hash of the id is, or 0.
+_WAITING = record(id="u8", start="f8", delay="f4", back="u4", label="i1")
+_LONGEST_REVIEW = 65_536  # events
 _LABEL = record(id="u8", at="f8", label="i1")
 _COUNTS = record(joined="i8", unmatched="i8", joined_later="i8", unreadable="i8", cut_short="i8", without_id="i8")
 _EARLY = (16_384, 8)  # buckets, and labels in each
 _HINDSIGHT = 8  # events after which the watermark has caught up with any timestamp that was right
-_SUMS = record(anomalous="f8", labelled="f8", at="f8")
+_SUMS = record(anomalous="f8", events="f8", at="f8", exact="i8")
+# An anomalous label that is in the `exact` count of the entity in `row`, unless that is -1.
+_COUNTED = record(position="i8", at="f8", row="i4")
+_MOST_COUNTED = 1_000_000
 _DECIMALS = 4  # a decayed count is rounded to 0, or methods would take their scale from remains such as 1e-40
 
 
@@ -38,21 +46,31 @@ class LabelStatus(msgspec.Struct, frozen=True):
     unreadable: int
     scheduled: int
     waiting: int  # events
-    cut_short: int  # events whose wait `max_events` ended
+    cut_short: int  # events that there was no room to keep for the whole wait
     without_id: int  # events
 
 
-class LabelUpdates(NamedTuple):
-    """What the watches need to know of the labels that arrived among some events."""
+class LabelReader:
+    """Turns the records of `labels.source` into the arguments of `Monitor.take_labels`."""
 
-    updates: Array  # each says that an event's label has changed, and from which event on that is known
-    oldest_waiting: int  # the position of the first event that can still get a label
-    columns: dict[str, Column]  # the events' `label_count` and `label_share`
+    def __init__(self, config: Config) -> None:
+        assert config.labels
+        self._id, self._field, time = config.labels.id or str(config.id), config.labels.field, config.labels.time
+        fields = [self._id, *(self._field.fields if self._field else [])]
+        self.decoder = Decoder(Schema(fields, None, time, config.labels.time_format, config.timezone, [self._id]))
+        self._masked = partial(config.sensitive.apply, str(config.id))
+        self.needs = " and ".join(filter(None, [self._id, self._field and f"0 or 1 in {self._field}", time]))
 
+    def read(self, batch: Batch, *, is_first: bool) -> tuple[Array, Array, Array]:
+        if is_first and (event_time := self.decoder.schema.event_time):
+            event_time.check_first(batch, "`labels.time`")
+        anomalous = self._field.evaluate(batch).numbers if self._field else np.ones(len(batch))
+        at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
+        return self._masked(batch.column(self._id)).codes, anomalous, at
 
-def ids_by_position(position: int, count: int) -> Array:
-    """For a replay in which each row brings its own label, and so needs no id."""
-    return scrambled(np.arange(position, position + count)) | np.uint64(1)
+    @staticmethod
+    def is_readable(ids: Array, anomalous: Array) -> Array:
+        return np.asarray((ids != 0) & ((anomalous == 0) | (anomalous == 1)))
 
 
 def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> tuple[Array, Array, Array]:
@@ -75,60 +93,79 @@ def _column(given: Any) -> Column:
 
 
 class _LabelJoin(Stateful):
-    """Keeps each event until its wait ends, when it counts as normal unless a label has said otherwise."""
+    """Keeps each event until its wait ends, when it counts as normal unless a label has said otherwise.
 
-    waiting: Backlog = stored("waiting")
+    If more than `most` would wait, the latest are all kept, and of the older ones a random sample. An event that is
+    dropped gets no label at all. A method's examples come from that same sample, so both classes are thinned alike.
+    """
+
+    waiting: Backlog = stored("waiting")  # with a column of codes for each field that labels are summed over
     scheduled: Array = stored("scheduled", rows=ANY)  # the labels whose time has not come, in order of `at`
     # Labels that found no event. One may have overtaken its event, as happens whenever the monitor is catching up.
     early: Array = stored("early")
     counts: Array = stored("counts")
     watermark: float = stored("watermark")
-    oldest: int = stored("oldest")  # the position of the first event still waiting
 
-    def __init__(self, wait: float, most: int) -> None:
-        self.wait, self.most = wait, most
-        self.waiting = Backlog(_WAITING)
+    def __init__(self, wait: float, fields: Iterable[str]) -> None:
+        self.wait = wait
+        self.waiting = Backlog({"event": _WAITING} | {f"by {field}": np.uint64 for field in fields})
         self.scheduled = np.zeros(0, _LABEL)
         self.early = np.zeros(_EARLY, record(id="u8", label="i1"))
         self.counts = np.zeros(1, _COUNTS)
         self.watermark = UNSET
-        self.oldest = 0
-        self._latest = np.zeros(0, np.int64)  # by hash of the id, the head of a chain of events
+        self._heads = np.zeros(0, np.int64)  # by hash of the id, the latest row of a chain, plus `_dropped`
+        self._dropped = 0
 
     def restore(self, state: State) -> None:
+        """The config may have gained or lost fields. The events that were waiting have no value in a new one."""
+        if isinstance(waiting := state.get("waiting"), dict) and isinstance(found := waiting.get("columns"), dict):
+            blank = np.zeros(np.size(found.get("position", ())), np.uint64)
+            state = state | {"waiting": {"columns": {name: found.get(name, blank) for name in self.waiting.columns}}}
         super().restore(state)
-        self._latest = np.zeros(0, np.int64)
+        self._heads = self._heads[:0]
 
     def schedule(self, ids: Array, anomalous: Array, at: Array) -> None:
         """`anomalous` is 1 or 0. Anything else, or a missing id, makes the label unreadable."""
-        readable = (ids != 0) & ((anomalous == 0) | (anomalous == 1))
+        readable = LabelReader.is_readable(ids, anomalous)
         labels = np.empty(np.count_nonzero(readable), _LABEL)
         labels["id"], labels["at"] = ids[readable], at[readable]
         labels["label"] = np.where(anomalous[readable], ANOMALOUS, NORMAL)
         self.counts["unreadable"] += len(ids) - len(labels)
-        self.counts["unmatched"] += max(len(self.scheduled) - self.most, 0)
-        labels = np.concatenate([self.scheduled[-self.most :].view(np.uint8), labels.view(np.uint8)]).view(_LABEL)
+        self.counts["unmatched"] += max(len(self.scheduled) - MOST_SCHEDULED, 0)
+        labels = np.concatenate([self.scheduled[-MOST_SCHEDULED:].view(np.uint8), labels.view(np.uint8)]).view(_LABEL)
         self.scheduled = labels.take(np.argsort(labels["at"], kind="stable"))
 
-    def follow(self, position: int, ids: Array, time: Array, now: Array) -> Array:
-        """The updates of a run of events, or with no ids, of one step without an event."""
-        self.waiting.extend(position, len(ids))
-        rows, first = self.waiting.rows, self.waiting.first
-        if len(self._latest) <= len(rows):
-            self._latest = np.full(1 << (len(rows).bit_length() + 1), -1, np.int64)
-            _link_all(rows[: position - first], first, self._latest)
+    def follow(self, timeline: Timeline, ids: Array, keys: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """The updates of a run of events, or of one step without any, and the `keys` of the events that they are of."""
+        added = self.waiting.extend(np.arange(timeline.position, timeline.position + len(ids)))
+        for field, codes in keys.items():
+            self.waiting[f"by {field}"][added] = codes
+        rows, positions = self.waiting["event"], self.waiting["position"]
+        if 2 * len(self._heads) <= len(rows):
+            self._heads, self._dropped = np.full(1 << max(len(rows).bit_length() - 1, 10), -1, np.int64), 0
+            _link_all(rows[: added.start], self._heads)
         updates = np.empty(len(self.scheduled) + len(rows), LABEL_UPDATE)
-        self.oldest, taken, found = _follow(
-            ids, time, now, position, rows, first, self._latest, self.scheduled, self.early,
-            self.wait, self.most, self.counts, updates,
+        ended, taken, found = _follow(
+            ids, timeline.time, timeline.watermark, timeline.position, rows, self._dropped, self._heads,
+            self.scheduled, self.early, self.wait, self.counts, updates,
         )  # fmt: skip
-        self.scheduled, self.watermark = self.scheduled[taken:], float(now[-1])
-        self.waiting.drop_before(self.oldest)
-        return updates[:found]
+        self.scheduled, self.watermark = self.scheduled[taken:], float(timeline.watermark[-1])
+        updates = updates[:found]
+        labelled_keys = {field: self.waiting[f"by {field}"][updates["position"]] for field in keys}
+        updates["position"] = positions[updates["position"]]
+        self.waiting.drop_first(ended)
+        self._dropped += ended
+        return updates, labelled_keys
+
+    def thin(self, before: int, share: float) -> None:
+        positions = self.waiting["position"]
+        self.waiting.keep((positions >= before) | is_sampled(positions, share))
+        self.counts["cut_short"] += len(positions) - len(self.waiting)
+        self._heads = self._heads[:0]
 
     def reset_clock(self, time: float) -> None:
         """The watermark was wrongly far ahead. Events that came meanwhile must not wait for it to get there again."""
-        np.minimum(self.waiting.rows["start"], time, out=self.waiting.rows["start"])
+        np.minimum(self.waiting["event"]["start"], time, out=self.waiting["event"]["start"])
         self.watermark = time
 
 
@@ -138,26 +175,28 @@ def _home(code: np.uint64, size: int) -> int:
 
 
 @kernel
-def _link(event: Any, position: int, latest: Array) -> None:
-    if event.id:
-        home = _home(event.id, len(latest))
-        event.previous, latest[home] = latest[home], position
+def _link(rows: Array, row: int, dropped: int, heads: Array) -> None:
+    if rows[row].id:
+        home = _home(rows[row].id, len(heads))
+        rows[row].back = row + dropped - heads[home] if heads[home] >= dropped else 0
+        heads[home] = row + dropped
 
 
 @kernel
-def _link_all(rows: Array, first: int, latest: Array) -> None:
+def _link_all(rows: Array, heads: Array) -> None:
     for row in range(len(rows)):
-        _link(rows[row], first + row, latest)
+        _link(rows, row, 0, heads)
 
 
 @kernel
-def _set_label(event: Any, position: int, label: int, before: int, now: float, update: Any) -> int:
-    """Give an event its label. Returns how many updates that wrote: none for a label that is only repeated."""
+def _set_label(rows: Array, row: int, label: int, before: int, now: float, update: Any) -> int:
+    """Returns how many updates that wrote: none for a label that is only repeated. Its `position` is still the row."""
+    event = rows[row]
     if event.label == label:
         return 0
-    update.position, update.before, update.label, update.at = position, before, label, now
-    update.was, update.was_at = event.label, event.labelled
-    event.label, event.labelled = label, now
+    update.position, update.before, update.label, update.at = row, before, label, now
+    update.was, update.was_at = event.label, event.start + event.delay
+    event.label, event.delay = label, now - event.start
     return 1
 
 
@@ -179,19 +218,20 @@ def _take_early(code: np.uint64, bucket: Array) -> int:
 
 @kernel
 def _follow(
-    ids: Array, time: Array, now: Array, position: int, rows: Array, first: int, latest: Array, scheduled: Array,
-    early: Array, wait: float, most: int, all_counts: Array, updates: Array,
+    ids: Array, time: Array, now: Array, position: int, rows: Array, dropped: int, heads: Array, scheduled: Array,
+    early: Array, wait: float, all_counts: Array, updates: Array,
 ) -> tuple[int, int, int]:  # fmt: skip
-    counts, oldest, taken, found = all_counts[0], first, 0, 0
+    """Returns how many waits ended, how many scheduled labels were taken, and how many updates were written."""
+    counts, oldest, taken, found = all_counts[0], 0, 0, 0
     for step in range(len(now)):
-        here, clock, arriving = position + step, now[step], step < len(ids)
+        here, row, clock, arriving = position + step, len(rows) - len(ids) + step, now[step], step < len(ids)
         while taken < len(scheduled) and scheduled[taken].at <= clock:
             label = scheduled[taken]
-            match = latest[_home(label.id, len(latest))]
-            while match >= oldest and rows[match - first].id != label.id:
-                match = rows[match - first].previous
+            match = heads[_home(label.id, len(heads))] - dropped
+            while match >= oldest and rows[match].id != label.id:
+                match = match - np.int64(rows[match].back) if rows[match].back else -1
             if match >= oldest:
-                found += _set_label(rows[match - first], match, label.label, here, clock, updates[found])
+                found += _set_label(rows, match, label.label, here, clock, updates[found])
                 counts.joined += 1
             else:
                 _keep_early(label, early[_home(label.id, len(early))])
@@ -199,105 +239,133 @@ def _follow(
             taken += 1
 
         # One event dated years ahead must not keep all those behind it waiting.
-        if arriving and here - _HINDSIGHT >= oldest and clock > UNSET:
-            rows[here - _HINDSIGHT - first].start = min(rows[here - _HINDSIGHT - first].start, clock)
-        while oldest < here:
-            event = rows[oldest - first]
-            if clock <= event.start + wait:
-                if here + arriving - oldest <= most:
-                    break
-                counts.cut_short += 1
-            if event.id and event.label == UNLABELLED:
-                found += _set_label(event, oldest, NORMAL, here, clock, updates[found])
+        if arriving and row - _HINDSIGHT >= oldest and clock > UNSET:
+            rows[row - _HINDSIGHT].start = min(rows[row - _HINDSIGHT].start, clock)
+        while oldest < row and clock > rows[oldest].start + wait:
+            if rows[oldest].id and rows[oldest].label == UNLABELLED:
+                found += _set_label(rows, oldest, NORMAL, here, clock, updates[found])
             oldest += 1
 
         if arriving:
-            event = rows[here - first]
-            event.id, event.start = ids[step], time[step] if time[step] > clock else clock
-            _link(event, here, latest)
-            known = _take_early(event.id, early[_home(event.id, len(early))])
+            rows[row].id, rows[row].start = ids[step], time[step] if time[step] > clock else clock
+            _link(rows, row, dropped, heads)
+            known = _take_early(ids[step], early[_home(ids[step], len(early))])
             if known != UNLABELLED:
-                found += _set_label(event, here, known, here + 1, clock, updates[found])
+                found += _set_label(rows, row, known, here + 1, clock, updates[found])
                 counts.joined_later += 1
     return oldest, taken, found
 
 
 class _LabelCounter(Stateful):
-    """Exponentially decayed counts of labels for each value of a field, such as a terminal's share of fraud.
+    """Exponentially decayed counts of events and of anomalous labels for each value of a field, such as a terminal.
 
-    A label's weight falls by a factor of e in each `span`, so a steady count equals that of one span. It ages from
-    when it became known and not from its event, or prompt chargebacks would outweigh the normal events of the same
-    day, which are only known at the end of the wait.
+    A weight falls by a factor of e in each `span`, so a steady count equals that of one span. A label ages from when
+    it became known. Incidents quote the exact count of the last span, which `counted` keeps.
     """
 
     entities: EntityTable = stored("entities")
     sums: Array = stored("sums", rows=ANY)
-    keys: Backlog = stored("keys")  # the field's value in each waiting event
+    counted: Array = stored("counted", rows=ANY)
 
     def __init__(self, field: str, span: float, most: int) -> None:
         self.field, self.span = field, span
         self.entities = EntityTable(most)
-        self.sums = np.zeros(0, _SUMS)
-        self.keys = Backlog(np.dtype(np.uint64))
+        self.sums, self.counted = np.zeros(0, _SUMS), np.zeros(0, _COUNTED)
 
-    def follow(self, position: int, keys: Array, now: Array, updates: Array, oldest: int) -> dict[str, Array]:
-        """Each event's `label_count` and `label_share`, from the updates that came before it."""
-        self.keys.extend(position, len(keys))[:] = keys
-        updates = updates.compress(updates["position"] >= self.keys.first)
-        # Events and updates as one sequence, in which an event adds nothing.
-        places = updates["before"] - position
-        labelled_keys = self.keys.rows[updates["position"] - self.keys.first]
-        all_keys, times = np.insert(keys, places, labelled_keys), np.insert(now, places, updates["at"])
-        update_of = np.insert(np.full(len(keys), -1), places, np.arange(len(updates)))
-        self.keys.drop_before(oldest)
+    def follow(self, timeline: Timeline, keys: Array, updates: Array, labelled_keys: Array) -> dict[str, Array]:
+        """Each event's `label_count`, `label_share` and exact count, from the events and updates before it."""
+        matters = (updates["label"] == ANOMALOUS) | (updates["was"] == ANOMALOUS)
+        now = np.where(timeline.watermark > UNSET, timeline.watermark, np.fmax(timeline.time, UNSET))
+        all_keys, times, update_of = keys, now[: len(keys)], np.full(len(keys), -1)
+        updates, added, first = updates.compress(matters), len(self.counted), 0
+        if len(updates):  # events and updates as one sequence
+            places = updates["before"] - timeline.position
+            all_keys, times = np.insert(keys, places, labelled_keys[matters]), np.insert(times, places, updates["at"])
+            update_of = np.insert(update_of, places, np.arange(len(updates)))
+            self.counted = grown(self.counted, added + len(updates))
 
-        seen, start = np.full((len(all_keys), 2), np.nan), 0
+        seen, start = np.full((len(all_keys), 3), np.nan), 0
         while True:
             rows, _ = self.entities.place(all_keys[start:], times[start:])
             self.sums, run = grown(self.sums, self.entities.capacity), slice(start, start + len(rows))
-            _add_up(rows, times[run], update_of[run], updates, self.span, self.sums, seen[run])
+            first, added = _add_up(
+                rows, times[run], update_of[run], updates, self.span, self.sums, self.counted, first, added, seen[run]
+            )
             if (start := run.stop) == len(all_keys):
                 break
-            self.sums[self.entities.evict(times[start])] = 0
-        anomalous, labelled = seen.compress(update_of < 0, axis=0).T
-        # With less than one label's weight left, the share fades too.
-        share = anomalous / np.maximum(labelled, 1.0)
-        return {"label_count": anomalous.round(_DECIMALS), "label_share": share.round(_DECIMALS)}
+            self.sums[evicted := self.entities.evict(times[start])] = 0
+            self.counted["row"][np.isin(self.counted["row"], evicted)] = -1
+        self.counted = self.counted[first:added]
+        anomalous, events, exact = seen.compress(update_of < 0, axis=0).T
+        # With less than one event's weight left, the share fades too. Labels are late, and so may outweigh the events.
+        share = np.minimum(anomalous / np.maximum(events, 1.0), 1.0)
+        return {"label_count": anomalous.round(_DECIMALS), "label_share": share.round(_DECIMALS), "exact": exact}
 
 
 @kernel
-def _add_up(rows: Array, now: Array, update_of: Array, updates: Array, span: float, table: Array, seen: Array) -> None:
+def _uncount(label: Any, table: Array) -> None:
+    if label.row >= 0:
+        table[label.row].exact -= 1
+        label.row = -1
+
+
+@kernel
+def _add_up(
+    rows: Array, now: Array, update_of: Array, updates: Array, span: float, table: Array,
+    counted: Array, first: int, added: int, seen: Array,
+) -> tuple[int, int]:  # fmt: skip
     for step in range(len(rows)):
+        while first < added and (counted[first].at + span < now[step] or added - first > _MOST_COUNTED):
+            _uncount(counted[first], table)
+            first += 1
         if rows[step] < 0:
             continue
         sums = table[rows[step]]
         decay = math.exp(-max(now[step] - sums.at, 0.0) / span)
-        sums.anomalous, sums.labelled, sums.at = sums.anomalous * decay, sums.labelled * decay, now[step]
-        if update_of[step] >= 0:
-            update = updates[update_of[step]]
-            if update.was != UNLABELLED:
-                weight = math.exp(-max(now[step] - update.was_at, 0.0) / span)
-                sums.anomalous = max(sums.anomalous - weight * (update.was == ANOMALOUS), 0.0)
-                sums.labelled = max(sums.labelled - weight, 0.0)
-            sums.anomalous += update.label == ANOMALOUS
-            sums.labelled += 1
-        seen[step, 0], seen[step, 1] = sums.anomalous, sums.labelled
+        sums.anomalous, sums.events, sums.at = sums.anomalous * decay, sums.events * decay, now[step]
+        seen[step, 0], seen[step, 1], seen[step, 2] = sums.anomalous, sums.events, sums.exact
+        if update_of[step] < 0:
+            sums.events += 1
+            continue
+        update = updates[update_of[step]]
+        if update.label == ANOMALOUS:
+            sums.anomalous, sums.exact = sums.anomalous + 1, sums.exact + 1
+            counted[added].position, counted[added].at, counted[added].row = update.position, now[step], rows[step]
+            added += 1
+        else:
+            sums.anomalous = max(sums.anomalous - math.exp(-max(now[step] - update.was_at, 0.0) / span), 0.0)
+            for earlier in range(added - 1, first - 1, -1):
+                if counted[earlier].position == update.position:
+                    _uncount(counted[earlier], table)
+                    break
+    return first, added
 
 
 class Labels(Stateful):
     join: _LabelJoin = stored("join")
     counters: dict[str, _LabelCounter] = stored("counters")  # by "FIELD over SECONDS"
+    share: float = stored("share")  # of the events, that methods keep as examples
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, memory: float) -> None:
         assert config.labels
-        self._id, self.join = config.id, _LabelJoin(config.labels.wait, config.labels.max_events)
         readers = [watch for watch in config.watches.values() if watch.tallies_read]
         most = max((watch.max_entities for watch in readers), default=1)
         self.counters, self._columns = {}, {}
         for watch in readers:
             for column, read in watch.tallies_read.items():
                 key = f"{read.field} over {float(read.span)}"
-                self.counters[key], self._columns[column] = _LabelCounter(read.field, read.span, most), (key, read.kind)
+                self.counters[key] = _LabelCounter(read.field, read.span, most)
+                self._columns |= {column: (key, read.kind), read.exact_column: (key, "exact")}
+        self._fields = list(dict.fromkeys(counter.field for counter in self.counters.values()))
+        self._id, self.join, self.share = config.id, _LabelJoin(config.labels.wait, self._fields), 1.0
+
+        # Examples get a quarter of the memory, since a fit needs only a sample. Both tables keep an eighth spare.
+        learners = [watch for watch in config.watches.values() if watch.method in LEARN_FROM_LABELS]
+        example = sum(14 + 8 * (len(each.fields) * (1 + bool(each.by)) + len(each.categories)) for each in learners)
+        event, memory = _WAITING.itemsize + 8 * (2 + len(self._fields)), memory * 8 / 9
+        self.most = config.labels.max_events or int(memory * (0.75 if learners else 1) / event) + 1
+        self._most_examples = config.labels.max_events or int(memory / 4 / max(example, 1)) + 1
+        self._review_every = min(max(min(self.most, self._most_examples) // 8, 1), _LONGEST_REVIEW)
 
     def restore(self, state: State) -> None:
         """The config may have gained or lost counters. New ones start empty."""
@@ -308,18 +376,44 @@ class Labels(Stateful):
     def status(self) -> LabelStatus:
         join = self.join
         counts = dict(zip(join.counts.dtype.names or (), join.counts[0].item(), strict=True))
-        return LabelStatus(**counts, scheduled=len(join.scheduled), waiting=join.waiting.end - join.oldest)
+        return LabelStatus(**counts, scheduled=len(join.scheduled), waiting=len(join.waiting))
 
-    def follow(self, batch: Batch, timeline: Timeline) -> LabelUpdates:
-        """An empty batch is a step without an event."""
-        position, size, accepted = timeline.position, len(batch), batch.rejected == 0
-        ids = (batch.column(self._id).codes if self._id else ids_by_position(position, size)) * accepted
-        self.join.counts["without_id"] += np.count_nonzero(accepted & (ids == 0))
-        updates = self.join.follow(position, ids, timeline.time, timeline.watermark)
-        oldest, watermark = self.join.oldest, timeline.watermark[:size]
+    def ids_of(self, batch: Batch, position: int) -> Array:
+        """Without an `id`, as in a replay in which each row brings its own label, an event is known by its position."""
+        ids = batch.column(self._id).codes if self._id else scrambled(position + np.arange(len(batch))) | np.uint64(1)
+        return np.asarray(ids * (batch.rejected == 0))
+
+    def until_review(self, position: int) -> int:
+        """The most events that `follow` takes at once. Room is made at fixed positions, whatever the batches."""
+        return self._review_every - position % self._review_every
+
+    def follow(self, batch: Batch, timeline: Timeline) -> tuple[LabelUpdates, dict[str, Column]]:
+        """Also returns the events' `label_count` and `label_share`. An empty batch is a step without an event."""
+        if len(batch) and timeline.position % self._review_every == 0:
+            self._make_room(timeline.position)
+        ids, keys = self.ids_of(batch, timeline.position), {field: batch.column(field).codes for field in self._fields}
+        self.join.counts["without_id"] += np.count_nonzero((batch.rejected == 0) & (ids == 0))
+        if timeline.duplicate is not None:  # the label belongs to the copy that was scored
+            ids, keys = ids * ~timeline.duplicate, {field: codes * ~timeline.duplicate for field, codes in keys.items()}
+        updates, labelled_keys = self.join.follow(timeline, ids, keys)
         counts = {
-            key: counter.follow(position, batch.column(counter.field).codes, watermark, updates, oldest)
+            key: counter.follow(timeline, keys[counter.field], updates, labelled_keys[counter.field])
             for key, counter in self.counters.items()
         }
         columns = {column: Column(counts[key][kind]) for column, (key, kind) in self._columns.items()}
-        return LabelUpdates(updates, oldest, columns)
+        return LabelUpdates(updates, ids != 0, self._oldest(timeline.position + len(batch)), self.share), columns
+
+    def _oldest(self, end: int) -> int:
+        return int(self.join.waiting["position"][0]) if len(self.join.waiting) else end
+
+    def _make_room(self, position: int) -> None:
+        """For the events up to the next review. Shares are powers of two, so that they seldom change."""
+        in_wait = position - self._oldest(position) + self._review_every
+
+        def share_that_fits(most: float) -> float:
+            return 2.0 ** min(math.floor(math.log2(most / in_wait)), 0)
+
+        older = share_that_fits(self.most / 3) if in_wait > self.most else 1.0
+        self.share = min(older, share_that_fits(self._most_examples))
+        if len(self.join.waiting) + self._review_every > self.most:
+            self.join.thin(position - self.most // 2, older)

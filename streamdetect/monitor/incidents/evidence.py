@@ -17,6 +17,7 @@ from streamdetect.text import printable, readable
 _MOST_FIELDS = 10
 _MOST_MEMBERS = 8  # in a summary
 _WORTH_NAMING = 0.15  # a field's share of the score
+_SPANS = {3600.0: "hour", 86_400.0: "day", 604_800.0: "week"}
 _WORDING = {
     "sum": "total {}",
     "mean": "average {}",
@@ -40,6 +41,7 @@ class EvidenceBuilder:
     observed: Observed
     scores: Scores
     thresholds: dict[int, float]  # by row
+    labels_are: str  # what to call anomalous labels
 
     def entity(self, row: int) -> dict[str, str]:
         names = self.observed.events.entity_names
@@ -76,7 +78,21 @@ class EvidenceBuilder:
             place=Area(*(round(float(number), 5) for number in explanation.place)) if explanation.place else None,
             members=[self.observed.events.category_names.text(code, step) for code in explanation.members],
         )
-        return _summary(self.config, self.entity(row), evidence, explanation), evidence
+        return _summary(self.config, self.entity(row), evidence, explanation, self._label_clauses(row)), evidence
+
+    def _label_clauses(self, row: int) -> dict[str, str]:
+        """For each label field, such as "terminal 4711 had 3 chargebacks in the last week", if it had any."""
+        tallies = {} if self.config.aggregated else self.config.tallies_read
+        batch, step, clauses = self.observed.events.batch, self.observed.step[row], {}
+        # One clause serves all spans of a field: that of the shortest span in which there were labels.
+        for tally in sorted(tallies.values(), key=lambda each: -each.span):
+            if (count := batch.column(tally.exact_column).numbers[step]) > 0:
+                span = _SPANS.get(tally.span, format_duration(tally.span))
+                span = f"{tally.span:,.0f} events" if batch.time is None else span
+                who = "" if self.config.by == [tally.field] else f"{tally.field} {self._texts([tally.field], row)[0]} "
+                what = self.labels_are.removesuffix("s" if count == 1 else "")
+                clauses[tally.field] = f"{who}had {count:,.0f} {what} in the last {span}"
+        return {column: clauses[tally.field] for column, tally in tallies.items() if tally.field in clauses}
 
     def footprint(self, row: int) -> Footprint | None:
         return Footprint.of(self.scores.explain(row)) if self.finds_collectives else None
@@ -122,12 +138,14 @@ def _field_evidence(
     return fields
 
 
-def _summary(watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation) -> str:
-    """Such as "card c17: amount was 4,900 (usually 12 to 85)"."""
+def _summary(
+    watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation, said: dict[str, str]
+) -> str:
+    """Such as "card c17: amount was 4,900 (usually 12 to 85)". `said` has ready clauses for some fields."""
     names, members = [*(measure.text for measure in watch.fields), *watch.categories], _listed(evidence.members)
     window = format_duration(watch.window) if watch.window else ""
     sentence = explanation.finding.format(*names, members=members, window=window)
-    sentence = sentence or _departures(watch, evidence.fields, explanation, of_entity=bool(entity))
+    sentence = sentence or _departures(watch, evidence.fields, explanation, said, of_entity=bool(entity))
     if explanation.remark:
         sentence += ", " + explanation.remark.format(*names, members=members, window=window)
     sentence += _where(evidence.place) + _when(evidence.span)
@@ -159,7 +177,9 @@ def _when(span: Span | None) -> str:
     return f", from {first_day} {start} to {'' if last_day == first_day else last_day + ' '}{end} UTC"
 
 
-def _departures(watch: WatchConfig, fields: list[FieldEvidence], explanation: Explanation, *, of_entity: bool) -> str:
+def _departures(
+    watch: WatchConfig, fields: list[FieldEvidence], explanation: Explanation, said: dict[str, str], *, of_entity: bool
+) -> str:
     measures = {name: Measure(name, None, "value", name) for name in watch.categories}
     measures |= {measure.text: measure for measure in watch.fields}
     named = [field for field in fields[:3] if field.share >= _WORTH_NAMING] or fields[:1]
@@ -167,13 +187,16 @@ def _departures(watch: WatchConfig, fields: list[FieldEvidence], explanation: Ex
     peers = explanation.against_peers and of_entity
     means = [] if explanation.recent is None else zip(watch.fields, explanation.recent.tolist(), strict=False)
     recent = {measure.text: mean for measure, mean in means if not math.isnan(mean)}
-    sentence = " and ".join(
-        _running_clause(measures[field.field], field, recent[field.field], during)
+    clauses = (
+        said[field.field]
+        if field.field in said
+        else _running_clause(measures[field.field], field, recent[field.field], during)
         if field.field in recent
         else _clause(measures[field.field], field, during if field is named[0] else "", peers=peers)
         for field in named
     )
-    if not explanation.remark and all(field.field not in recent and _within_range(field) for field in named):
+    sentence = " and ".join(dict.fromkeys(clauses))
+    if not explanation.remark and all(field.field not in recent | said and _within_range(field) for field in named):
         sentence += ", an unusual combination" if len(watch.fields) > 1 else ", unusual at this point"
     return sentence
 

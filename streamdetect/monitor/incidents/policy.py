@@ -56,6 +56,7 @@ class IncidentPolicy(Stateful):
     def __init__(self, name: str, monitor: Config, shard: Shard, method: str, durations: Durations) -> None:
         self._config = config = monitor.watches[name]
         self._method, self._durations = method, durations
+        self._labels_are = monitor.labels.plural if monitor.labels else ""
         self._maintenance = MaintenanceSchedule(monitor, name)
         watches, detector = monitor.watches.values(), catalogue.find(method)
         self._trait_fields = list(
@@ -127,7 +128,14 @@ class IncidentPolicy(Stateful):
 
     def _builder(self, observed: Observed, scores: Scores, thresholds: dict[int, float]) -> EvidenceBuilder:
         return EvidenceBuilder(
-            self._config, self._method, self._trait_fields, self._finds_collectives, observed, scores, thresholds
+            self._config,
+            self._method,
+            self._trait_fields,
+            self._finds_collectives,
+            observed,
+            scores,
+            thresholds,
+            self._labels_are,
         )
 
     def _write_notices(self, due: Array, observed: Observed, scores: Scores) -> None:

@@ -74,6 +74,10 @@ class Threshold(Stateful):
         """The lowest score that is anomalous now."""
         return _threshold_for(self.meter["rate"][0], self._target)
 
+    def score_at(self, factor: float) -> float:
+        """The same with a budget so many times as large."""
+        return _threshold_for(self.meter["rate"][0], self._target * factor)
+
     def take_peak(self) -> float:
         peak, self._peak = self._peak, 0.0
         return peak

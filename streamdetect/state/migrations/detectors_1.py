@@ -86,7 +86,11 @@ def entity(tree: State) -> State:
 
 def examples(tree: State) -> State:
     """The training examples of a method that learns from labels."""
-    return _renamed(tree)
+    new = _renamed(tree)
+    rows, first = new["waiting"]["rows"], new["waiting"]["first"]
+    columns = {"position": first + np.arange(len(rows)), "seen": rows, "weight": np.ones(len(rows), np.float32)}
+    totals = np.array([0, new["normal"]["offered"], new["anomalous"]["offered"]], np.float64)
+    return new | {"waiting": {"columns": columns}, "share": 1.0, "totals": totals, "delays": np.zeros(0, np.int64)}
 
 
 def _renamed(value: Any) -> Any:
@@ -96,6 +100,8 @@ def _renamed(value: Any) -> Any:
         return series_1.detector(value) | {"baseline": _baseline(value["baseline"])}
     if isinstance(value, dict) and {"sample", "admitted"} <= set(value) and "drawn" not in value:
         return _renamed(value | {"drawn": 0})
+    if isinstance(value, dict) and "stand_in" in value and "odds" not in value:
+        return _renamed(value | {"odds": value["fitted_at"][1] / max(value["fitted_at"][0], 1)})
     if isinstance(value, dict) and {"fields", "entities", "groups", "opening"} <= set(value):
         return _baseline(value)
     if isinstance(value, np.ndarray) and "suspicion" in (value.dtype.names or ()):

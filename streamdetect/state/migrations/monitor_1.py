@@ -54,9 +54,25 @@ def _clock(clock: State) -> State:
 
 
 def _labels(labels: State) -> State:
+    """Format 1 divided by labels and not by events, which comes to the same once each event gets one."""
     join = dict(labels["ledger"])
-    join["watermark"] = join.pop("now")
-    return {"join": join, "counters": {f"{field} over {float(span)}": each for field, span, each in labels["tallies"]}}
+    join["watermark"], old, oldest = join.pop("now"), join["waiting"], join.pop("oldest")
+    rows = old["rows"][oldest - old["first"] :]
+    events = np.zeros(len(rows), record(id="u8", start="f8", delay="f4", back="u4", label="i1"))
+    events["id"], events["start"], events["label"] = rows["id"], rows["start"], rows["label"]
+    events["delay"] = rows["labelled"] - rows["start"]
+    columns, counters = {"position": oldest + np.arange(len(rows)), "event": events}, {}
+    for field, span, each in labels["tallies"]:
+        keys, sums = each["keys"]["rows"][max(oldest - each["keys"]["first"], 0) :], each["sums"]
+        # A counter that was added later has the keys of the latest events only.
+        padded = np.r_[np.zeros(len(rows) - len(keys), np.uint64), keys]
+        columns[f"by {field}"] = np.maximum(padded, columns.get(f"by {field}", padded))
+        counters[f"{field} over {float(span)}"] = {
+            "entities": each["entities"],
+            "sums": _table(anomalous=sums["anomalous"], events=sums["labelled"], at=sums["at"], exact=0),
+            "counted": np.zeros(0, record(position="i8", at="f8", row="i4")),
+        }
+    return {"join": join | {"waiting": {"columns": columns}}, "counters": counters, "share": 1.0}
 
 
 def _watch(watch: State) -> State:

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from streamdetect import Monitor
+from streamdetect.config.measures import LabelTally
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.monitor.features.readings import Readings
+from streamdetect.monitor.feedback.labels import Labels
+from streamdetect.stateful import pack
 from tests.labelled import WAIT, config_with, payments, replay_labelled
 from tests.streams import DAY, START, assert_same, part
 
@@ -30,7 +33,15 @@ def after(size, **labels):
     return monitor
 
 
-def test_sums_match_a_slow_twin_with_corrections_and_a_restart(shown):
+def test_sums_match_a_slow_twin_with_corrections_and_a_restart(shown, monkeypatch):
+    counted, follow = [], Labels.follow
+
+    def noting(*arguments):
+        updates, columns = follow(*arguments)
+        counted.extend(columns[LabelTally("", "shop", DAY).exact_column].numbers)
+        return updates, columns
+
+    monkeypatch.setattr(Labels, "follow", noting)
     events, random = payments(2500), np.random.default_rng(0)
     about, said = random.integers(10, 2500, 1500), random.integers(0, 2, 1500)
     due = events["ts"][about] + 60.0 * random.integers(1, 800, 1500)
@@ -44,11 +55,12 @@ def test_sums_match_a_slow_twin_with_corrections_and_a_restart(shown):
         for event, label in zip(about[due == now], said[due == now], strict=True):
             if step - event <= 601 and known.get(event, [None])[0] != label:
                 known[event] = label, now
-        if step > 600:
-            known.setdefault(step - 601, (0, now))
-        own = [each for event, each in known.items() if events["shop"][event] == events["shop"][step]]
-        count, total = (sum(math.exp((at - now) / DAY) * max(label, least) for label, at in own) for least in (0, 1))
-        assert shown[step] == pytest.approx([count, count / max(total, 1)], abs=1e-4)
+        same = events["shop"] == events["shop"][step]
+        count = sum(label * math.exp((at - now) / DAY) for event, (label, at) in known.items() if same[event])
+        total = np.exp((events["ts"][:step][same[:step]] - now) / DAY).sum()
+        exact = sum(label for event, (label, at) in known.items() if same[event] and at >= now - DAY)
+        assert counted[step] == exact
+        assert shown[step] == pytest.approx([count, min(count / max(total, 1), 1)], abs=2e-4)
 
 
 def test_a_label_between_two_batches_is_one_that_falls_due_there():
@@ -82,9 +94,80 @@ def test_a_label_that_overtakes_its_event_counts_only_after_it(shown):
     assert [round(row[0], 2) for row in shown[20:]] == [0, 1]
 
 
-def test_the_wait_is_cut_short_to_stay_within_max_events():
-    status = after(1000, max_events=100).label_status()
-    assert (status.waiting, status.cut_short) == (100, 900)
+def test_when_there_is_no_room_the_latest_events_and_a_sample_of_the_others_still_wait():
+    monitor = after(20_000, wait="30d", max_events=2000)
+    status = monitor.label_status()
+    assert status.waiting <= 2000
+    assert status.waiting + status.cut_short == 20_000
+    monitor.label(range(19_000, 20_000))
+    assert monitor.label_status().joined == 1000
+    monitor.label(range(10_000))
+    assert 200 < monitor.label_status().joined - 1000 < 500
+
+
+def test_a_wait_cut_short_teaches_no_fraud_as_normal_whatever_the_batches():
+    events = payments(12_000)
+    config = config_with(
+        w=LEARNER | {"fields": ["x", "y", "label_count(shop over 1d)"], "params": {"refit_every": 500}}
+    )
+    config["labels"] = {"wait": "5d", "max_events": 4000}
+    whole = replay_labelled(config, events, delay=3 * DAY)
+    model = whole.monitor.watches["w"].model
+    assert whole.monitor.label_status().cut_short > 4000
+    for normal in (model.examples.normal.kept(), model.scorer.detector.fitted_on[0]):
+        assert len(normal) > 300
+        assert not events["fraud"][normal["position"]].any()
+    assert model.scorer.detector.odds == pytest.approx(0.02, rel=0.4)
+    assert_same(whole, replay_labelled(config, events, delay=3 * DAY, cuts=[3999, 4000, 7777, 9001], restart=True))
+
+
+def test_the_events_that_wait_stay_within_max_memory():
+    config = config_with(w=SUMS, learner=LEARNER) | {"labels": {"wait": "300d"}, "max_memory": "16MB"}
+    monitor = Monitor.from_config(config)
+    monitor.process(payments(60_000))
+    tables = [monitor.labels.join.waiting, monitor.watches["learner"].model.examples.waiting]
+    assert 0.3e6 < sum(len(pack(each.state())) for each in tables) < 1e6
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_anomalous_labels_alone_teach_true_probabilities_before_any_wait_has_ended(spread):
+    """Four in five payments of the last shop are frauds, and hardly any others. Delays are fixed or exponential."""
+    events, random = payments(12_000), np.random.default_rng(1)
+    events["fraud"] = random.random(12_000) < np.where(risky := events["shop"] == 29, 0.8, 0.002)
+    watch = {
+        "fields": ["shop", "x"],
+        "method": "supervised",
+        "statistic_threshold": 0.5,
+        "params": {"refit_every": 500},
+    }
+    delay = DAY * (random.exponential(size=12_000) if spread else 1)
+    flagged = replay_labelled(config_with(w=watch) | {"labels": {}}, events, delay=delay).anomalous[6000:]
+    assert flagged[risky[6000:]].mean() > 0.85
+    assert flagged[~risky[6000:]].mean() < 0.002
+
+
+def test_events_that_no_label_could_find_are_never_taken_for_normal():
+    events = payments(3000)
+    events["id"] = np.where(events["id"] % 2, events["id"], np.nan)
+    monitor = replay_labelled(config_with(w=LEARNER) | {"labels": {}}, events).monitor
+    assert (monitor.watches["w"].model.scorer.detector.fitted_on[0]["position"] % 2).all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "by", "count", "words"),
+    [
+        ({"source": "in/chargebacks.csv"}, ["id"], 3, "id 2000: shop 7 had 3 chargebacks in the last week"),
+        ({"source": "cb.csv", "name": "disputes"}, ["shop"], 1, "shop 7: had 1 dispute in the last week"),
+        ({"source": "cb.csv"}, [], 2, "shop 7 had 2 anomalous labels in the last week"),
+    ],
+)
+def test_an_incident_counts_the_labels_in_words(labels, by, count, words):
+    watch = {"fields": ["label_count(shop over 7d)", "label_share(shop over 7d)"], "by": by}
+    monitor = Monitor.from_config(config_with(w=watch) | {"labels": labels})
+    monitor.process(events := payments(2000))
+    monitor.label(events["id"][events["shop"] == 7][-count:])
+    [incident] = monitor.process(payments(1, start=2000) | {"shop": [7]}).incidents
+    assert incident.summary == words
 
 
 def test_a_wild_time_holds_up_no_other_event_and_a_tick_ends_waits():
