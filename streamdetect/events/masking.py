@@ -8,21 +8,26 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Callable, Mapping
+from binascii import hexlify
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Literal
+
+import numpy as np
 
 from streamdetect.events import operations
 from streamdetect.events.batch import Batch
-from streamdetect.events.column import Column
+from streamdetect.events.column import Codes, Column, PackedTexts, TextColumn
+from streamdetect.events.siphash import siphash
 from streamdetect.events.values import INDEX, key_text, loose_name
 from streamdetect.paths import state_home
 
 Masking = Literal["last4", "hash"]
 
-_TOKEN = re.compile(r"(?:\.\.\..{4})?#[0-9a-f]{16}", re.DOTALL)
-_DIGITS = 16  # of the hash, in hexadecimal
+_TOKEN = re.compile(rb"(?:\.\.\.(?P<ending>.{4}))?#(?P<hash>[0-9a-f]{16})")
+_TEMPLATE, _ENDING, _HASH = np.frombuffer(b"...4242#0123456789abcdef\0", np.uint8), slice(3, 7), slice(8, 24)
+_TRAILING_ZERO = re.compile(rb"\.[0-9]*0\0")
 _SHORTEST_WITH_ENDING = 8  # four characters of a shorter value would give most of it away
 
 
@@ -38,13 +43,14 @@ class Masks:
         self.declared = dict(fields or {})
         self.fields = dict(self.declared)  # and the derived fields that would give one away
         self.secret = secret  # the config's `sensitive_key`
-        self._tokens = {kind: operations.cached(partial(self._token, kind)) for kind in ("last4", "hash")}
 
     def __bool__(self) -> bool:
         return bool(self.fields)
 
     @cached_property
     def key(self) -> bytes:
+        if not self.fields:
+            return bytes(16)  # only the keys of tables are hashed, and they are no secret
         return hashlib.sha256(self.secret.encode()).digest() if self.secret else _users_key()
 
     @property
@@ -56,7 +62,6 @@ class Masks:
         """Go on with the key that a state was made with, unless the config gives one."""
         if stored_key and self.fields and not self.secret:
             self.key = stored_key
-            self._tokens = {kind: operations.cached(partial(self._token, kind)) for kind in self._tokens}
 
     def kind_of(self, field: str) -> Masking | None:
         """Whatever lies within a sensitive field is masked too, and so is the object or array that holds one."""
@@ -71,7 +76,7 @@ class Masks:
     def apply(self, field: str, column: Column) -> Column:
         """The column as it is, if the field is not sensitive."""
         kind = self.kind_of(field)
-        return operations.on_texts(self._tokens[kind], column) if kind else column
+        return self._tokens(column, kind) if kind and len(column) else column
 
     def hide(self, batch: Batch, field: str, column: Column) -> None:
         """Put a sensitive field in the batch, as tokens and in the column that only expressions read."""
@@ -85,21 +90,58 @@ class Masks:
         else:
             batch.columns[field] = evaluate(batch)
 
-    def hashed(self, text: str) -> str:
-        """The same for a value and for its token."""
-        return self._tokens["hash"](text)[-_DIGITS:]
+    def hashes(self, column: Column) -> Codes:
+        """Keyed. They are the same for a value and its token, and for 3 and 3.0; and 0 where a value is missing."""
+        return self._hashes(_key_texts(column))
 
     def fingerprint(self, field: str) -> str:
         """Changes when the field's tokens do. Empty if it has none."""
         kind = self.kind_of(field)
-        return f"{kind} {self.secret and self.hashed('')}" if kind else ""
+        return f"{kind} {self.secret and self.key_id}" if kind else ""
 
-    def _token(self, kind: str, text: str) -> str:
-        if "#" in text and _TOKEN.fullmatch(text):  # copied from an incident, into a table or a label
-            return text
-        text = key_text(text)
-        digest = hashlib.blake2s(text.encode(), key=self.key, digest_size=_DIGITS // 2).hexdigest()
-        return f"...{text[-4:]}#{digest}" if kind == "last4" and len(text) >= _SHORTEST_WITH_ENDING else f"#{digest}"
+    @property
+    def key_id(self) -> str:
+        return hashlib.sha256(self.key).hexdigest()[:16]
+
+    def _hashes(self, texts: PackedTexts) -> Codes:
+        hashes = siphash(self.key, texts) * (np.diff(texts.ends, prepend=-1) > 1)
+        for row, token in _tokens_among(texts):
+            hashes[row] = int(token["hash"], 16)
+        return hashes
+
+    def _tokens(self, column: Column, kind: Masking) -> Column:
+        """Each row fills in a template of the longest token, of which the parts that it does not need are left out."""
+        texts = _key_texts(column)
+        hashes = self._hashes(texts)
+        endings = texts.chars.take(texts.ends[:, None] - [4, 3, 2, 1], mode="clip")
+        has_ending = np.diff(texts.ends, prepend=-1) > _SHORTEST_WITH_ENDING
+        for row, token in _tokens_among(texts):
+            has_ending[row], endings[row] = bool(token["ending"]), list(token["ending"] or bytes(4))
+        is_printable = ((endings >= ord(" ")) & (endings <= ord("~"))).view(np.uint32)[:, 0] == 0x01010101
+        has_ending &= is_printable & (kind == "last4")
+
+        chars = np.tile(_TEMPLATE, (len(hashes), 1))
+        chars[:, _ENDING] = endings
+        chars[:, _HASH] = np.frombuffer(hexlify(hashes.astype(">u8").tobytes()), np.uint8).reshape(-1, 16)
+        starts = np.where(hashes == 0, _HASH.stop, np.where(has_ending, 0, _ENDING.stop))
+        kept = (
+            chars[:, starts[0] :]
+            if (starts == starts[0]).all()
+            else chars[np.arange(len(_TEMPLATE)) >= starts[:, None]]
+        )
+        return TextColumn(PackedTexts(np.frombuffer(kept.tobytes(), np.uint8), np.cumsum(len(_TEMPLATE) - starts) - 1))
+
+
+def _key_texts(column: Column) -> PackedTexts:
+    texts = column.packed()
+    return operations.on_texts(key_text, column).packed() if _TRAILING_ZERO.search(texts.chars.data) else texts
+
+
+def _tokens_among(texts: PackedTexts) -> Iterator[tuple[int, re.Match[bytes]]]:
+    """Tokens are copied from incidents into tables and labels, and must not be hashed a second time."""
+    for row in texts.ends.searchsorted((texts.chars == ord("#")).nonzero()[0]).tolist():
+        if token := _TOKEN.fullmatch(texts.chars[texts.start(row) : texts.ends[row]].tobytes()):
+            yield row, token
 
 
 @cache

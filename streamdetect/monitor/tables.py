@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdetect.config import Config
 from streamdetect.errors import InputError
-from streamdetect.events import Batch, Decoder, Schema, StreamReader
+from streamdetect.events import Batch, Decoder, Schema, StreamReader, operations, text_functions
 from streamdetect.events.stream import read_chunks
 from streamdetect.events.table import LookupTable, TableRows
 from streamdetect.events.values import key_text
@@ -50,7 +50,7 @@ class TablesInForce:
         except msgspec.DecodeError as error:
             raise SchemaError(str(error), "tables") from None
         is_current = name in self.config.tables and rows.definition == _definition(self.config, name)
-        return _table(self.config, rows) if is_current else None
+        return LookupTable(rows, self.config.sensitive.hashes) if is_current else None
 
 
 def read_table(config: Config, name: str, before: LookupTable | None = None) -> LookupTable:
@@ -60,29 +60,25 @@ def read_table(config: Config, name: str, before: LookupTable | None = None) -> 
     data = b"".join(chunk for chunk, _ in read_chunks(settings.file))
     batch = _read_rows(config, name, data, place)
 
-    parts = zip(*(batch.column(field).texts for field in settings.key), strict=True)
-    row_of: dict[str, int] = {}
-    for row, texts in enumerate(parts):
-        if None not in texts:  # a row without a key is a note or a total
-            key = " ".join(map(key_text, texts))
-            if (first := row_of.setdefault(masks.hashed(key) if masks else key, row)) != row:
-                shown = "the same key" if masks else f"the key {key[:50]!r}"
-                raise InputError(f"{place}: rows {first + 1:,} and {row + 1:,} both have {shown}. Remove one of them.")
+    parts = [operations.on_texts(key_text, batch.column(field)) for field in settings.key]
+    keys = operations.on_texts(text_functions.join, *parts) if len(parts) > 1 else parts[0]
+    hashes = masks.hashes(keys)
+    rows = np.argsort(hashes, kind="stable")[np.count_nonzero(hashes == 0) :]  # a row with no key is a note or a total
+    for at in np.flatnonzero(np.diff(hashes[rows]) == 0)[:1].tolist():
+        shown = "the same key" if masks else f"the key {str(keys.text(rows[at]))[:50]!r}"
+        raise InputError(f"{place}: rows {rows[at] + 1:,} and {rows[at + 1] + 1:,} both have {shown}. Remove one.")
 
     is_ended = data.endswith((b"\n", b"\r"))
-    if (
-        before is not None
-        and before.rows.ends_with_newline
-        and not is_ended
-        and (len(row_of) < len(before) or _is_cut(batch))
-    ):
+    if before is not None and before.ends_with_newline and not is_ended and (len(rows) < len(before) or _is_cut(batch)):
         raise InputError(f"{place} seems half-written. If it is whole, end its last line with a line break.")
-    kept = batch.take(list(row_of.values()))
+    kept = batch.take(rows)
     values = {
         column: [text or "" for text in masks.apply(masked_as, kept.column(column)).texts]
         for column, masked_as in columns.items()
     }
-    return _table(config, TableRows(_definition(config, name), list(row_of), values, is_ended))
+    return LookupTable(
+        TableRows(_definition(config, name), hashes[rows].astype("<u8").tobytes(), values, is_ended), masks.hashes
+    )
 
 
 def _read_rows(config: Config, name: str, data: bytes, place: str) -> Batch:
@@ -106,11 +102,7 @@ def _is_cut(batch: Batch) -> bool:
     return any(np.flatnonzero(column.missing).tolist() == [len(batch) - 1] for column in batch.columns.values())
 
 
-def _table(config: Config, rows: TableRows) -> LookupTable:
-    return LookupTable(rows, config.sensitive.hashed if config.sensitive else None)
-
-
 def _definition(config: Config, name: str) -> str:
     masks, columns = config.sensitive, config.columns_looked_up(name)
-    masking = [masks.hashed("") if masks else "", *map(masks.fingerprint, columns.values())]
+    masking = [masks.key_id, *map(masks.fingerprint, columns.values())]
     return hashlib.sha256(msgspec.json.encode([config.tables[name], columns, config.decimal, masking])).hexdigest()[:16]

@@ -8,6 +8,8 @@ from streamdetect import Monitor
 from streamdetect.config import load_config
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Column, Decoder
+from streamdetect.events.masking import Masks
+from streamdetect.events.siphash import siphash
 from streamdetect.sources import Idle
 from streamdetect.state import open_store
 from tests.cli.calls import call
@@ -45,6 +47,21 @@ def derived(expression, event, sensitive=SENSITIVE, **more):
 def test_an_expression_sees_the_full_value_and_never_gives_it_away(expression, expected):
     text = derived(expression, {"card": CARD, "Card": CARD, "email": EMAIL})
     assert re.fullmatch(expected, text) if expected else text is None
+
+
+def test_siphash_gives_the_published_vectors():
+    texts = Column([bytes(range(size)).decode() for size in (0, 1, 8, 15)]).packed()
+    expected = [0x726FDB47DD0E0E31, 0x74F839C593DC67FD, 0x93F5F5799A932462, 0xA129CA6149BE45E5]
+    assert siphash(bytes(range(16)), texts).tolist() == expected
+
+
+def test_a_token_does_not_depend_on_its_neighbours():
+    masks, values = Masks(SENSITIVE), [CARD, None, "a", 17, "1.50", "Müller-Lüß", "a\0bcdefg\0h", "#1", "", True]
+    tokens = masks.apply("card", Column(values)).texts
+    assert tokens == [masks.apply("card", Column([value])).text(0) for value in values]
+    assert [len(token or "") for token in tokens] == [24, 0, 17, 17, 17, 17, 17, 17, 0, 17]
+    assert masks.apply("card", Column(tokens)).texts == tokens
+    assert masks.apply("card", Column([None])).texts == [None]
 
 
 def test_tokens():

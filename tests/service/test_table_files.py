@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from streamdetect.events import Column
 from streamdetect.sources import Idle
 from tests.service.rig import Rig
 
@@ -54,7 +55,7 @@ def test_a_replay_switches_tables_after_the_same_event_however_it_is_cut(rig, fi
     assert (rig.monitor.incidents(), rig.monitor.watches["n"].outcomes) == expected
     for _ in events:  # the rig's positions count reads
         rig.feed([])
-    assert rig.monitor.tables.in_force["trusted"].rows.keys == ["5"]
+    assert rig.monitor.tables.in_force["trusted"].look_up(Column([3, 5]), None).texts == ["0", "1"]
 
 
 def test_a_file_changed_during_a_crash_does_not_apply_to_the_events_before_it(rig, file):
