@@ -79,18 +79,20 @@ def about_tables(monitor: Monitor) -> Facts:
 
 def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
     scored = [*(measure.text for measure in watch.scored_fields), *watch.categories]
-    yield "scores", f"{', '.join(scored)} of {unit(watch)}"
+    if watch.rule:
+        yield "rule", f"{watch.rule.text}, for {unit(watch)}{' by ' if watch.by else ''}{' and '.join(watch.by)}"
+    else:
+        yield "scores", f"{', '.join(scored)} of {unit(watch)}"
     if watch.context:
         yield "given", ", ".join(measure.text for measure in watch.context_fields)
     if watch.where:
         yield "where", watch.where.text
-    yield "against", against(watch)
-    params = "".join(f", {name}: {value}" for name, value in watch.params.items())
-    yield "method", f"{status.method}{' (chosen by auto)' if watch.method == 'auto' else ''}{params}"
-    budget = f", on its own budget of {watch.budget.text}" if watch.budget else ""
-    if watch.statistic_threshold is not None:
-        budget = f", past a statistic of {watch.statistic_threshold:g} whatever the budget"
-    yield "opens", f"{watch.severity} incidents for {DIRECTIONS[watch.direction]}{budget}"
+    if watch.show:
+        yield "shows", ", ".join(watch.show)
+    if watch.rule:
+        yield "opens", f"{watch.severity} incidents whenever the rule is true, whatever the budget"
+    else:
+        yield from about_model(watch, status)
     if watch.by:
         most = f"{decimal(status.bytes_per_entity * status.most_entities)} at the cap of"
         yield (
@@ -99,6 +101,16 @@ def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
         )
     else:
         yield "memory", f"{status.bytes_per_entity:,} B per entity, of which there is one"
+
+
+def about_model(watch: WatchConfig, status: WatchStatus) -> Facts:
+    yield "against", against(watch)
+    params = "".join(f", {name}: {value}" for name, value in watch.params.items())
+    yield "method", f"{status.method}{' (chosen by auto)' if watch.method == 'auto' else ''}{params}"
+    budget = f", on its own budget of {watch.budget.text}" if watch.budget else ""
+    if watch.statistic_threshold is not None:
+        budget = f", past a statistic of {watch.statistic_threshold:g} whatever the budget"
+    yield "opens", f"{watch.severity} incidents for {DIRECTIONS[watch.direction]}{budget}"
 
 
 def unit(watch: WatchConfig) -> str:

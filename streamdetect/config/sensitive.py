@@ -39,7 +39,7 @@ def complete_masks(
     for field in filter(masks.kind_of, schema.event_time.fields if schema.event_time else ()):
         raise node["time"].error(f"{field!r} is sensitive, but every incident shows its time. Use another field.")
     for name, watch in watches.items():
-        for measure in watch.fields:
+        for measure in watch.inputs:
             if (
                 measure.field
                 and measure.aggregate != "distinct"

@@ -215,7 +215,7 @@ class Config(Settings, frozen=True, kw_only=True):
     def columns_looked_up(self, table: str) -> dict[str, str]:
         """Each with the field that decides whether it is masked: a sensitive one derived from it, or else itself."""
         columns: dict[str, str] = {}
-        for (section, name), expression in self._expressions().items():
+        for section, name, expression in self._expressions():
             for column in (each.column for each in expression.lookups if each.table == table and each.column):
                 is_masked = section == "derive" and name in self.sensitive.declared
                 columns[column] = name if is_masked else columns.get(column, column)
@@ -231,10 +231,10 @@ class Config(Settings, frozen=True, kw_only=True):
             for field, uses in expression.uses.items()
         )
 
-    def _expressions(self) -> dict[tuple[str, str], Expression]:
-        """By their section and name in the config."""
-        filters = {("watches", name): watch.where for name, watch in self.watches.items() if watch.where}
-        return {("derive", name): expression for name, expression in self.derive.items()} | filters
+    def _expressions(self) -> list[tuple[str, str, Expression]]:
+        """Each with its section and name in the config."""
+        watches = [("watches", name, each) for name, watch in self.watches.items() for each in watch.expressions]
+        return [("derive", name, expression) for name, expression in self.derive.items()] + watches
 
     @property
     def schema(self) -> Schema:
@@ -246,11 +246,14 @@ class Config(Settings, frozen=True, kw_only=True):
         fields = [self.id] if self.id and self.labels else []
         fields += [self.dedupe.field] if self.dedupe else []
         for watch in self.watches.values():
-            tested = watch.where.fields if watch.where else []
-            read = [measure for measure in watch.fields if not measure.computed]
+            tested = [
+                *(watch.where.fields if watch.where else ()),
+                *(f for each in watch.formulas for f in each.fields),
+            ]
+            read = [measure for measure in watch.measures if not measure.computed]
             fields += [measure.field for measure in read if measure.field]
             fields += [tally.field for tally in watch.tallies_read.values()]
-            fields += [*watch.categories, *watch.by, *watch.peers, *tested]
+            fields += [*watch.categories, *watch.by, *watch.peers, *tested, *watch.show]
             numbers += [measure.field for measure in read if measure.field and measure.aggregate != "distinct"]
             numbers += tested
         names = set(fields).difference(numbers)
@@ -295,11 +298,15 @@ class Config(Settings, frozen=True, kw_only=True):
             ) from None
         budget = self.budget if self.time or "budget" in node else parse_budget("1/10000", has_time=False)
         dedupe = self.dedupe and Dedupe(self.dedupe.within, str(self.id))
+        watches = {
+            name: replace(watch, show=[self.id, *watch.show]) if self.id and self.id not in watch.show else watch
+            for name, watch in self.watches.items()
+        }
         destinations = self.destinations or [Destination("stdout")]
-        return replace(self, budget=budget, dedupe=dedupe, sensitive=masks, destinations=destinations)
+        return replace(self, watches=watches, budget=budget, dedupe=dedupe, sensitive=masks, destinations=destinations)
 
     def _check_lookups(self, node: Node) -> None:
-        for (section, name), expression in self._expressions().items():
+        for section, name, expression in self._expressions():
             for table in (each.table for each in expression.lookups if each.table not in self.tables):
                 advice = suggest(table, self.tables) if self.tables else f"Add `tables`, as in {TableConfig.example}."
                 raise node[section][name].error(f"there is no table {table!r}. {advice}")
@@ -311,6 +318,9 @@ class Config(Settings, frozen=True, kw_only=True):
                 raise node["derive"][name].error("`time`, `id` and `shard_by` cannot depend on a table, which changes.")
 
     def _check_computed_fields(self, watch: WatchConfig, node: Node) -> None:
+        for formula in watch.formulas:
+            if any(term.aggregate for term in formula.terms) and not self.works_on_tokens(formula.expression):
+                raise node.error("a window keeps no sensitive field's full value. Test that field in `where` instead.")
         for other in watch.scores_read:
             if other not in self.watches:
                 raise node.error(f"there is no watch {other!r} to score. {suggest(other, self.watches)}")

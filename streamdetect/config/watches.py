@@ -3,11 +3,11 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import field
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamdetect.config.destinations import OWN_WATCH, Severity
-from streamdetect.config.measures import LabelTally, Measure, Measures, Names, ScoreOf
+from streamdetect.config.measures import FirstSeen, Formula, LabelTally, Measure, Measures, Names, ScoreOf, with_terms
 from streamdetect.config.quantities import (
     Duration,
     MinChange,
@@ -18,12 +18,32 @@ from streamdetect.config.quantities import (
     require_time,
 )
 from streamdetect.config.reading import Count, Node, Settings, read
+from streamdetect.config.rules import Rule
 from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
 from streamdetect.events import Expression
 
 MAX_STEPS = 60
 
 RESERVED_NAMES = {"score": "a column of --scores", "anomalous": "a column of --scores", OWN_WATCH: "the monitor's own"}
+# A rule says by itself what is anomalous, so it has no use for these.
+_KEYS_OF_MODELS = (
+    "fields", "context", "categories", "against", "direction", "method", "params", "budget", "min_change",
+    "statistic_threshold", "adopt_after", "learn",
+)  # fmt: skip
+
+
+class History(Struct, frozen=True):
+    """What an entity must have behind it before anything counts as first seen."""
+
+    events: int = 5
+    seconds: float = 0.0
+
+
+def _read_history(node: Node) -> History:
+    if node.text().isdecimal():
+        return History(events=0 if node.text() == "0" else node.count())
+    require_time(node, "a history in time")
+    return History(seconds=read_duration(node))
 
 
 def _read_span(node: Node) -> float:
@@ -55,6 +75,9 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     scored_fields: Measures = field(name="fields", default=[])
     context_fields: Measures = field(name="context", default=[])
     categories: Names = []
+    rule: Annotated[Rule, lambda node: node.parse(Rule, node.scope)] | None = None
+    history: Annotated[History, _read_history] = History()
+    show: Names = []
     against: Literal["own", "peers"] = "own"
     by: Names = []
     peers: Names = []
@@ -89,25 +112,59 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     @property
     def aggregated(self) -> bool:
         """Whether windows are what is scored. A few methods take the events and gather the window themselves."""
-        return any(measure.aggregate for measure in self.fields)
+        return any(measure.aggregates for measure in self.fields)
+
+    @property
+    def rule_terms(self) -> tuple[Measure, ...]:
+        return self.rule.formula.terms if self.rule else ()
+
+    @property
+    def inputs(self) -> list[Measure]:
+        """What is read of each event: the fields, or in a window the aggregates that they and the rule are made of."""
+        aggregates = [each for measure in (*self.fields, *self.rule_terms) for each in measure.aggregates]
+        return list(dict.fromkeys(aggregates)) or self.fields
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The fields, and every term within them or within the rule."""
+        return list(with_terms([*self.fields, *self.rule_terms]))
+
+    @property
+    def formulas(self) -> list[Formula]:
+        formulas = [each.computed for each in self.measures if isinstance(each.computed, Formula)]
+        return [*formulas, self.rule.formula] if self.rule else formulas
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [formula.expression for formula in self.formulas] + ([self.where] if self.where else [])
 
     @property
     def scores_read(self) -> dict[str, str]:
         """The other watches whose scores this one reads, each with its column."""
-        return {each.computed.watch: str(each.field) for each in self.fields if isinstance(each.computed, ScoreOf)}
+        return {each.computed.watch: str(each.field) for each in self.measures if isinstance(each.computed, ScoreOf)}
 
     @property
     def tallies_read(self) -> dict[str, LabelTally]:
-        return {str(each.field): each.computed for each in self.fields if isinstance(each.computed, LabelTally)}
+        return {str(each.field): each.computed for each in self.measures if isinstance(each.computed, LabelTally)}
 
     def completed(self, node: Node) -> Self:
         watch = replace(
             self, step=self.step or self.window, adopt_after=self.adopt_after or self._default_adopt_after()
         )
+        if self.rule:
+            watch = watch._with_rule(self.rule, node)
         watch._check_entities(node)
         watch._check_window(node)
         watch._check_fields(node)
         return watch
+
+    def _with_rule(self, rule: Rule, node: Node) -> Self:
+        """What its conditions are about takes the place of `fields` and `categories`, in evidence and verdicts."""
+        for key in filter(node.__contains__, _KEYS_OF_MODELS):
+            advice = "To see a field in incidents, use `show`." if key in _KEYS_OF_MODELS[:3] else "Remove it."
+            raise node[key].error(f"a rule says by itself what is anomalous, so it takes no `{key}`. {advice}")
+        names = [] if self.window else rule.names
+        return replace(self, scored_fields=rule.numbers, categories=names, method="rule", adopt_after=math.inf)
 
     def _default_adopt_after(self) -> float | None:
         # Behaviour that labels call anomalous must not become normal just because it lasts.
@@ -138,19 +195,36 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     def _check_fields(self, node: Node) -> None:
         if set(self.scored_fields) & set(self.context_fields):
             raise node["context"].error("a field is either scored or its context. Remove it from one of the two.")
+        if "history" in node and not any(isinstance(each.computed, FirstSeen) for each in self.measures):
+            raise node["history"].error("this is for first_seen(), which the watch does not use. Remove it.")
+        if self.rule:
+            self._check_terms(node["rule"], self.rule.formula.terms, self.rule.formula.fields)
+            if self.window and not self.aggregated:
+                raise node["rule"].error("a window needs an aggregate, as in `count() > 5`.")
+            return
         if not self.scored_fields and not self.categories:
             example = "count()" if self.window else "amount"
             raise node.error(
-                f"a watch needs `fields` (numbers) or `categories` (names), such as `fields: [{example}]`."
+                f"a watch needs `fields` (numbers), `categories` (names) or a `rule`, such as `fields: [{example}]`."
             )
         for measure in self.fields:
             place = node["fields" if measure in self.scored_fields else "context"]
-            if measure.reading != "value":
-                require_time(place, measure.text)
-            if self.window and not measure.aggregate and (self.aggregated or self.method == "auto"):
-                raise place.error(f"a window needs an aggregate of {measure.text}, such as mean({measure.text}).")
-            if measure.aggregate and not self.window:
-                raise place.error(f"{measure.text} needs a window. Add one, such as `window: 5m`.")
+            if isinstance(measure.computed, Formula) and measure.aggregates and not measure.aggregate:
+                self._check_terms(place, measure.terms, measure.computed.fields)
+            else:
+                self._check_terms(place, (measure,), [])
+
+    def _check_terms(self, place: Node, terms: tuple[Measure, ...], fields: list[str]) -> None:
+        for term in with_terms(terms):
+            if term.reading != "value":
+                require_time(place, term.text)
+            if term.aggregate and not self.window:
+                raise place.error(f"{term.text} needs a window. Add one, such as `window: 5m`.")
+        if self.window and (self.aggregated or self.method in ("auto", "rule")):
+            single = [term.text for term in terms if not term.aggregate]
+            for text in single + [name for name in fields if name not in self.by + self.peers]:
+                example = f"sum({text})" if text.startswith("first_seen(") else f"mean({text})"
+                raise place.error(f"a window needs an aggregate of {text}, such as {example}.")
 
 
 def read_watches(node: Node) -> dict[str, WatchConfig]:

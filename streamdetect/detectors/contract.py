@@ -170,6 +170,7 @@ class Explanation(NamedTuple):
     place: Place | None = None
     members: tuple[int, ...] = ()  # category codes, 0 for all others; they end the summary unless it says {members}
     recent: Array | None = None  # each number's running mean where that was unusual, and not its value; otherwise NaN
+    conditions: tuple[tuple[int, float], ...] = ()  # of a rule, those that made it true: each one's number and limit
 
     @classmethod
     def without_ranges(cls, numbers: int, weight: Array, **details: Any) -> "Explanation":

@@ -167,9 +167,9 @@ def field_name(node: ast.expr) -> str | None:
     return None
 
 
-def source_of(node: ast.expr) -> str:
+def source_of(node: ast.expr, longest: int | None = 200) -> str:
     """A part of the tree as its user would write it."""
-    return re.sub(rf"{_FIELD_CALL}\('(.*?)'\)", r"`\1`", ast.unparse(node))[:200]
+    return re.sub(rf"{_FIELD_CALL}\('(.*?)'\)", r"`\1`", ast.unparse(node))[:longest]
 
 
 class Compiler:

@@ -21,12 +21,17 @@ _SIGN_OF_EXPRESSION = re.compile(rf"`|^[^(]*(?:[+*]| [-/] |/\d)|^\(|^(?:{'|'.joi
 
 
 class Expression:
-    """Checked when it is made, so that evaluating it cannot fail. `times` serves hour(), weekday() and epoch()."""
+    """Checked when it is made, so that evaluating it cannot fail. `times` serves hour(), weekday() and epoch().
 
-    def __init__(self, text: str, times: TimeReader | None = None, *, condition: bool = False) -> None:
+    A `tree` is compiled in place of the text, for a caller that has replaced parts of it with columns of its own.
+    """
+
+    def __init__(
+        self, text: str, times: TimeReader | None = None, *, condition: bool = False, tree: ast.expr | None = None
+    ) -> None:
         compiler = Compiler(times or TimeReader())
         self.text = text
-        self._step = (compiler.number if condition else compiler.value)(parse(text))
+        self._step = (compiler.number if condition else compiler.value)(tree or parse(text))
         self.uses = compiler.fields
         self.fields = list(self.uses)
         self.exposed, self.lookups = compiler.exposed, compiler.lookups

@@ -25,9 +25,10 @@ class Fingerprint(msgspec.Struct, frozen=True):
             return _hash([settings, _derived(monitor, fields)])
 
         unit = hashed([watch.by, watch.window, monitor.time is not None], watch.by)
-        numbers = [hashed([each.aggregate, each.reading, each.field], [each.field]) for each in watch.fields]
+        numbers = [hashed([each.aggregate, each.reading, each.field], each.reads) for each in watch.fields]
         categories = [hashed(field, [field]) for field in watch.categories]
         learning = [watch.peers, watch.step, watch.context, watch.against, _method(watch, method)]
+        learning += [hashed(term.text, term.reads) for term in watch.rule_terms]
         where = hashed(watch.where.text, watch.where.fields) if watch.where else ""
         return cls(hashed([unit, numbers, categories, learning], watch.peers), where, unit, numbers, categories)
 

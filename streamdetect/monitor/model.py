@@ -1,14 +1,15 @@
 """A watch's second part: its detector with the guard and calibration, and the ways in which it is relearned."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.config import Config, WatchConfig
+from streamdetect.config import Config, Measure, WatchConfig
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.contract import LEARN, Detector, Layout, Observations
+from streamdetect.detectors.contract import LEARN, UNGUARDED, Detector, Layout, Observations
 from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.detectors.shared.windowed import WindowedDetector
 from streamdetect.detectors.supervised.base import SupervisedDetector
@@ -18,6 +19,7 @@ from streamdetect.events import Column, TimeReader
 from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.features.aggregates import growing
 from streamdetect.monitor.features.features import Observed
+from streamdetect.monitor.rules import WatchRule
 from streamdetect.stateful import State, Stateful, stored
 
 
@@ -30,7 +32,9 @@ class WatchModel(Stateful):
         """Raises ValueError, saying why, if the method cannot serve this watch."""
         self._config, self.layout = config, _layout(config, monitor, pool_bytes)
         self.method = catalogue.automatic(self.layout) if config.method == "auto" else config.method
-        self.scorer = Scorer(catalogue.build(self.method, self.layout, config.params))
+        self._rule = config.rule and WatchRule(self.layout, config.rule)
+        self.scorer = Scorer(self._rule or catalogue.build(self.method, self.layout, config.params))
+        self.kind = WatchRule if self._rule else catalogue.find(self.method)
         self._supervised = _supervised_in(self.scorer.detector)
         self.examples = self._supervised.examples if self._supervised else None
         self.kept_calibration = None
@@ -38,7 +42,7 @@ class WatchModel(Stateful):
 
     @property
     def warming_up(self) -> bool:
-        return self.scorer.warming_up
+        return self.scorer.warming_up and not self._rule
 
     @property
     def awaits_labels(self) -> bool:
@@ -57,6 +61,10 @@ class WatchModel(Stateful):
 
     def score(self, observed: Observed) -> Scores:
         """Score each observation, and then learn it as its action says."""
+        if self._rule:  # which needs neither guard nor calibration
+            self._rule.expect(observed)
+            found = self._rule.assess(observed.observations, UNGUARDED)
+            return Scores(found.raw_score, found.statistic, np.zeros(len(observed.step), np.bool_), found.explain)
         if self.examples:
             # An event's label goes with its own observation. With windows that is the open one, which is never learned.
             of_event = observed.of_event
@@ -156,8 +164,16 @@ def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
         pool_bytes=pool_bytes,
-        aggregates=tuple(measure.aggregate or "" for measure in config.fields),
+        aggregates=tuple(map(_behaves_like, config.fields)),
     )
+
+
+def _behaves_like(measure: Measure) -> str:
+    """Its aggregate. Arithmetic on totals varies as a sum does, unless it divides by one, which makes it a mean."""
+    if measure.aggregate or not measure.aggregates:
+        return measure.aggregate or ""
+    total = r"\b(count|sum|distinct)\("
+    return "sum" if re.search(total, measure.text) and not re.search(f"/.*{total}", measure.text) else "mean"
 
 
 def _unwrapped(detector: Detector) -> Detector:

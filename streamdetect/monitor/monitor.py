@@ -354,8 +354,9 @@ class Monitor:
             self.tables.join(batch)
             no_labels = {name: Column(np.zeros(len(batch))) for watch in watches for name in watch.config.tallies_read}
             _process_in_order(watches, batch, clock.follow(batch, start), no_labels, None, training=True)
+        self.tables.join(empty := events.slice(0, 0))
         for watch in watches:
-            watch.end_training(events.slice(0, 0), Timeline.idle(clock.watermark, len(events)))
+            watch.end_training(empty, Timeline.idle(clock.watermark, len(events)))
 
     def _follow_clock(self, batch: Batch) -> tuple[Batch, Timeline]:
         """The events, with their timeline. They end early where the clock needs a reset, or labels a review."""
@@ -398,6 +399,7 @@ class Monitor:
         if self.config.time is None:
             return Result.joined(self.watches, [])
         timeline, empty = self.clock.tick(time, self.events), self.decoder.records([])
+        self.tables.join(empty)
         labels, _ = self._follow_labels(empty, timeline)
         changes = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
         return Result.joined(self.watches, [], changes)

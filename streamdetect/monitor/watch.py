@@ -9,7 +9,6 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
-from streamdetect.detectors import catalogue
 from streamdetect.detectors.scorer import Scores
 from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError
@@ -75,19 +74,19 @@ class Watch(Stateful):
     def __init__(self, name: str, monitor: Config, shard: Shard) -> None:
         self.name, self.config = name, monitor.watches[name]
         self.scores_read = self.config.scores_read
-        # Windows' panes and a method's pool get a quarter of the watch's memory each, and rows by entity the rest.
+        # Panes, a method's pool and first_seen() get a quarter of the watch's memory each, and rows by entity the rest.
         memory = memory_share(monitor, shard.count) if self.config.by else math.inf
         try:
             self.model = WatchModel(self.config, monitor, pool_bytes=memory / 4)
         except ValueError as error:
             raise ConfigError(f"watches.{name}: {error}") from None
         self.method = method = self.model.method
-        self.features = Features(self.config, monitor.lateness, catalogue.find(method).names)
+        self.features = Features(self.config, monitor.lateness, self.model.kind.names)
         self.durations = durations = Durations(self.config, self.features.lateness, timed=monitor.time is not None)
         self.feedback = Feedback(
-            name, monitor, method, self.model.layout.growing_mask(), durations, self.features.entities
+            name, monitor, self.model.kind, self.model.layout.growing_mask(), durations, self.features.entities
         )
-        self.incidents = IncidentPolicy(name, monitor, shard, method, durations)
+        self.incidents = IncidentPolicy(name, monitor, shard, method, self.model.kind, durations)
         self.fingerprint, self.anomalous = Fingerprint.of(monitor, self.config, method), 0
         self._format_1_hash = format_1_hash(monitor, self.config, method)
         self.is_paused = False  # it takes no events, because a copy of it is relearning and will take them
@@ -95,7 +94,7 @@ class Watch(Stateful):
         self._reserve()
         if self.config.by:
             pooled = self.model.scorer.detector.pooled_bytes_per_entity
-            for_rows = memory * (1 - (self.config.aggregated + bool(pooled)) / 4)
+            for_rows = memory * (1 - (self.config.aggregated + bool(pooled) + bool(self.features.readings.seen)) / 4)
             self.features.limit_memory(int(for_rows / (self._bytes_per_entity - pooled)), memory / 4)
 
     def restore(self, state: State) -> None:
@@ -178,7 +177,9 @@ class Watch(Stateful):
                 rest = rest.between(cut, len(rest.step))
             self._score(rest, score, anomalous, training)
         self.incidents.tracker.expire(float(timeline.watermark[-1]), timeline)
-        return self.incidents.tracker.take_changes()
+        changes = self.incidents.tracker.take_changes()
+        self.features.release(events)
+        return changes
 
     def _score(self, observed: Observed, score: Array, anomalous: Array, training: bool) -> None:
         learning = self.feedback.limit_learning(observed, training=training)

@@ -264,7 +264,7 @@ def _spread(rows: int) -> np.ndarray:
 
 def _fields_of(watch: WatchConfig) -> dict[str, bool]:
     """The fields that a watch needs of each event, and whether each must be a number."""
-    measures = [each for each in watch.fields if each.field and not each.computed]
+    measures = [each for each in watch.inputs if each.field and not each.computed]
     numbers = {str(each.field) for each in measures if each.aggregate != "distinct"}
     names = [*(str(each.field) for each in measures), *watch.categories, *watch.by, *watch.peers]
     return {field: field in numbers for field in names}

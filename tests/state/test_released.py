@@ -66,6 +66,9 @@ def plain(value):
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
+SHOWN_ID = re.compile(rb"; id e\d+")  # which the release did not put in a summary
+
+
 def cut_to(actual, released):
     """`actual` without the keys that later versions have added."""
     if isinstance(actual, dict) and isinstance(released, dict):
@@ -155,7 +158,7 @@ def test_scores_and_changes_are_exactly_the_releases(name):
             np.testing.assert_allclose(moment.scores[watch], released, 1e-6, 1e-6, err_msg=f"{title}: {watch}")
         changes, released = (
             to_five_digits(
-                msgspec.json.encode([each for each in given if each["incident"]["watch"] in UNCHANGED[name]])
+                SHOWN_ID.sub(b"", msgspec.json.encode([c for c in given if c["incident"]["watch"] in UNCHANGED[name]]))
             )
             for given in (moment.changes, step["changes"])
         )

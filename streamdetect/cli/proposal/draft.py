@@ -70,7 +70,8 @@ def quoted(name: str) -> str:
 
 def as_field(name: str) -> str:
     """The same for `fields` and `time`, which take spaces between words as they are."""
-    return name if re.fullmatch(r"\w+(?: \w+)+", name) else quoted(name)
+    is_plain = re.fullmatch(r"\w+(?: \w+)+", name) and {"and", "or", "not", "if"}.isdisjoint(name.split())
+    return name if is_plain else quoted(name)
 
 
 def _scalar(text: str) -> str:

@@ -12,8 +12,10 @@ from streamdetect.detectors.contract import LEARN, PEEK, Observations
 from streamdetect.events import Batch, Column, combine_codes
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.formulas import WindowFormulas
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
 from streamdetect.monitor.features.readings import Readings
+from streamdetect.monitor.features.shown import THIN_EVERY, ShownLog
 from streamdetect.monitor.features.windows import CLOSED, PROVISIONAL, QUIET, Windows
 from streamdetect.monitor.tables import TablesInForce
 from streamdetect.stateful import Stateful, stored
@@ -38,6 +40,7 @@ class IndexedEvents(NamedTuple):
     keys: Array  # by entity row
     entity_names: EntityNames | None  # only with windows
     category_names: CategoryNames
+    shown: ShownLog
     last: bool = False  # the stream ends here
 
 
@@ -51,11 +54,16 @@ class Observed(NamedTuple):
     of_event: Array | None  # which rows give their step's event its score (the rest are closed windows); None for all
     may_fire: Array | None  # None for all
     quiet: Array | None = None  # which rows are windows that lack events because the whole stream is quiet
+    terms: Batch | None = None  # for a rule, the columns that it reads
 
     def between(self, start: int, stop: int) -> "Observed":
         rows = slice(start, stop)
         optional = (None if column is None else column[rows] for column in (self.of_event, self.may_fire, self.quiet))
-        return Observed(self.events, self.observations.take(rows), self.step[rows], self.watermark[rows], *optional)
+        of_event, may_fire, quiet = optional
+        return Observed(
+            self.events, self.observations.take(rows), self.step[rows], self.watermark[rows], of_event, may_fire, quiet,
+            None if self.terms is None else self.terms.slice(start, stop),
+        )  # fmt: skip
 
 
 class Features(Stateful):
@@ -65,20 +73,28 @@ class Features(Stateful):
     windows: Windows | None = stored("windows")
     entity_names: EntityNames | None = stored("entity_names")
     category_names: CategoryNames = stored("category_names")
+    formulas: WindowFormulas = stored("formulas")
+    shown: ShownLog = stored("shown", own_rows=True)
     outcomes: dict[str, int] = stored("outcomes")  # every event is counted under one of the OUTCOMES
 
     def __init__(self, config: WatchConfig, lateness: float | None, category_names: int) -> None:
         self._config = config
         self.entities, self.groups = EntityTable(config.max_entities), EntityTable(_MOST_GROUPS)
-        self.readings = Readings(config.fields)
+        self.readings = Readings(config)
+        self.formulas = formulas = WindowFormulas(config)
+        self.shown = ShownLog([], 0.0, 0)
         self.windows, self.entity_names = None, None
         self.category_names = CategoryNames(config.categories, category_names)
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
         self._evicted_early = 0  # before the table had `max_entities`, since this process started
         self.lateness = 0.0  # how long after its end a window closes, at the least
         if config.aggregated and config.window and config.step:
-            kinds = [str(measure.aggregate) for measure in config.fields]
-            self.windows = Windows(kinds, config.window, config.step, lateness, per_entity=bool(config.by))
+            self.windows = Windows(
+                [str(measure.aggregate) for measure in config.inputs], config.window, config.step, lateness,
+                per_entity=bool(config.by), early=formulas.early, provisional=formulas.provisional,
+                zeros=formulas.judge_empty_windows(),
+            )  # fmt: skip
+            self.shown = ShownLog(config.show, config.step, round(config.window / config.step))
             self.lateness = self.windows.lateness
             self.entity_names = EntityNames(config)
         self._tables = [each for each in (self.readings, self.windows, self.entity_names) if each]
@@ -88,27 +104,36 @@ class Features(Stateful):
     def bytes_per_entity(self) -> int:
         return self.entities.bytes_per_entity + sum(each.bytes_per_entity for each in self._tables)
 
-    def limit_memory(self, entities: int, pane_bytes: float) -> None:
-        """Call this before any event, or any stored state, is taken in."""
+    def limit_memory(self, entities: int, pool_bytes: float) -> None:
+        """Call this before any event, or any stored state, is taken in. Panes and first_seen() get a pool each."""
+        self.shown.max_bytes = pool_bytes / 8
+        for seen in self.readings.seen:
+            pairs = int(pool_bytes / len(self.readings.seen) / EntityTable.bytes_per_entity)
+            seen.pairs.limit = max(pairs, seen.pairs.capacity)
         self.entities.limit = max(min(entities, self._config.max_entities), self.entities.capacity)
         if self.windows:
-            self.windows.max_bytes = pane_bytes
+            self.windows.max_bytes = pool_bytes
 
     @property
     def lost_to_memory(self) -> int:
-        """The entities that were forgotten, or lost their open windows, because of `max_memory`."""
-        return self._evicted_early + (self.windows.dropped if self.windows else 0)
+        """The entities that were forgotten, or lost their open windows or a value seen, because of `max_memory`."""
+        values = sum(seen.forgotten for seen in self.readings.seen)
+        return self._evicted_early + values + (self.windows.dropped if self.windows else 0)
 
     def index(self, batch: Batch, timeline: Timeline) -> Iterator[IndexedEvents]:
-        """The batch, cut wherever the entity table is full and must evict. Finish with each part before the next."""
+        """The batch, cut wherever the entity table must evict or the log of `show` is thinned.
+
+        Finish with each part before the next.
+        """
         values, codes = self.readings.inputs(batch), np.empty((len(batch), len(self._config.categories)), np.uint64)
         for column, field in enumerate(self._config.categories):
             codes[:, column] = batch.column(field).codes
-        keys = self._keys(batch, _blank(values, codes), timeline.duplicate)
+        keys = self._keys(batch, self._blank(values, codes), timeline.duplicate)
         peers, seen = self._peers(batch, keys), np.fmax(timeline.time, timeline.watermark)
         start, evicted = 0, _NO_ROWS
         while True:
-            entity, new = self.entities.place(keys[start:], seen[start:])
+            end = start + THIN_EVERY - (timeline.position + start) % THIN_EVERY if self.shown.fields else len(keys)
+            entity, new = self.entities.place(keys[start:end], seen[start:end])
             self._reserve()
             stop = start + len(entity)
             if stop > start:
@@ -117,34 +142,45 @@ class Features(Stateful):
                     batch if is_whole else batch.slice(start, stop),
                     timeline if is_whole else timeline.between(start, stop),
                     entity, new, peers[rows], values[rows], codes[rows], np.zeros(len(entity), np.bool_), evicted,
-                    self.entities.rows["key"], self.entity_names, self.category_names,
+                    self.entities.rows["key"], self.entity_names, self.category_names, self.shown,
                 )  # fmt: skip
-                if self.readings.differenced:
-                    self._take_differences(events)
-                yield events
+                yield self._look_back(events) if self.readings.look_back else events
             if stop == len(keys):
                 return
+            if stop == end:
+                start, evicted = stop, _NO_ROWS
+                continue
             start, evicted = stop, self.entities.evict(timeline.watermark[stop])
             self._evicted_early += len(evicted) if self.entities.limit < self._config.max_entities else 0
             self.readings.forget(evicted)
+            self.shown.forget(evicted)
             if self.windows:
                 self.windows.forget(evicted)
 
     def idle(self, empty: Batch, timeline: Timeline, *, last: bool) -> IndexedEvents:
         """One step without an event."""
         config, entity, false = self._config, np.full(1, -1, np.int32), np.zeros(1, np.bool_)
-        peers, values = np.zeros((1, len(config.peers)), np.int32), np.zeros((1, len(config.fields)))
+        peers, values = np.zeros((1, len(config.peers)), np.int32), np.zeros((1, len(config.inputs)))
         codes = np.zeros((1, len(config.categories)), np.uint64)
         return IndexedEvents(
             empty, timeline, entity, false, peers, values, codes, false, _NO_ROWS,
-            self.entities.rows["key"], self.entity_names, self.category_names, last,
+            self.entities.rows["key"], self.entity_names, self.category_names, self.shown, last,
         )  # fmt: skip
 
     def observe(self, events: IndexedEvents) -> Iterator[Observed]:
         self.category_names.add(events.batch, events.codes, events.entity)
         if self.windows and self.entity_names:
             return self._observe_windows(events, self.windows, self.entity_names)
-        return _observe_events(events)
+        return _observe_events(events, with_terms=self._config.rule is not None)
+
+    def release(self, events: IndexedEvents) -> None:
+        """Call this once nothing more will be asked about these events' observations."""
+        if events.last:
+            self.shown.clear()
+        elif self.windows and self.shown.fields and len(events.batch):
+            self.shown.drop_late(events.late[events.entity >= 0])
+            if (events.timeline.position + len(events.batch)) % THIN_EVERY == 0:
+                self.shown.thin(self.windows.entities["open_from"])
 
     def count_late(self, batch: Batch, timeline: Timeline) -> None:
         """Only count the events that come too late for their windows. The watch can score nothing after this."""
@@ -172,7 +208,7 @@ class Features(Stateful):
 
     def end_training(self) -> None:
         """The stream does not continue the training file, so no gap, rate or count may span the two."""
-        self.readings.forget(np.arange(self.entities.capacity))
+        self.readings.previous[:] = 0
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
 
     def _reserve(self) -> None:
@@ -208,12 +244,22 @@ class Features(Stateful):
         rows, _ = self.groups.place(groups.ravel(), np.zeros(groups.size), stop_when_full=False)
         return rows.reshape(groups.shape)
 
-    def _take_differences(self, events: IndexedEvents) -> None:
-        self.readings.take_differences(events.values, events.entity, events.timeline.time, events.timeline.watermark)
-        if not self._config.aggregated:
-            blank = (events.entity >= 0) & _blank(events.values, events.codes)  # a first event, or a counter's reset
+    def _blank(self, values: Array, codes: Array) -> Array:
+        """Which events hold none of the watch's fields. A rule on single events may be about just that."""
+        if self._config.rule and not self.windows:
+            return np.zeros(len(values), np.bool_)
+        blank = np.asarray(np.isnan(values).all(axis=1))
+        return blank & ~codes.any(axis=1) if codes.size else blank
+
+    def _look_back(self, events: IndexedEvents) -> IndexedEvents:
+        batch = self.readings.complete(events.values, events.batch, events.entity, events.keys, events.timeline)
+        if not self.windows:
+            blank = (events.entity >= 0) & self._blank(
+                events.values, events.codes
+            )  # a first event, or a counter's reset
             events.entity[blank] = -1
             self.outcomes["missing_field"] += _count(blank)
+        return events._replace(batch=batch)
 
     def _observe_windows(self, events: IndexedEvents, windows: Windows, names: EntityNames) -> Iterator[Observed]:
         """An open window is scored without being learned. A closed one is learned, once, and dated by its end."""
@@ -221,9 +267,17 @@ class Features(Stateful):
             steps = np.flatnonzero(events.new)
             names.add(events.batch, steps, events.entity[steps], events.peers[steps])
         timeline = events.timeline
+        if self.shown.fields:
+            self.shown.add(events.batch, events.entity, timeline.time, timeline.position)
+        sums_fall_from = self.formulas.find_negatives(events.values, events.entity)
         for values, rows in windows.observe(timeline, events.entity, events.values, events.late, last=events.last):
             step, entity, kind, watermark = (rows[name].copy() for name in ("step", "entity", "kind", "watermark"))
-            is_open = kind < CLOSED
+            is_open, terms = kind < CLOSED, None
+            for column, first in sums_fall_from.items():
+                values[is_open & (step >= first), column] = np.nan
+            if self.formulas.are_needed:
+                terms = self.formulas.terms(values, events.batch, names, entity)
+                values = self.formulas.fields(terms, kind)
             observations = Observations(
                 values,
                 np.zeros((len(rows), 0), np.uint64),
@@ -237,12 +291,12 @@ class Features(Stateful):
             may_fire = kind != PROVISIONAL
             if self._config.min_count > 1:
                 may_fire &= rows["events"] >= self._config.min_count
-            yield Observed(events, observations, step, watermark, is_open, may_fire, kind == QUIET)
+            yield Observed(events, observations, step, watermark, is_open, may_fire, kind == QUIET, terms)
         if events.last:
             windows.clear()
 
 
-def _observe_events(events: IndexedEvents) -> Iterator[Observed]:
+def _observe_events(events: IndexedEvents, *, with_terms: bool) -> Iterator[Observed]:
     taken = events.entity >= 0
     steps = np.flatnonzero(taken)
     if size := len(steps):
@@ -257,14 +311,9 @@ def _observe_events(events: IndexedEvents) -> Iterator[Observed]:
             np.zeros(size, np.bool_),
             np.ones(size),
         )
-        yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None)
+        terms = None if not with_terms else events.batch if size == len(taken) else events.batch.take(steps)
+        yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None, terms=terms)
 
 
 def _count(marks: Array) -> int:
     return int(np.count_nonzero(marks))
-
-
-def _blank(values: Array, codes: Array) -> Array:
-    """Which events hold none of the watch's fields."""
-    blank = np.asarray(np.isnan(values).all(axis=1))
-    return blank & ~codes.any(axis=1) if codes.size else blank

@@ -9,7 +9,7 @@ from streamdetect.config import WatchConfig
 from streamdetect.events import Batch
 from streamdetect.stateful import SchemaError, State, Stateful, stored
 
-_LONGEST_NAME = 256
+LONGEST_NAME = 256
 _FORGOTTEN = "(no longer known)"
 
 
@@ -18,7 +18,7 @@ def texts_at(fields: list[str], batch: Batch, step: int) -> list[str]:
 
 
 def _shortened(text: str | None) -> str:
-    return (text or "")[:_LONGEST_NAME]
+    return (text or "")[:LONGEST_NAME]
 
 
 class EntityNames(Stateful):

@@ -5,7 +5,7 @@ entity's own lag if that is longer. Those times are rounded up to slots, and one
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features import aggregates
-from streamdetect.monitor.features.aggregates import COUNT, MAX, read
+from streamdetect.monitor.features.aggregates import COUNT, read
 from streamdetect.monitor.features.panes import (
     NEVER,
     Panes,
@@ -75,6 +75,7 @@ class _Tables(NamedTuple):
     """`Windows` and the rows that it is writing, for kernels."""
 
     settings: Array
+    early: Array
     progress: Array
     cursor: Array
     entities: Array
@@ -98,17 +99,21 @@ class Windows(Stateful):
     panes: Panes = stored("panes")
 
     def __init__(
-        self, names: list[str], window: float, step: float, lateness: float | None, *, per_entity: bool
-    ) -> None:
-        """With no `lateness`, the wait follows the delays seen."""
+        self, names: list[str], window: float, step: float, lateness: float | None, *,
+        per_entity: bool, early: Sequence[int], provisional: bool, zeros: bool,
+    ) -> None:  # fmt: skip
+        """With no `lateness`, the wait follows the delays seen.
+
+        `early` are the columns of SO_FAR rows. The last two say whether PROVISIONAL rows and empty windows are wanted.
+        """
+        self._early = np.isin(np.arange(len(names)), early)
         self.kinds = np.array([aggregates.KINDS.index(name) for name in names])
         self.step, span, adapts = step, round(window / step), lateness is None
         self.lateness = min(step, 30.0) if lateness is None else lateness  # the shortest wait
         self.max_bytes = math.inf  # for the panes
-        ttl = min(max(86_400 / step, 8 * span), 2**30) if np.isin(self.kinds, aggregates.ADDITIVE).any() else 0
-        mixed = len(aggregates.growing(names)) < len(names)
+        ttl = min(max(86_400 / step, 8 * span), 2**30) if zeros else 0
         slots = math.ceil(step / _SLOT)
-        self.settings = np.array([(step, slots, self.lateness, adapts, ttl, per_entity, mixed)], _SETTINGS)
+        self.settings = np.array([(step, slots, self.lateness, adapts, ttl, per_entity, provisional)], _SETTINGS)
         self.entities, self.active = np.zeros(0, _ENTITY), np.zeros(0, np.int32)
         self.delays = np.zeros(round(LONGEST_WAIT / _SLOT) + 1)
         self.panes = Panes(self.kinds, span)
@@ -154,8 +159,9 @@ class Windows(Stateful):
             room = min(2 * (len(entity) - cursor["step"] + self.progress["active"][0]) + 1024, _MOST_ROWS)
             rows, observed = np.empty(room, _ROW), np.empty((room, len(self.kinds)))
             tables = _Tables(
-                self.settings, self.progress, cursors, self.entities, self.active, self.delays, rows, observed
-            )
+                self.settings, self._early, self.progress, cursors, self.entities, self.active, self.delays, rows,
+                observed,
+            )  # fmt: skip
             cursor["written"] = 0
             _follow(
                 tables, self.panes.tables(), timeline.time, timeline.watermark, timeline.resumed, entity, values, last,
@@ -380,10 +386,10 @@ def _write(
     row.step, row.window, row.events, row.watermark = cursor.step, window, panes.cells[cell].events, watermark
     row.entity, row.kind, row.repeated = entity, kind, window < tables.entities[entity].unlearned
     for column in range(len(panes.kinds)):
-        if panes.kinds[column] == COUNT:
-            value = float(row.events)
-        elif kind == SO_FAR and panes.kinds[column] > MAX:
+        if kind == SO_FAR and not tables.early[column]:
             value = math.nan
+        elif panes.kinds[column] == COUNT:
+            value = float(row.events)
         else:
             value = read(panes.accumulators[cell, column], panes.kinds[column], panes.pool, kind >= CLOSED)
         tables.observed[cursor.written, column] = value

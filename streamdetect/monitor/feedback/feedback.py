@@ -15,8 +15,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config
-from streamdetect.detectors import catalogue
-from streamdetect.detectors.contract import LEARN, PEEK, TRUST
+from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Detector
 from streamdetect.detectors.scorer import Scores
 from streamdetect.errors import VerdictError
 from streamdetect.monitor.durations import Durations
@@ -55,11 +54,17 @@ class Feedback(Stateful):
     adopted: int = stored("adopted")  # how many adoptions there have been
 
     def __init__(
-        self, name: str, monitor: Config, method: str, growing: Array, durations: Durations, entities: EntityTable
+        self,
+        name: str,
+        monitor: Config,
+        kind: type[Detector],
+        growing: Array,
+        durations: Durations,
+        entities: EntityTable,
     ) -> None:
         """`durations` and `entities` are only read."""
         self._config, self._timed, self._entities = monitor.watches[name], monitor.time is not None, entities
-        self._separates, self._maintenance = catalogue.find(method).separates, MaintenanceSchedule(monitor, name)
+        self._separates, self._maintenance = kind.separates, MaintenanceSchedule(monitor, name)
         self.adoption, self.suppressions = (
             Adoption(self._config, durations, entities),
             Suppressions(self._config, growing),
@@ -88,7 +93,10 @@ class Feedback(Stateful):
 
     def apply(self, observed: Observed, scores: Scores) -> LastingChanges:
         """Follow the changes that may be adopted, and then lower the scores of suppressed observations in place."""
-        changes = self.adoption.update(observed.observations, scores, observed.watermark)
+        if self._config.rule:  # however many entities break it, and for however long
+            changes = LastingChanges(np.zeros(len(observed.step), np.float32), np.zeros(0, np.intp))
+        else:
+            changes = self.adoption.update(observed.observations, scores, observed.watermark)
         self.suppressions.apply(scores, observed.observations, observed.events.keys)
         return changes
 

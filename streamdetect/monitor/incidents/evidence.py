@@ -3,19 +3,34 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamdetect.arrays import Array
 from streamdetect.config import Measure, WatchConfig, format_duration
+from streamdetect.config.measures import FirstSeen, Formula
+from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import Explanation
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.features.names import texts_at
+from streamdetect.monitor.features.names import LONGEST_NAME, texts_at
+from streamdetect.monitor.features.readings import column_of
 from streamdetect.monitor.incidents.archive import AnomalySample
 from streamdetect.monitor.incidents.collectives import Footprint
-from streamdetect.monitor.incidents.incident import Area, Evidence, Example, FieldEvidence, Span, iso
+from streamdetect.monitor.incidents.incident import (
+    Area,
+    Evidence,
+    Example,
+    FieldEvidence,
+    Shown,
+    Span,
+    iso,
+    shown_in_words,
+)
 from streamdetect.text import printable, readable
 
 _MOST_FIELDS = 10
 _MOST_MEMBERS = 8  # in a summary
+_MOST_SHOWN = 160  # characters in a summary
 _WORTH_NAMING = 0.15  # a field's share of the score
 _SPANS = {3600.0: "hour", 86_400.0: "day", 604_800.0: "week"}
 _WORDING = {
@@ -49,20 +64,25 @@ class EvidenceBuilder:
         return dict(zip(self.config.by, name, strict=True))
 
     def example(self, row: int) -> Example:
-        """Only the fields that the watch reads: the rest of an event may be private."""
+        """Only the fields that the watch reads or shows: the rest of an event may be private."""
         observations, batch, step = self.observed.observations, self.observed.events.batch, self.observed.step[row]
         example: Example = {} if batch.time is None else {"time": iso(observations.time[row])}
         example |= self.entity(row)
         if self._is_closed_window(row):
             values = zip(self.config.fields, observations.values[row].tolist(), strict=True)
-            return example | {measure.text: _finite(value) for measure, value in values}
-        texts = self.config.peers + self.config.categories
-        texts += [measure.field for measure in self.config.fields if measure.field and measure.aggregate == "distinct"]
+            example |= {measure.text: _finite(value) for measure, value in values}
+            return example | self.observed.events.shown.latest(self._logged(row)) if self.config.show else example
+        texts, measures = self.config.peers + self.config.categories, self.config.inputs
+        texts += [field for measure in measures if measure.aggregate == "distinct" for field in measure.reads]
         example |= zip(texts, self._texts(texts, row), strict=True)
-        for measure in self.config.fields:
-            if measure.field and measure.field not in example:
-                example[measure.field] = _finite(float(batch.column(measure.field).numbers[step]))
-        return example
+        for measure in measures:
+            if measure.field and measure.field not in example and measure.aggregate != "distinct":
+                if not isinstance(measure.computed, Formula | FirstSeen):
+                    example[measure.field] = _finite(float(batch.column(measure.field).numbers[step]))
+                elif not measure.aggregate:
+                    example[measure.text] = _finite(observations.values.item(row, measures.index(measure)))
+        shown = [field for field in self.config.show if field not in example]
+        return example | dict(zip(shown, self._texts(shown, row), strict=True))
 
     def explain(self, row: int) -> tuple[str, Evidence]:
         """The summary and the evidence of an incident whose highest score is at this row."""
@@ -77,8 +97,19 @@ class EvidenceBuilder:
             span=Span(*map(self._time_or_position, explanation.span)) if explanation.span else None,
             place=Area(*(round(float(number), 5) for number in explanation.place)) if explanation.place else None,
             members=[self.observed.events.category_names.text(code, step) for code in explanation.members],
+            shown=self._shown(row),
         )
-        return _summary(self.config, self.entity(row), evidence, explanation, self._label_clauses(row)), evidence
+        entity, rule = self.entity(row), self.config.rule
+        if rule:
+            sentence = self._reasons(rule, row, explanation)
+        else:
+            sentence = _finding(self.config, entity, evidence, explanation, self._label_clauses(row))
+        who = ", ".join(f"{name} {value}" for name, value in entity.items())
+        said = [*entity, *(field.field for field in evidence.fields if field.share >= _WORTH_NAMING)]
+        extra = ""
+        for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
+            extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
+        return printable(f"{who}: {sentence}{extra}" if who else sentence + extra), evidence
 
     def _label_clauses(self, row: int) -> dict[str, str]:
         """For each label field, such as "terminal 4711 had 3 chargebacks in the last week", if it had any."""
@@ -109,6 +140,52 @@ class EvidenceBuilder:
             known = dict(zip(self.trait_fields, self._texts(self.trait_fields, row), strict=True))
         return [f"{field} {value}" for field, value in known.items() if value]
 
+    def _shown(self, row: int) -> list[Shown]:
+        if not self.config.show:
+            return []
+        if self.observed.of_event is not None:
+            return self.observed.events.shown.commonest(self._logged(row), int(self.observed.observations.events[row]))
+        values = zip(self.config.show, self._texts(self.config.show, row), strict=True)
+        return [Shown(field, value) for field, value in values if value]
+
+    def _logged(self, row: int) -> Array:
+        """Where in the log of `show` fields this window's events are."""
+        events, observations, is_open = (
+            self.observed.events,
+            self.observed.observations,
+            not self._is_closed_window(row),
+        )
+        panes, start = observations.time[row] / (self.config.step or 1.0), events.timeline.position
+        return events.shown.find(
+            observations.entity[row], math.floor(panes) if is_open else round(panes) - 1, int(observations.events[row]),
+            start + self.observed.step[row], start + np.flatnonzero(events.late), is_open=is_open,
+        )  # fmt: skip
+
+    def _reasons(self, rule: Rule, row: int, explanation: Explanation) -> str:
+        """Such as "country BR is new and amount was 12,000 (over 10,000)"."""
+        values, step, clauses = self.observed.observations.values[row].tolist(), self.observed.step[row], []
+        during = f" in {format_duration(self.config.window)}" if self.config.window else ""
+        for number, limit in explanation.conditions:
+            condition = rule.conditions[number]
+            for measure in condition.numbers:
+                value = values[rule.numbers.index(measure)]
+                # Enough digits to tell the value from its limit.
+                resolution = min(abs(value) or 1.0, 1.0, 100 * abs(value - limit) or 1.0) / 10
+                bound = f" ({condition.relation} {readable(limit, min(abs(limit) / 10, resolution))})"
+                clause = _stated(measure, "missing" if math.isnan(value) else readable(value, resolution))
+                clauses.append(clause + during + bound if condition.limit else clause + during)
+                during = ""
+            match condition.formula.terms:
+                case [Measure(text, computed=FirstSeen(terms))] if text == condition.formula.expression.text:
+                    event = self.observed.events.batch.slice(step, step + 1)
+                    new = [f"{term.field} {str(column_of(term, event).text(0))[:LONGEST_NAME]}" for term in terms]
+                    clauses.append(f"{' with '.join(new)} is new")
+                case _ if not self.config.window:
+                    names = [name for name in condition.names if name not in self.config.by]
+                    texts = zip(names, self._texts(names, row), strict=True)
+                    clauses += [f"{name} was {text or 'missing'}" for name, text in texts]
+        return " and ".join(dict.fromkeys(clauses)) or f"{rule.text} is true"
+
     def _texts(self, fields: list[str], row: int) -> list[str]:
         return texts_at(fields, self.observed.events.batch, self.observed.step[row])
 
@@ -138,10 +215,10 @@ def _field_evidence(
     return fields
 
 
-def _summary(
+def _finding(
     watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation, said: dict[str, str]
 ) -> str:
-    """Such as "card c17: amount was 4,900 (usually 12 to 85)". `said` has ready clauses for some fields."""
+    """Such as "amount was 4,900 (usually 12 to 85)". `said` has ready clauses for some fields."""
     names, members = [*(measure.text for measure in watch.fields), *watch.categories], _listed(evidence.members)
     window = format_duration(watch.window) if watch.window else ""
     sentence = explanation.finding.format(*names, members=members, window=window)
@@ -151,8 +228,7 @@ def _summary(
     sentence += _where(evidence.place) + _when(evidence.span)
     if members and "{members}" not in explanation.finding + explanation.remark:
         sentence += f": {members}"
-    who = ", ".join(f"{name} {value}" for name, value in entity.items())
-    return printable(f"{who}: {sentence}" if who else sentence)
+    return sentence
 
 
 def _listed(members: list[str]) -> str:
@@ -213,12 +289,16 @@ def _clause(measure: Measure, field: FieldEvidence, during: str, *, peers: bool)
         low, high = readable(field.low, resolution), readable(field.high, resolution)
         span = low if low == high else f"{low} to {high}"
         usual = f" ({span} for its peers)" if peers else f" (usually {span})"
-    observed, plural = readable(field.observed, min(resolution, 0.1)), "" if field.observed == 1 else "s"
+    return _stated(measure, readable(field.observed, min(resolution, 0.1))) + during + usual
+
+
+def _stated(measure: Measure, observed: str) -> str:
+    plural = "" if observed == "1" else "s"
     if measure.aggregate == "count":
-        return f"{observed} event{plural}{during}{usual}"
+        return f"{observed} event{plural}"
     if measure.aggregate == "distinct":
-        return f"{observed} different {_name(measure)} value{plural}{during}{usual}"
-    return f"{_name(measure)} was {observed}{during}{usual}"
+        return f"{observed} different {_name(measure)} value{plural}"
+    return f"{_name(measure)} was {observed}"
 
 
 def _running_clause(measure: Measure, field: FieldEvidence, recent: float, during: str) -> str:
@@ -232,6 +312,8 @@ def _running_clause(measure: Measure, field: FieldEvidence, recent: float, durin
 
 
 def _name(measure: Measure) -> str:
+    if isinstance(measure.computed, Formula | FirstSeen) and measure.aggregate != "distinct":
+        return measure.text
     name = {"gap": "seconds between events", "counter_rate": f"{measure.field} per second"}.get(measure.reading)
     return _WORDING.get(measure.aggregate or "", "{}").format(name or measure.field)
 

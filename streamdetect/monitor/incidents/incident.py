@@ -3,6 +3,8 @@
 import hashlib
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -53,6 +55,15 @@ class Area(msgspec.Struct, frozen=True):
     radius_km: float
 
 
+class Shown(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A value of one of the `show` fields. For a window, `count` is how many of its events had that value."""
+
+    field: str
+    value: str
+    count: int | None = None
+    estimated: bool = False  # the count is from a sample of the events
+
+
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why the incident opened. `fields` is ordered by each field's share of the score."""
 
@@ -64,6 +75,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     span: Span | None = None
     place: Area | None = None
     members: list[str] = []
+    shown: list[Shown] = []
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -115,6 +127,19 @@ def resolved(incident: Incident, resolution: Resolution, ended: str | None) -> I
     """The same incident once it has ended, saying why."""
     summary = incident.summary + ENDINGS.get(resolution, "")
     return msgspec.structs.replace(incident, status="resolved", resolution=resolution, ended=ended, summary=summary)
+
+
+def shown_in_words(shown: list[Shown], most: int = 3) -> list[str]:
+    """A phrase for each field, with up to `most` of its values: "port 22 (x40), 23 (x2)"."""
+    phrases = []
+    for field, group in groupby(shown, attrgetter("field")):
+        values = list(group)
+        if len(values) == 1 and values[0].count in (None, 1):
+            phrases.append(f"{field} {values[0].value}")
+        else:
+            counted = [f"{each.value} ({'about ' * each.estimated}\u00d7{each.count:,})" for each in values[:most]]
+            phrases.append(f"{field} {', '.join(counted)}")
+    return phrases
 
 
 def current_verdict(incident: Incident) -> str | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config
-from streamdetect.detectors import catalogue
+from streamdetect.detectors.contract import Detector
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.features import Observed
@@ -53,12 +53,14 @@ class IncidentPolicy(Stateful):
     # By key, the changes that are due at the next review. Each has an incident to announce it, in case none is firing.
     notices: dict[int, IncidentRecord] = stored("notices")
 
-    def __init__(self, name: str, monitor: Config, shard: Shard, method: str, durations: Durations) -> None:
+    def __init__(
+        self, name: str, monitor: Config, shard: Shard, method: str, detector: type[Detector], durations: Durations
+    ) -> None:
         self._config = config = monitor.watches[name]
         self._method, self._durations = method, durations
         self._labels_are = monitor.labels.plural if monitor.labels else ""
         self._maintenance = MaintenanceSchedule(monitor, name)
-        watches, detector = monitor.watches.values(), catalogue.find(method)
+        watches = monitor.watches.values()
         self._trait_fields = list(
             dict.fromkeys(field for each in watches for field in each.by + each.peers + each.categories)
         )
@@ -66,9 +68,10 @@ class IncidentPolicy(Stateful):
 
         # Watches without a budget of their own share the monitor's. Shards share any budget that is per unit of time.
         budget = config.budget or monitor.budget
-        shares = 1 if config.budget else sum(watch.budget is None for watch in watches)
+        shares = 1 if config.budget else sum(not (watch.budget or watch.rule) for watch in watches)
         shares *= 1 if budget.per_event else shard.count
-        self.threshold = Threshold(budget.rate / shares, config.statistic_threshold, per_event=budget.per_event)
+        rate = 0.0 if config.rule else budget.rate / shares
+        self.threshold = Threshold(rate, config.statistic_threshold, per_event=budget.per_event)
         self.tracker = Tracker(
             monitor.name,
             shard.name,

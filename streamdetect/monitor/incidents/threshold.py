@@ -14,6 +14,7 @@ from streamdetect.monitor.durations import LATEST_GAPS
 from streamdetect.stateful import State, Stateful, stored
 
 LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
+RULE_SCORE = 10.0  # the least that a true rule scores, and so the threshold of a watch that has no budget
 _MARGIN = 0.5  # the share of the budget aimed at, since far in the tail a p-value can be wrong by a factor of two
 _DAY = 86_400.0
 _EVERY = 16  # observations from one measurement of the rate to the next, except at the start
@@ -110,7 +111,7 @@ class Threshold(Stateful):
 
 
 def _threshold_for(rate: float, budget: float) -> float:
-    return math.log10(max(rate / budget, 10**LOWEST_THRESHOLD))
+    return math.log10(max(rate / budget, 10**LOWEST_THRESHOLD)) if budget else RULE_SCORE
 
 
 _threshold = kernel(_threshold_for)

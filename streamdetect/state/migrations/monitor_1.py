@@ -113,7 +113,9 @@ def _features(intake: State, subject: State, members: State, entities: int) -> S
     features = {
         "entities": intake["entities"],
         "peer_groups": intake["groups"],
-        "readings": {"previous": grown(intake["readings"]["previous"], entities)},
+        "readings": {"previous": grown(intake["readings"]["previous"], entities), "seen": []},
+        "formulas": {"signed": []},
+        "shown": {"fields": []},
         "windows": None,
         "entity_names": None,
         "category_names": members,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamdetect.monitor.clock import Clock
-from streamdetect.monitor.features.aggregates import KINDS
+from streamdetect.monitor.features.aggregates import KINDS, growing
 from streamdetect.monitor.features.windows import CLOSED, SO_FAR, Windows
 from tests.streams import START
 
@@ -25,7 +25,9 @@ TWINS = {
 
 def observe(time, entity, values, window=60, step=60, kinds=KINDS):
     """Every row as (kind, entity, window number, values), and which events were late."""
-    windows, clock, rows = Windows(list(kinds), window, step, 30.0, per_entity=True), Clock(30.0), []
+    early, zeros = growing(kinds), not {"count", "sum", "distinct"}.isdisjoint(kinds)
+    wanted = {"early": early, "provisional": len(early) < len(kinds), "zeros": zeros}
+    windows, clock, rows = Windows(list(kinds), window, step, 30.0, per_entity=True, **wanted), Clock(30.0), []
     windows.reserve(int(entity.max()) + 1)
     late = np.zeros(len(time), bool)
     table = np.repeat(np.asarray(values, float)[:, None], len(kinds), axis=1)
