@@ -42,6 +42,7 @@ class Layout:
     code_of: Callable[[str], int] | None = None  # hashes a category's text to its code
     follows: bool = False  # a complete row advances sequences and windows even if its action is PEEK
     aggregates: tuple[str, ...] = ()  # each number's aggregate, such as "mean", or ""; may be empty without a window
+    of_scores: bool = False  # every number is another watch's score of the same event
     pool_bytes: float = float("inf")  # for tables that only some entities earn
 
     def growing_mask(self) -> Array:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamdetect.arrays import mixed
+from streamdetect.arrays import Array, mixed
 from streamdetect.compiled import kernel
 
 _mixed = kernel(mixed)
@@ -142,3 +142,12 @@ def _log_rising(first: float, step: float, factors: float) -> float:
     for factor in range(int(factors)):
         product *= first + factor * step
     return math.log(product)
+
+
+def fisher(scores: Array) -> Array:
+    """Each row's scores as one, by Fisher's method: the sum of k independent -ln p is Gamma(k). NaN is left out."""
+    known, total = np.count_nonzero(~np.isnan(scores), axis=1), np.nansum(scores, axis=1)
+    powers = np.arange(1, scores.shape[1])
+    log_terms = np.cumsum(np.log(np.maximum(total[:, None] * math.log(10), _NEGLIGIBLE) / powers), axis=1)
+    log_sum = np.logaddexp.reduce(np.where(powers < known[:, None], log_terms, -np.inf), axis=1, initial=0.0)
+    return np.asarray(np.maximum(total - log_sum / math.log(10), 0.0))

@@ -9,6 +9,7 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.calibration.calibrator import Calibrator
 from streamdetect.detectors.contract import Detector, Explanation, Guard, Observations
+from streamdetect.detectors.distributions import fisher
 from streamdetect.stateful import Stateful, stored
 
 
@@ -79,6 +80,8 @@ class Scorer(Stateful):
         )
         if found.score is not None and not self.warming_up:
             score[:] = found.score
+        elif self.detector.layout.of_scores:  # their null distribution is known, so no model of them can be surer
+            score = np.minimum(score, fisher(observations.values))
         excluded = (found.raw_score > high) | (found.raw_score < -low) if found.excluded is None else found.excluded
         return Scores(score, found.statistic, excluded, found.explain)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, Measure, WatchConfig
+from streamdetect.config.measures import ScoreOf
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import LEARN, UNGUARDED, Detector, Layout, Observations
 from streamdetect.detectors.scorer import Scorer, Scores
@@ -163,6 +164,7 @@ def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
         is_holiday=monitor.holidays.include if monitor.holidays else None,
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
+        of_scores=not (config.window or config.categories) and all(isinstance(each.computed, ScoreOf) for each in config.fields),
         pool_bytes=pool_bytes,
         aggregates=tuple(map(_behaves_like, config.fields)),
     )

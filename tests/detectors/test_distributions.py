@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from streamdetect.detectors.distributions import count_z, jitter, log_tail, share_z, student_t, student_z, tail_z
+from streamdetect.detectors.distributions import count_z, fisher, jitter, log_tail, share_z, student_t, student_z, tail_z
 
 
 def exact_z(log_mass, value, u):
@@ -62,3 +62,11 @@ def test_a_certain_value_is_ordinary_whatever_is_drawn():
     for u in (min(draws), max(draws)):
         assert abs(count_z(0.0, 0.0, 0.0, u)) < 1.9
         assert abs(share_z(40.0, 40.0, 1.0, 0.0, u)) < 1.9
+
+
+def test_fishers_method_is_scipys_and_leaves_out_missing_scores():
+    scores = np.random.default_rng(0).exponential(2, (50, 4))
+    scores[::3, 1], scores[::4, 2:] = np.nan, np.nan
+    expected = [-np.log10(stats.combine_pvalues(10 ** -row[~np.isnan(row)]).pvalue) for row in scores]
+    assert fisher(scores) == pytest.approx(expected)
+    assert fisher(np.array([[0, 0], [np.nan, np.nan], [900, np.nan]])) == pytest.approx([0, 0, 900], abs=1e-6)

@@ -297,8 +297,8 @@ def _learn(
         if level < 0 or peers[row, level] >= 0:
             group = groups[0 if level < 0 else peers[row, level] + 1, column]
             _join(group, own, note.value, weight, dispersion, 1.0 if discrete else news)
-    if news == 1 and 0 < own.freedom < _MATURE and note.pooled > 0:
-        _estimate_strength(field, own, dispersion, note.pooled)
+    if news == 1 and 2 <= own.freedom < _MATURE and note.pooled > 0:
+        _estimate_strength(field, own, note.value, weight, note.pooled)
     kept = 1.0 if own.count < memory else 1 - 1 / memory
     if own.count:
         own.freedom = own.freedom * kept + news
@@ -323,16 +323,21 @@ def _join(group: Any, own: Any, value: float, weight: float, dispersion: float, 
 
 
 @kernel
-def _estimate_strength(field: Any, own: Any, dispersion: float, pooled: float) -> None:
+def _estimate_strength(field: Any, own: Any, value: float, weight: float, pooled: float) -> None:
     """The prior is worth 2 / v degrees of freedom, where v is the relative variance of the entities' dispersions.
 
-    Whatever the shape of the errors, v is the covariance of an entity's dispersion so far with its next squared error.
-    Both are winsorised, at twice and four times the peers' scale, and v is taken a standard error high.
+    v is the covariance of two estimates of an entity's dispersion: from its latest step, and from the values before.
+    Were a value in both, heavy tails would pass for unlike entities. They are winsorised, at four times and twice the
+    peers' scale, and v is taken a standard error high.
     """
     voice = min(own.freedom / _HALF_VOICE, 1.0)  # a short history is mostly noise
     field.pairs = min(field.pairs + voice, _LONG_RUN * _GROUP_MEMORY)
-    past = min(own.variance / (_variance_function(own.mean, field) * pooled), 4.0) - field.past
-    coming, rate = min(dispersion / pooled, 16.0) - field.coming, voice / field.pairs
+    latest, usual = transform(own.latest, field), _variance_function(own.mean, field) * pooled
+    squares = own.count - 1.0 if field.law >= COUNT else np.float64(own.freedom)
+    last_square = (latest - own.mean) ** 2 * own.weight / (own.count - 1.0)
+    earlier = max(own.variance * squares - last_square, 0.0) / (squares - 1)  # Welford's update, undone
+    past = min(earlier / usual, 4.0) - field.past
+    coming, rate = min((value - latest) ** 2 * weight / 2 / usual, 16.0) - field.coming, voice / field.pairs
     field.past += rate * past
     field.coming += rate * coming
     field.covariance = (1 - rate) * (field.covariance + rate * past * coming)

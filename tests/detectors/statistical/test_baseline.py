@@ -86,8 +86,8 @@ def naive(values, entities):
                 z = student_t(student_z(z, (freedom**-2 + 10.0**-2) ** -0.5), 10.0)
         yield mean, variance, z
         square = count and (value - np.mean(own)) ** 2 * count / (count + 1)
-        if 1 < count <= 100:
-            ratios = min(np.var(own, ddof=1) / dispersion, 4), min(square / dispersion, 16)
+        if 2 < count <= 100:
+            ratios = min(np.var(own[:-1], ddof=1) / dispersion, 4), min((value - own[-1]) ** 2 / 2 / dispersion, 16)
             pairs.append((*ratios, min((count - 1) / 8, 1)))
         squares += [(square, voice)] * bool(own)
         for kept, new in ((pooled, (value, voice)), (own, value), (scores, z)):
@@ -197,6 +197,12 @@ def test_an_average_of_few_events_may_stray_further():
 def test_a_steady_count_is_missed_when_it_falls_a_little():
     baseline = taught(rows(np.random.default_rng(0).choice([59, 60, 61], 3000)), "count")
     assert raw(baseline, [50.0])[0] < -8
+
+
+def test_heavy_tails_are_not_taken_for_unlike_entities():
+    random = np.random.default_rng(0)
+    baseline = taught(rows(random.laplace(size=8000), random.integers(0, 2000, 8000)), guard=UNGUARDED)
+    assert baseline.fields["strength"][0] > 20
 
 
 def test_bursts_that_all_entities_have_are_learned_by_the_busiest_too():
