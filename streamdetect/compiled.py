@@ -15,7 +15,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,9 +31,35 @@ def kernel(function: Function) -> Function:
 
     A kernel is handed all its arrays and allocates none, which spares it the counting of references.
     """
-    compiled = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _KernelCache(cast(FunctionType, function))
-    return cast(Function, compiled)
+    return cast(Function, _Kernel(cast(FunctionType, function)))
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """Another kernel that calls this one gets an `_Inlined` copy, which spares a first start a third of its time."""
+
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function, targetoptions=_OPTIONS | {"nopython": True})
+        self._cache = _KernelCache(function)
+        options = self.targetoptions | {"no_cpython_wrapper": True}
+        self._inlined = CPUDispatcher(function, targetoptions=options, pipeline_class=_Inlined)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._inlined._numba_type_
+
+
+class _Inlined(Compiler):  # type: ignore[misc]
+    """Stops at unoptimised LLVM code, since the caller will optimise it and make machine code of it in any case."""
+
+    def compile_extra(self, function: FunctionType) -> Any:
+        library = self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        self.state.flags.no_compile = True
+        library._optimize_functions = library._optimize_final_module = lambda *module: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        # Numba finds the code by its entry point, which is never called here, but must be a unique built-in method.
+        result = super().compile_extra(function)._replace(entry_point=library.__sizeof__)
+        self.state.targetctx.insert_user_function(result.entry_point, result.fndesc, [library])
+        return result
 
 
 def cache_folder() -> Path:
@@ -50,7 +78,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that compiled code needs. `context.refresh()` would import the compiler too
         with suppress(OSError):
             content = self._path(signature, context.codegen()).read_bytes()
             checksum, body = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]

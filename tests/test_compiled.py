@@ -51,9 +51,8 @@ def test_an_edited_constant_takes_effect_in_whichever_module_it_is(run):
 
 def test_damaged_files_are_compiled_again_and_replaced(run, tmp_path):
     run()
-    helper, main = sorted((tmp_path / "cache").iterdir())
-    helper.write_bytes(helper.read_bytes()[:-100])
-    main.write_bytes(b"")
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(file.read_bytes()[:-100])
     assert run() == (6.0, False)
     assert run() == (6.0, True)
 

@@ -149,6 +149,7 @@ class WatchModel(Stateful):
 def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
     times = TimeReader("s", monitor.timezone)
     local_time = np.copy if monitor.timezone == "UTC" else lambda time: times.local_seconds(Column(time))
+    are_scores = all(isinstance(measure.computed, ScoreOf) for measure in config.fields)
     return Layout(
         numbers=len(config.fields),
         categories=len(config.categories),
@@ -164,7 +165,7 @@ def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
         is_holiday=monitor.holidays.include if monitor.holidays else None,
         code_of=lambda name: int(Column([name]).codes[0]),
         follows=True,
-        of_scores=not (config.window or config.categories) and all(isinstance(each.computed, ScoreOf) for each in config.fields),
+        of_scores=are_scores and not (config.window or config.categories),
         pool_bytes=pool_bytes,
         aggregates=tuple(map(_behaves_like, config.fields)),
     )

@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from streamdetect.detectors.distributions import count_z, fisher, jitter, log_tail, share_z, student_t, student_z, tail_z
+from streamdetect.detectors.distributions import (
+    count_z,
+    fisher,
+    jitter,
+    log_tail,
+    share_z,
+    student_t,
+    student_z,
+    tail_z,
+)
 
 
 def exact_z(log_mass, value, u):
