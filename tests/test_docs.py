@@ -23,7 +23,7 @@ from tests.cli.calls import COMMAND, call, payments, write_config, write_csv, wr
 from tests.servers import HOST, program
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RELEASED = ROOT / "tests" / "released_docs" / "0.1.0.md"
 WITH_EXAMPLES = [RELEASED, *PAGES]
 ARCHITECTURE = ROOT / "docs" / "architecture.md"
@@ -117,7 +117,7 @@ def test_the_functions_on_an_events_way_exist():
 
 
 def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()]
+    assert not [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()]
 
 
 @pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "incidents.md"]))
