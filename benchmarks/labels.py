@@ -68,7 +68,7 @@ def live(table: pd.DataFrame) -> np.ndarray:
         for start in range(0, len(table), EVENTS_PER_WRITE):
             feed.send(feed.pack(table[start : start + EVENTS_PER_WRITE][SHOWN].to_dict("records"), ""))
         redis.add("chargebacks", chargebacks(table).to_dict("records"))
-        where = {"source": feed.url, "state": str(Path(folder, "state")), "listen": f"{HOST}:{free_port()}"}
+        where = {"source": feed.source, "state": str(Path(folder, "state")), "listen": f"{HOST}:{free_port()}"}
         with patch.object(Monitor, "process", record), Path(folder, "pages").open("w") as pages, redirect_stdout(pages):
             run(load_config(example_config(f"{redis.url}/chargebacks") | where, live=True))
     return np.nan_to_num(np.concatenate(scores), nan=-1)

@@ -14,7 +14,7 @@ UNLABELLED, NORMAL, ANOMALOUS = 0, 1, 2
 LABEL_UPDATE = record(position="i8", before="i8", label="i1", at="f8", was="i1", was_at="f8")
 
 _HELD_OUT = 3  # one normal example in so many
-_DELAYS = 256  # the latest anomalous labels, from which the distribution of delays is taken
+_DELAYS = 128  # the latest anomalous labels, from which the distribution of delays is taken
 _SAMPLES_REMEMBERED = 2  # of anomalies, which are few, and change as soon as they are caught
 
 
