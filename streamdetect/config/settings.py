@@ -221,6 +221,12 @@ class Config(Settings, frozen=True, kw_only=True):
                 columns[column] = name if is_masked else columns.get(column, column)
         return dict(sorted(columns.items()))
 
+    def has_sensitive_keys(self, table: str) -> bool:
+        keys = [
+            each.key for *_, expression in self._expressions() for each in expression.lookups if each.table == table
+        ]
+        return any(self.sensitive.kind_of(field) for field in [*keys, *self.tables[table].key] if field)
+
     def works_on_tokens(self, expression: Expression) -> bool:
         """Whether it gives the same answer without the full values of sensitive fields, as a lookup by one does."""
         later, keys = self.schema.derive_later, Counter(each.key for each in expression.lookups)

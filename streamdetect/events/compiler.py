@@ -169,7 +169,8 @@ def field_name(node: ast.expr) -> str | None:
 
 def source_of(node: ast.expr, longest: int | None = 200) -> str:
     """A part of the tree as its user would write it."""
-    return re.sub(rf"{_FIELD_CALL}\('(.*?)'\)", r"`\1`", ast.unparse(node))[:longest]
+    text = re.sub(rf"{_FIELD_CALL}\('(.*?)'\)", r"`\1`", ast.unparse(node))
+    return (text.replace("\\\\", "\\") if "extract(" in text else text)[:longest]  # a pattern is written raw
 
 
 class Compiler:

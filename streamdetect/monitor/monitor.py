@@ -16,6 +16,7 @@ from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError, UnknownIncidentError, VerdictError
 from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
 from streamdetect.events.decoder import Events
+from streamdetect.events.masking import Masking, Masks
 from streamdetect.events.rejection import NEARLY_ALL
 from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
@@ -92,6 +93,7 @@ class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
     labels: State | None
     watches: dict[str, State]
     tables: dict[str, bytes] = {}
+    sensitive: dict[str, Masking] = {}
     sensitive_key: bytes | None = None
 
 
@@ -275,6 +277,7 @@ class Monitor:
             labels=self.labels.state() if self.labels else None,
             watches={name: watch.state() for name, watch in self.watches.items()},
             tables=self.tables.state(),
+            sensitive=self.config.sensitive.fields,
             sensitive_key=self.config.sensitive.key_to_store,
         )
         return msgspec.structs.asdict(stored)
@@ -306,7 +309,8 @@ class Monitor:
         for name, tree in stored.watches.items():
             with under("watches", name):
                 old, watch = _fingerprint_in(tree), self.watches.get(name)
-                if watch and watch.can_restore(old):
+                is_exposed = watch is not None and self._has_shown_sensitive(watch, stored)
+                if watch and watch.can_restore(old) and not is_exposed:
                     watch.restore(tree)
                     if old.filter != watch.fingerprint.filter:
                         refiltered.append(watch)
@@ -315,7 +319,7 @@ class Monitor:
                 changes, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
                 self.leftovers += changes
                 if watch:
-                    watch.inherit(records, old)
+                    watch.inherit([] if is_exposed else records, old)
                     self.restarted.append(name)
         for watch in refiltered:
             watch.features.close_filtered(self.tables)
@@ -333,6 +337,12 @@ class Monitor:
         for name in names:
             copy.watches[name].restore(self.watches[name].state())
         return copy
+
+    def _has_shown_sensitive(self, watch: Watch, stored: _StoredMonitor) -> bool:
+        """Whether the watch's stored names and incidents hold the full values of a field that is now masked."""
+        named = {*watch.config.by, *watch.config.peers, *watch.config.categories, *watch.config.show}
+        read = named.intersection([*stored.present, *self.config.derive])
+        return any(self.config.sensitive.kind_of(each) and not Masks(stored.sensitive).kind_of(each) for each in read)
 
     def _train(self, path: Path, restored: list[str]) -> None:
         """Teach the other watches a file that is known to be normal. It has a clock of its own, and may be unsorted."""

@@ -86,7 +86,8 @@ def _read_rows(config: Config, name: str, data: bytes, place: str) -> Batch:
     fields = list(dict.fromkeys([*key, *config.columns_looked_up(name)]))
     if not (start := data.removeprefix(codecs.BOM_UTF8).lstrip()[:1]):
         raise InputError(f"{place} is empty. Give it a header row that names {', '.join(fields)}.")
-    names = [field for field in fields if field in key or masks.kind_of(field)]
+    # As in events, a number such as 1,234 is rewritten plainly, unless it is sensitive.
+    names = [field for field in fields if masks.kind_of(field) or (field in key and config.has_sensitive_keys(name))]
     reader = StreamReader(Decoder(Schema(fields, names=names, decimal=config.decimal)), place)
     batch = Batch.concat([reader.feed(data), reader.finish()])
     for row, (reason, shape) in zip(batch.sampled_rows, batch.samples, strict=True):

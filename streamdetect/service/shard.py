@@ -169,14 +169,14 @@ class LiveShard:
             return
         for name, found in self._member.table_files.latest(self.monitor.tables.in_force).items():
             if isinstance(found, InputError):
-                self.alerts.open("broken_table", f"{self._title} keeps its earlier table {name!r}: {found}", name)
+                self.alerts.open("broken_table", f"{self._title} goes on with the table that it had: {found}", name)
                 continue
             self.alerts.resolve("broken_table", name)
             if found.encoded != self.monitor.tables.in_force[name].encoded:
                 switch = TableSwitch(name, found.encoded, self.monitor.events, self._bookmark())
                 self.saver.record(self._entry(switch=switch))
                 self.saver.hurry()
-                log.info("%s: the table %r has changed, and now has %s rows", self._title, name, f"{len(found):,}")
+                log.info("%s: the table %r has changed (rows: %d)", self._title, name, len(found))
             self.monitor.switch_table(name, found)
         if self.monitor.events > self._marked_events and self._member.clock() >= self._mark_at:
             # If a file changes while the monitor is down, this tells the replay which events came before.

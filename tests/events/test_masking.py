@@ -145,6 +145,18 @@ def assert_clean(folder, *texts):
     assert not [secret for secret in (b"12345678424", b"Lee", unkeyed) if any(secret in each for each in contents)]
 
 
+@pytest.mark.parametrize("key", ["by", "show"])
+def test_masking_a_field_later_removes_it_from_the_state(key):
+    config = {"watches": {"big": {"rule": "n > 1", key: "card"}, "other": {"rule": "n > 1"}}}
+    before = Monitor.from_config(config)
+    before.process({"card": CARD, "n": 2})
+    assert CARD.encode() in before.save()
+    after = Monitor.from_config(config | {"sensitive": SENSITIVE}, before.save())
+    assert CARD.encode() not in after.save()
+    assert (after.restarted, [change.kind for change in after.leftovers]) == (["big"], ["resolved"])
+    assert not Monitor.from_config(config | {"sensitive": SENSITIVE}, after.save()).restarted
+
+
 def test_no_output_or_state_of_a_live_monitor_holds_a_full_value(tmp_path, caplog):
     (table := tmp_path / "cards.csv").write_text("card,email\n4001123456784242,Lee1@example.com\n")
     more = {
@@ -153,6 +165,7 @@ def test_no_output_or_state_of_a_live_monitor_holds_a_full_value(tmp_path, caplo
         "derive": {"owner": "lookup(cards, card, 'email')", "mail": "lower(email)"},
         "watches": {
             "n": {"fields": "n", "by": "card", "where": "not lookup(cards, card)"},
+            "rule": {"rule": "n > 5000 and (first_seen(email) or card != '1')", "by": "card", "show": "email"},
             "mail": {"categories": ["mail", "owner"]},
             "crowd": {"window": "1h", "fields": "distinct(email)", "by": "card"},
         },

@@ -40,6 +40,11 @@ def test_keys_match_however_they_are_spelled(file, content):
     assert found(Monitor.from_config(config(file)), *shops) == [*"aaaabc", None, None, None]
 
 
+def test_a_key_may_have_a_thousands_separator(file):
+    file.write_text('shop,tier\n"1,234",a\n"1,234,567",b\n10.100.200.250,c\n')
+    assert found(Monitor.from_config(config(file, decimal=".")), 1234, 1234567, "10.100.200.250") == [*"abc"]
+
+
 def test_numbers_membership_and_keys_of_two_columns(file):
     file.write_text("shop;day;rate\n3;1;1,25\n3;2;1,5\n")
     rate = config(file, "2 * lookup(shops, join(shop, 2), 'rate')", ["shop", "day"])
@@ -109,3 +114,14 @@ def test_an_entity_that_a_new_table_leaves_out_does_not_seem_to_fall_silent(file
     monitor.reload_tables()
     assert not monitor.process({name: values[50_000:] for name, values in events.items()}).incidents
     assert monitor.watches["w"].outcomes["filtered"] == 3333
+
+
+def test_a_windows_rule_looks_up_its_limit_when_it_closes(file):
+    file.write_text("shop,most\n3,10\n4,100\n")
+    rule = r"mean(n) > lookup(shops, shop, 'most') and sum(extract(code, '\b\d+') > 5) > 0"
+    watches = {"w": {"window": "1m", "by": "shop", "rule": rule}}
+    monitor = Monitor.from_config(config(file, time="ts", derive={}, watches=watches, sensitive={"shop": "hash"}))
+    monitor.process([{"ts": 1.7e9, "shop": shop, "n": 50, "code": "a1 7"} for shop in (3, 4)])
+    (incident,) = monitor.finish().incidents
+    assert "(over 10)" in incident.summary
+    assert r"'\b\d+'" in incident.summary
