@@ -5,6 +5,7 @@ They are part of the monitor's state, since a replay must see the tables of its 
 
 import codecs
 import hashlib
+import re
 
 import msgspec
 import numpy as np
@@ -17,6 +18,8 @@ from streamdetect.events.table import LookupTable, TableRows
 from streamdetect.events.values import key_text
 from streamdetect.stateful import SchemaError
 from streamdetect.text import printable
+
+_DECIMAL_COMMA = re.compile(rb";-?[0-9.]++,(?:[0-9]{1,2}|[0-9]{4,})(?:[;\r\n]|$)")
 
 
 class TablesInForce:
@@ -88,7 +91,8 @@ def _read_rows(config: Config, name: str, data: bytes, place: str) -> Batch:
         raise InputError(f"{place} is empty. Give it a header row that names {', '.join(fields)}.")
     # As in events, a number such as 1,234 is rewritten plainly, unless it is sensitive.
     names = [field for field in fields if masks.kind_of(field) or (field in key and config.has_sensitive_keys(name))]
-    reader = StreamReader(Decoder(Schema(fields, names=names, decimal=config.decimal)), place)
+    decimal = config.decimal or ("," if _DECIMAL_COMMA.search(data) else None)  # then the key 1.234 is 1234
+    reader = StreamReader(Decoder(Schema(fields, names=names, decimal=decimal)), place)
     batch = Batch.concat([reader.feed(data), reader.finish()])
     for row, (reason, shape) in zip(batch.sampled_rows, batch.samples, strict=True):
         raise InputError(f"{place}: cannot read row {row + 1:,} ({reason.name.lower()}: {shape}). Correct that row.")

@@ -90,10 +90,12 @@ def test_the_key_follows_the_state_unless_the_config_gives_one(monkeypatch, tmp_
     assert (moved.restarted, Monitor.from_config(config | secret, first.save()).restarted) == ([], ["w"])
 
 
-def test_shards_agree_on_a_key(redis):
+def test_a_shard_takes_the_key_that_another_member_proposed_first(redis):
     store = open_store(load_config({"name": "keys", "state": redis.url, "watches": WATCHES}))
-    assert [store.agree_on_key(key) for key in (b"\xff1", b"\xff2")] == [b"\xff1"] * 2
+    store.agree_on_key(key := b"\xff" * 32)
     store.close()
+    with Rig(redis.url, name="keys", more={"sensitive": SENSITIVE, "shard_by": "card"}, by="card") as rig:
+        assert rig.monitor.config.sensitive.key == key
 
 
 @pytest.mark.parametrize(

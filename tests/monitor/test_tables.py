@@ -43,6 +43,8 @@ def test_keys_match_however_they_are_spelled(file, content):
 def test_a_key_may_have_a_thousands_separator(file):
     file.write_text('shop,tier\n"1,234",a\n"1,234,567",b\n10.100.200.250,c\n')
     assert found(Monitor.from_config(config(file, decimal=".")), 1234, 1234567, "10.100.200.250") == [*"abc"]
+    file.write_text("shop;tier;rate\n1.234;a;0,5\n")
+    assert found(Monitor.from_config(config(file)), 1234) == ["a"]
 
 
 def test_numbers_membership_and_keys_of_two_columns(file):
