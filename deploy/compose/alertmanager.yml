@@ -1,6 +1,6 @@
 route:
   receiver: on-call
-  group_by: [monitor, alertname]
+  group_by: [monitor, incident_group]  # one notification for an incident and the members of its group
   group_wait: 10s
   group_interval: 1m  # at over 5m, a short incident can notify nobody
 receivers:

@@ -188,7 +188,9 @@ class Recorder:
 
     def _could_be_kept(self, incident: Incident) -> bool:
         highest = self._highest[incident.watch]
-        return not incident.storm and (len(highest) < self._most_per_watch or _order(incident) < _order(highest[-1][0]))
+        return not incident.parent and (
+            len(highest) < self._most_per_watch or _order(incident) < _order(highest[-1][0])
+        )
 
 
 def _order(incident: Incident) -> tuple[float, int, str]:

@@ -28,6 +28,7 @@ class ScanResult:
     in_order: bool
     sorted: bool
     incidents: int
+    pages: int  # the incidents that are no member of a group or a storm
     highest: list[Incident]
     watches: list[WatchStatus]
     rejected: list[RejectedEvents]

@@ -147,6 +147,7 @@ class Scan:
             in_order=not self._overall.falls,
             sorted=self._sorting,
             incidents=self.replay.incidents.count,
+            pages=self.replay.incidents.pages,
             highest=self.replay.incidents.highest(top),
             watches=self.replay.monitor.status(),
             rejected=self._rejections.by_reason,

@@ -328,7 +328,7 @@ _signed = click.option("--by", default=_user, metavar="NAME", help="Who says so.
 @_monitor_address
 @click.option("--status", type=click.Choice(["firing", "resolved"]), help="List only these.")
 @click.option("--watch", metavar="NAME", help="List only this watch's.")
-@click.option("--storm", metavar="ID", help="List the members of this storm.")
+@click.option("--group", "--storm", "group", metavar="ID", help="List the members of this group or storm.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, metavar="N", help="List at most N; 50 by default.")
 @click.option("--json", "as_json", is_flag=True, help="Print each incident whole, as a line of JSON.")
 def incidents(url: str | None, config: Path | None, as_json: bool, **query: object) -> None:

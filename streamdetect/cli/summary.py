@@ -85,7 +85,9 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
         yield no_incidents(report)
         return
     heading = Text(counted(report.incidents, "incident"), "bold")
-    if 0 < len(report.highest) < report.incidents:
+    if report.pages < report.incidents:
+        heading.append(f" in {counted(report.pages, 'page')}")
+    if 0 < len(report.highest) < report.pages:
         heading.append(
             f", the highest {len(report.highest):,} below (--top shows more, --incidents writes all)", "not bold"
         )
@@ -100,6 +102,11 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
             printable(incident.watch),
             Text.assemble(incident.summary, (" (still firing)" if incident.status == "firing" else "", "dim")),
         )
+        if members := incident.members:
+            for member in members.worst:
+                rows.add_row("", "", Text(f"└ {printable(member.watch)}", "dim"), Text(member.summary, "dim"))
+            if more := members.count - len(members.worst):
+                rows.add_row("", "", "", Text(f"and {more:,} more", "dim"))
     yield Indented(rows)
 
 

@@ -50,6 +50,9 @@ class Destination(Settings, frozen=True):
     topic: str = ""
     plugin: Plugin | None = None
 
+    def matches(self, watch: str, severity: str) -> bool:
+        return watch in self.match.get("watch", [watch]) and severity in self.match.get("severity", [severity])
+
 
 def _read_match(node: Node) -> dict[str, list[str]]:
     choices = {"severity": get_args(Severity), "watch": [*node.scope.watches, OWN_WATCH]}

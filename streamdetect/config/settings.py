@@ -157,6 +157,18 @@ class TableConfig(Settings, frozen=True, kw_only=True):
         return self
 
 
+class GroupConfig(Settings, frozen=True, kw_only=True):
+    example = "`group: {by: [service], within: 15m}`"
+
+    by: Names | None = None  # None for an incident's own entity
+    within: Duration | None = None
+
+
+def _read_group(node: Node) -> GroupConfig | None:
+    group: GroupConfig | None = None if node.value == "never" else read(node, GroupConfig)
+    return group
+
+
 def _read_derive(node: Node) -> dict[str, Expression]:
     children = node.mapping("`declined: \"status != 'ok'\"`")
     derive: dict[str, Expression] = {}
@@ -201,6 +213,7 @@ class Config(Settings, frozen=True, kw_only=True):
     dedupe: Annotated[Dedupe, lambda node: Dedupe(read_duration(node))] | None = None
     max_memory: Annotated[float, lambda node: node.parse(parse_bytes)] = 2e9
     labels: LabelsConfig | None = None
+    group: Annotated[GroupConfig | None, _read_group] = GroupConfig()
     maintenance: list[Annotated[Maintenance, _read_maintenance]] = []
     sensitive: Annotated[Masks, read_masks] = Masks()
     sensitive_key: Annotated[str | None, read_secret] = None
@@ -243,6 +256,10 @@ class Config(Settings, frozen=True, kw_only=True):
         return [("derive", name, expression) for name, expression in self.derive.items()] + watches
 
     @property
+    def group_fields(self) -> list[str]:
+        return (self.group and self.group.by) or []
+
+    @property
     def schema(self) -> Schema:
         """What the watches need from each event."""
         return self.schema_with([])
@@ -251,6 +268,7 @@ class Config(Settings, frozen=True, kw_only=True):
         numbers = [*more, *(name for expression in self.derive.values() for name in expression.fields)]
         fields = [self.id] if self.id and self.labels else []
         fields += [self.dedupe.field] if self.dedupe else []
+        fields += self.group_fields
         for watch in self.watches.values():
             tested = [
                 *(watch.where.fields if watch.where else ()),

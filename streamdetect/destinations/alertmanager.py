@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import verdict_in_words
+from streamdetect.destinations.wording import member_lines, verdict_in_words
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
@@ -25,6 +25,7 @@ def labels(incident: Incident) -> dict[str, str]:
         "monitor": incident.monitor,
         "severity": incident.severity,
         "incident": incident.id,
+        "incident_group": incident.group or incident.id,  # by which a route makes one notification of a group
     }
     for field, value in incident.entity.items():
         name = re.sub(r"[^A-Za-z0-9_]", "_", field)
@@ -49,6 +50,7 @@ def next_receipt(notice: Notice, now: float) -> Receipt:
 def message(incident: Incident, alert: Receipt, now: float) -> dict[str, object]:
     annotations = {
         "summary": incident.summary,
+        "description": "\n".join(map(printable, member_lines(incident))),
         "score": f"{incident.score:.1f}",
         "opened": incident.opened,
         "ended": incident.ended,
@@ -66,6 +68,7 @@ def message(incident: Incident, alert: Receipt, now: float) -> dict[str, object]
 
 class Alertmanager(Sender):
     batch_size = 200
+    most_with_members = 500  # its own routes may send a member somewhere else than its leader
     repeat_seconds = 30  # it forgets its alerts when it restarts, and ends those that are not repeated
 
     def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:

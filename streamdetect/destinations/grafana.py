@@ -11,11 +11,12 @@ import msgspec
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
 from streamdetect.destinations.webhook import Endpoint, check
-from streamdetect.destinations.wording import epoch, headline, links, one_line
+from streamdetect.destinations.wording import epoch, headline, links, member_lines, one_line
 from streamdetect.monitor import Incident
 
 PATH = "/api/annotations"
 MOST_TEXT = 2000
+MOST_MEMBER = 300
 MOST_TAG = 100  # Grafana allows 500 characters for all tags together
 
 Body = TypeVar("Body")
@@ -28,7 +29,8 @@ class Annotation(msgspec.Struct):
 def text(incident: Incident) -> str:
     """Grafana shows it as HTML."""
     anchors = [f' <a href="{html.escape(url)}">{name}</a>' for name, url in links(incident).items()]
-    return html.escape(one_line(headline(incident), MOST_TEXT)) + "".join(anchors)
+    members = [f"<br>{html.escape(one_line(line, MOST_MEMBER))}" for line in member_lines(incident)]
+    return html.escape(one_line(headline(incident), MOST_TEXT)) + "".join(anchors + members)
 
 
 def tags(incident: Incident) -> list[str]:

@@ -88,10 +88,14 @@ class Outbox:
                 if incident.id not in self._progress or self._progress[incident.id].resolved:
                     self._offer_if_new(incident)
             for queue in self.queues:  # for a destination that is new, or whose `match` has widened
-                for incident in firing:
-                    is_withheld = incident.storm and queue.route.sender.is_pager
-                    if not (incident.id in queue.states or self._progress[incident.id].resolved or is_withheld):
+                for incident in sorted(firing, key=lambda each: bool(each.group)):  # leaders first
+                    if incident.id in queue.states or self._progress[incident.id].resolved:
+                        continue
+                    if not queue.withholds(incident):
                         queue.offer(incident)
+                    elif incident.group and not incident.storm and incident.group not in queue.states:
+                        # `match` was edited, and takes the member but not its leader.
+                        queue.offer(replace(incident, group=None))
 
     def take_delta(self) -> OutboxDelta | None:
         """What to journal, if anything. That includes finished deliveries, so call this a few times a second."""

@@ -49,9 +49,12 @@ class PagerDuty(Sender):
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
         incident, before = notices[0]
-        receipt = {"status": incident.status}
+        receipt: Receipt = {"status": incident.status}
+        if incident.members:
+            receipt["members"] = incident.members.count
         if receipt == before:
             # PagerDuty has no update, only another trigger, which pages again if a person has resolved the alert.
+            # So only new members bring one: they would have paged anyway.
             return [receipt]
         event = trigger(incident) if incident.status == "firing" or incident.verdicts or outcome(incident) else {}
         if incident.status == "resolved":  # unless it simply recovered, it has a payload that says why

@@ -61,7 +61,7 @@ class DeliveryQueue:
         is_known = key in self.states
         if is_known and resolves and self.states[key].versions()[-1].status == "resolved":
             return
-        if self._sender.is_pager and incident.storm:
+        if self.withholds(incident):
             if key in self._untried:
                 self.route.count("withheld", self._forget(key) + 1)
             elif is_known and resolves:
@@ -70,6 +70,12 @@ class DeliveryQueue:
                 self.route.count("withheld", 1)
         elif is_known or (self.route.matches(incident) and not (resolves and self._sender.is_pager)):
             self._add(incident)
+
+    def withholds(self, incident: Incident) -> bool:
+        """Whether it is a member, whose page speaks for it here."""
+        most = self._sender.most_with_members
+        is_nested = most and not incident.storm and (incident.id in self.states or len(self.states) < most)
+        return bool(self._sender.is_pager and incident.parent and not is_nested)
 
     def retract(self, ended: Incident) -> None:
         if self._sender.drops_stray_resolves and self.route.matches(ended) and ended.id not in self.states:

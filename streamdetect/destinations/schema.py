@@ -21,11 +21,13 @@ class Progress(StoredStruct, frozen=True, order=True):
     in_storm: bool
     score: float
     verdicts: int
+    members: int = 0
 
     @classmethod
     def of(cls, incident: Incident) -> "Progress":
         resolved, in_storm = incident.status == "resolved", incident.storm is not None
-        return cls(resolved, incident.anomalies, in_storm, incident.score, len(incident.verdicts))
+        members = incident.members.count if incident.members else 0
+        return cls(resolved, incident.anomalies, in_storm, incident.score, len(incident.verdicts), members)
 
 
 class QueuedChange(StoredStruct, frozen=True):

@@ -31,7 +31,10 @@ class RefusedError(SendError):
 class Sender(ABC):
     batch_size = 1
     pause_seconds = 0.0  # between two sends: the service's rate limit
-    is_pager = True  # a pager gets a storm as one incident, without its members. Others get every change
+    is_pager = True  # a pager gets a group or a storm as one incident, without its members. Others get every change
+    most_with_members = (
+        0  # a pager that nests a group's members itself gets them while it has fewer incidents than this
+    )
     drops_stray_resolves = False  # whether the service ignores the resolve of an incident that it does not know
     repeat_seconds: float | None = None  # for a service that forgets an incident unless it is sent again this often
 

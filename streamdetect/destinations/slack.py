@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import epoch, one_line, outcome, runbook_link
+from streamdetect.destinations.wording import epoch, member_lines, one_line, outcome, runbook_link
 from streamdetect.monitor import Incident
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.
@@ -47,13 +47,17 @@ def message(incident: Incident, is_update: bool) -> dict[str, object]:
         facts.append(f"Began {local(incident.opened)}")
     if incident.ended and incident.ended != incident.opened:
         facts.append(f"last seen {local(incident.ended)}")
-    if incident.anomalies:
+    if incident.members:
+        facts.append(f"{incident.members.firing:,} of {incident.members.count:,} firing, score {incident.score:.1f}")
+    elif incident.anomalies:
         count = "1 anomaly" if incident.anomalies == 1 else f"{incident.anomalies:,} anomalies"
         facts.append(f"{count}, score {incident.score:.1f}")
     blocks = [
         {"type": "section", "text": plain(f"{icon} {state}: {incident.summary}")},
         {"type": "context", "elements": [plain(place), markup("  ·  ".join([*facts, f"`{incident.id}`"]))]},
     ]
+    if lines := member_lines(incident):
+        blocks[1:1] = [{"type": "context", "elements": [plain(f"• {line}")]} for line in lines]
     if incident.runbook and incident.status == "firing":
         link = runbook_link(incident)
         text = markup(f"<{escape(link)}|Open the runbook>") if link else plain(f"Runbook: {incident.runbook}")

@@ -33,6 +33,14 @@ def headline(incident: Incident) -> str:
     return f"[{said}] {incident.summary}" if (said := outcome(incident)) else incident.summary
 
 
+def member_lines(incident: Incident) -> list[str]:
+    """The worst of the incidents that it pages for, and how many more there are."""
+    if not (members := incident.members):
+        return []
+    more = members.count - len(members.worst)
+    return [f"{each.watch}: {each.summary}" for each in members.worst] + ([f"and {more:,} more"] if more else [])
+
+
 def links(incident: Incident) -> dict[str, str]:
     """The URLs to link to, by the text of each link."""
     return {text: url for text, url in (("Incident", incident.url), ("Runbook", runbook_link(incident))) if url}

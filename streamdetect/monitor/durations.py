@@ -58,10 +58,6 @@ class Durations(Stateful):
         return 7 * 24 * max(_HOUR, self.pace)
 
     @property
-    def storm(self) -> float:
-        return max(300.0, self.pace)
-
-    @property
     def longest_resolve(self) -> float:
         return 6 * max(_HOUR, self.pace)
 

@@ -1,7 +1,7 @@
 """The monitor: every watch of a config, on one clock."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, load_config
@@ -24,8 +25,10 @@ from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
 from streamdetect.monitor.feedback.labels import Labels, LabelStatus, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
-from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
+from streamdetect.monitor.incidents.grouping import Grouping
+from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
+from streamdetect.monitor.incidents.tracker import Report
 from streamdetect.monitor.memory import labels_memory, memory_share
 from streamdetect.monitor.tables import TablesInForce, read_table
 from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
@@ -61,13 +64,12 @@ class Result:
         return list({change.incident.id: change.incident for change in self.changes}.values())
 
     @staticmethod
-    def of(results: dict[str, WatchResult]) -> "Result":
+    def of(results: dict[str, WatchResult], changes: list[Change]) -> "Result":
         """From each watch's result for the same events."""
-        changes = sorted((change for result in results.values() for change in result.changes), key=lambda pair: pair[0])
         return Result(
             {name: result.score for name, result in results.items()},
             {name: result.anomalous for name, result in results.items()},
-            [change for _, change in changes],
+            changes,
         )
 
     @staticmethod
@@ -92,6 +94,7 @@ class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
     recent_ids: State | None
     labels: State | None
     watches: dict[str, State]
+    grouping: State
     tables: dict[str, bytes] = {}
     sensitive: dict[str, Masking] = {}
     sensitive_key: bytes | None = None
@@ -106,6 +109,10 @@ class Monitor:
         self.tables = TablesInForce(config)
         self.watches = {name: Watch(name, config, shard) for name in config.watches}
         self._scoring_order = [self.watches[name] for name in config.scoring_order()]
+        archives = {name: watch.incidents.tracker.archive for name, watch in self.watches.items()}
+        self._grouping = Grouping(config, shard.name, archives)
+        self._is_copy = False  # from `copy_of`: it groups nothing, and so has no changes
+        self._held: list[Report] | None = None  # a copy's reports, once they are kept for `take_over`
         self.labels = Labels(config, labels_memory(config, shard.count)) if config.labels else None
         latenesses = [watch.features.lateness for watch in self.watches.values() if watch.config.aggregated]
         self.clock = Clock(tolerance=min(latenesses, default=30.0))
@@ -158,7 +165,8 @@ class Monitor:
             steps = len(run)
             labels, columns = self._follow_labels(run, timeline)
             results = _process_in_order(self._scoring_order, run, timeline, columns, labels)
-            parts.append(Result.of({name: results[name] for name in self.watches}))
+            changes = self._group([each for result in results.values() for each in result.reports], timeline)
+            parts.append(Result.of({name: results[name] for name in self.watches}, changes))
             self.events += steps
             if self.clock.needs_reset:
                 parts.append(self._reset_clock())
@@ -225,12 +233,13 @@ class Monitor:
 
     def interrupt(self) -> None:
         """Resolve every firing incident, and announce none of that."""
-        for watch in self.watches.values():
-            watch.incidents.tracker.resolve_all("interrupted")
-            watch.incidents.tracker.take_changes()
+        trackers = [watch.incidents.tracker for watch in self.watches.values()]
+        for tracker in trackers:
+            tracker.resolve_all("interrupted")
+        self._group(report for tracker in trackers for report in tracker.take_reports())
 
     def firing(self) -> list[Incident]:
-        return [incident for watch in self.watches.values() for incident in watch.firing()]
+        return [record.incident for record in self._firing_records()]
 
     def incidents(self) -> list[Incident]:
         """Those firing, and the resolved ones still kept, in the order in which they opened."""
@@ -238,7 +247,7 @@ class Monitor:
         return sorted(resolved + self.firing(), key=lambda incident: (incident.position, incident.id))
 
     def incident(self, incident: str) -> Incident:
-        return self._find(incident)[1].incident
+        return self._find(incident).incident
 
     def mark(self, incident: str, verdict: Literal["normal", "real"], by: str = "", at: str | None = None) -> Result:
         """After "normal", the same behaviour of that entity no longer alerts. After "real", it is never adopted."""
@@ -279,6 +288,7 @@ class Monitor:
             tables=self.tables.state(),
             sensitive=self.config.sensitive.fields,
             sensitive_key=self.config.sensitive.key_to_store,
+            grouping=self._grouping.state(),
         )
         return msgspec.structs.asdict(stored)
 
@@ -305,7 +315,9 @@ class Monitor:
         if self.labels and stored.labels:
             with under("labels"):
                 self.labels.restore(stored.labels)
-        restored, refiltered = [], []
+        with under("grouping"):
+            self._grouping.restore(stored.grouping)
+        restored, refiltered, exposed, ended = [], [], [], []
         for name, tree in stored.watches.items():
             with under("watches", name):
                 old, watch = _fingerprint_in(tree), self.watches.get(name)
@@ -316,13 +328,23 @@ class Monitor:
                         refiltered.append(watch)
                     restored.append(name)
                     continue
-                changes, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
-                self.leftovers += changes
+                reports, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
                 if watch:
-                    watch.inherit([] if is_exposed else records, old)
+                    watch.inherit([] if is_exposed else records + [each.record for each in reports], old)
+                    # Grouping archives these, once it has said what they are members of.
+                    reports = [each._replace(record=watch.fingerprint.converted(each.record, old)) for each in reports]
+                    for each in reports:
+                        watch.incidents.tracker.archive.remove(each.record.incident.id)
                     self.restarted.append(name)
+                    exposed += [watch] if is_exposed else []
+                self._grouping.forget_recent(name)
+                ended += reports
         for watch in refiltered:
             watch.features.close_filtered(self.tables)
+        self._grouping.recall(record.incident for watch in self.watches.values() for record in watch.firing())
+        self.leftovers = self._group(ended)
+        for watch in exposed:
+            watch.incidents.tracker.archive.restore({"records": {}})
         self.added = [name for name in self.watches if name not in stored.watches]
         return restored
 
@@ -331,7 +353,7 @@ class Monitor:
         copy, needed = Monitor(self.config, self.shard), set(names)
         for watch in reversed(self._scoring_order):
             needed.update(watch.scores_read if watch.name in needed else ())
-        copy.labels, copy.tables = None, self.tables
+        copy.labels, copy.tables, copy._is_copy = None, self.tables, True
         copy.watches = {name: watch for name, watch in copy.watches.items() if name in needed}
         copy._scoring_order = [watch for watch in copy._scoring_order if watch.name in needed]
         for name in names:
@@ -341,8 +363,26 @@ class Monitor:
     def _has_shown_sensitive(self, watch: Watch, stored: _StoredMonitor) -> bool:
         """Whether the watch's stored names and incidents hold the full values of a field that is now masked."""
         named = {*watch.config.by, *watch.config.peers, *watch.config.categories, *watch.config.show}
-        read = named.intersection([*stored.present, *self.config.derive])
+        read = named.union(self.config.group_fields).intersection([*stored.present, *self.config.derive])
         return any(self.config.sensitive.kind_of(each) and not Masks(stored.sensitive).kind_of(each) for each in read)
+
+    def hold_reports(self) -> None:
+        """On a copy: what its watches find from now on is kept for `take_over`."""
+        self._held = []
+
+    def take_over(self, copy: "Monitor", names: Collection[str]) -> list[Change]:
+        """These paused watches go on from where their copies have come to. Returns the changes that those held."""
+        for name in names:
+            self.watches[name].take_over(copy.watches[name])
+        return self._group(each._replace(step=0) for each in copy._held or () if each.record.incident.watch in names)
+
+    def _group(self, reports: Iterable[Report], timeline: Timeline | None = None) -> list[Change]:
+        """Without a timeline, the reports are of one step at the present watermark."""
+        if self._held is not None:
+            self._held += reports
+        if self._is_copy:
+            return []
+        return self._grouping.apply(reports, timeline.watermark if timeline else np.array([self.clock.watermark]))
 
     def _train(self, path: Path, restored: list[str]) -> None:
         """Teach the other watches a file that is known to be normal. It has a clock of its own, and may be unsorted."""
@@ -383,18 +423,54 @@ class Monitor:
     def _follow_labels(self, batch: Batch, timeline: Timeline) -> tuple[LabelUpdates | None, dict[str, Column]]:
         return self.labels.follow(batch, timeline) if self.labels else (None, {})
 
-    def _find(self, incident: str) -> tuple[Watch, IncidentRecord]:
+    def _firing_records(self) -> list[IncidentRecord]:
+        return self._grouping.firing([record for watch in self.watches.values() for record in watch.firing()])
+
+    def _find(self, incident: str) -> IncidentRecord:
+        if self._grouping.involves(incident):
+            return next(each for each in self._firing_records() if each.incident.id == incident)
         for watch in self.watches.values():
             if record := watch.find(incident):
-                return watch, record
+                return record
         raise UnknownIncidentError(f"there is no incident {incident!r}, or it is too old to be kept.")
+
+    def _members(self, page: Incident, kind: str) -> list[IncidentRecord]:
+        """The members that a verdict on this page is also on: all but those that a person has judged themselves."""
+        if not page.members:
+            return []
+        archives = (watch.incidents.tracker.archive for watch in self.watches.values())
+        records = [each for archive in archives for each in archive.latest(page.id)][::-1] + self._firing_records()
+
+        def follows(member: Incident) -> bool:
+            if (said := current_verdict(member)) == "adopted":
+                return kind != "undone" or current_verdict(page) == "adopted"
+            return member.verdicts[-1].through in (page.id, page.storm or page.id) if said else kind != "undone"
+
+        members = [each for each in records if each.incident.parent == page.id and follows(each.incident)]
+        leaders = {each.incident.id for each in members}
+        return [each for each in records if each.incident.group in leaders and follows(each.incident)] + members
 
     def _give_verdict(
         self, incident: str, kind: Literal["normal", "real", "undone"], by: str, at: str | None
     ) -> Result:
-        watch, record = self._find(incident)
-        verdict = Verdict(kind, by, at or (iso(self.now) if self.now else None))
-        return Result.joined(self.watches, [], watch.give_verdict(record, verdict))
+        page, verdict = self._find(incident), Verdict(kind, by, at or (iso(self.now) if self.now else None))
+        members, previous = self._members(page.incident, kind), current_verdict(page.incident)
+        watched = [each for each in [*members, page] if each.incident.watch in self.watches]
+        if kind == "undone" and previous is None:
+            raise VerdictError(f"incident {incident} has no verdict to undo.")
+        if (kind, previous) == ("undone", "adopted") and not any(
+            self.watches[each.incident.watch].feedback.can_undo(each) for each in watched
+        ):
+            raise VerdictError(f"incident {incident} was adopted too long ago to undo.")
+        reports = []
+        for records, said in ((members, replace(verdict, through=incident)), ([page], verdict)):
+            for record in records:
+                self._grouping.add_verdict(record.incident.id, said)
+            for name, watch in self.watches.items():
+                if own := [each for each in records if each.incident.watch == name]:
+                    reports += watch.give_verdict(own, said)
+        changes = self._group(reports) + self._grouping.announce(each.incident.id for each in [*members, page])
+        return Result.joined(self.watches, [], changes)
 
     def _count_input(self, batch: Batch) -> None:
         if np.count_nonzero(batch.rejected):
@@ -411,12 +487,13 @@ class Monitor:
         timeline, empty = self.clock.tick(time, self.events), self.decoder.records([])
         self.tables.join(empty)
         labels, _ = self._follow_labels(empty, timeline)
-        changes = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
-        return Result.joined(self.watches, [], changes)
+        reports = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
+        return Result.joined(self.watches, [], self._group(reports, timeline))
 
     def _reset_clock(self) -> Result:
         """The watermark was wrongly far ahead. Windows and incidents that wait for it to move end here."""
-        changes = self.finish().changes + [each for watch in self.watches.values() for each in watch.reset_clock()]
+        changes = self.finish().changes
+        changes += self._group(each for watch in self.watches.values() for each in watch.reset_clock())
         time = self.clock.reset()
         if self.recent_ids:
             self.recent_ids.reset_clock(time)

@@ -19,7 +19,7 @@ from streamdetect.monitor.watch import Watch
 
 TIME, SCORE, ANOMALOUS = range(3)
 MOST_FOLLOWED, MOST_KEPT = 100, 200  # for each watch
-_MOST_IN_STORMS = 20
+_MOST_MEMBERS = 20
 _MOST_FIELDS = 3
 _LEAD_POINTS, _LEAD_SECONDS = 400, 3600.0  # whichever goes further back
 _BUCKETS = 80  # before the opening, and as many after it. Each keeps two points
@@ -137,7 +137,7 @@ class _WatchTraces:
         over = []
         for incident in incidents:
             if not (each := followed.get(incident.id)):
-                has_room = len(followed) + len(new) < (_MOST_IN_STORMS if incident.storm else MOST_FOLLOWED)
+                has_room = len(followed) + len(new) < (_MOST_MEMBERS if incident.parent else MOST_FOLLOWED)
                 if incident.id in kept or not (has_room and (each := self._begin(incident))):
                     continue
                 new[incident.id] = each

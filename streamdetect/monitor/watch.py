@@ -19,9 +19,9 @@ from streamdetect.monitor.edits import Fingerprint, format_1_hash
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
 from streamdetect.monitor.incidents.archive import IncidentRecord
-from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict
+from streamdetect.monitor.incidents.incident import Incident, Verdict, current_verdict
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
-from streamdetect.monitor.incidents.tracker import Tracker
+from streamdetect.monitor.incidents.tracker import Report, Tracker
 from streamdetect.monitor.memory import memory_share
 from streamdetect.monitor.model import WatchModel
 from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored, under
@@ -47,7 +47,7 @@ class WatchStatus(msgspec.Struct, frozen=True):
 class WatchResult(NamedTuple):
     score: Array
     anomalous: Array
-    changes: list[tuple[int, Change]]  # each with its step
+    reports: list[Report]
 
 
 class Subscriber(Protocol):
@@ -81,7 +81,7 @@ class Watch(Stateful):
         except ValueError as error:
             raise ConfigError(f"watches.{name}: {error}") from None
         self.method = method = self.model.method
-        self.features = Features(self.config, monitor.lateness, self.model.kind.names)
+        self.features = Features(self.config, monitor.lateness, self.model.kind.names, monitor.group_fields)
         self.durations = durations = Durations(self.config, self.features.lateness, timed=monitor.time is not None)
         self.feedback = Feedback(
             name, monitor, self.model.kind, self.model.layout.growing_mask(), durations, self.features.entities
@@ -145,26 +145,24 @@ class Watch(Stateful):
             for events in self.features.index(batch, timeline):
                 start = events.timeline.position - timeline.position
                 steps = slice(start, start + len(events.entity))
-                changes = self._process(events, score := result.score[steps], result.anomalous[steps], training)
-                result.changes.extend((start + step, change) for step, change in changes)
+                reports = self._process(events, score := result.score[steps], result.anomalous[steps], training)
+                result.reports.extend(each._replace(step=start + each.step) for each in reports)
                 self.features.count_outcomes(events, score)
         self.anomalous += int(np.count_nonzero(result.anomalous))
         return result
 
     def idle(
         self, empty: Batch, timeline: Timeline, labels: LabelUpdates | None, *, last: bool, training: bool = False
-    ) -> list[Change]:
+    ) -> list[Report]:
         """One step without an event. With `last`, the stream has ended."""
         if self.is_paused:
             return []
         events = self.features.idle(empty, timeline, last=last)
         with self.model.learning_labels(timeline.position, 0, labels):
-            return _without_steps(self._process(events, np.empty(1), np.zeros(1, np.bool_), training))
+            return self._process(events, np.empty(1), np.zeros(1, np.bool_), training)
 
-    def _process(
-        self, events: IndexedEvents, score: Array, anomalous: Array, training: bool
-    ) -> list[tuple[int, Change]]:
-        """Fills in `score` and `anomalous`, and returns the changes."""
+    def _process(self, events: IndexedEvents, score: Array, anomalous: Array, training: bool) -> list[Report]:
+        """Fills in `score` and `anomalous`, and returns the reports."""
         self._update_rows(events.evicted)
         timeline = events.timeline
         for observed in self.features.observe(events):
@@ -177,9 +175,9 @@ class Watch(Stateful):
                 rest = rest.between(cut, len(rest.step))
             self._score(rest, score, anomalous, training)
         self.incidents.tracker.expire(float(timeline.watermark[-1]), timeline)
-        changes = self.incidents.tracker.take_changes()
+        reports = self.incidents.tracker.take_reports()
         self.features.release(events)
-        return changes
+        return reports
 
     def _score(self, observed: Observed, score: Array, anomalous: Array, training: bool) -> None:
         learning = self.feedback.limit_learning(observed, training=training)
@@ -225,10 +223,9 @@ class Watch(Stateful):
 
     # The path of a verdict, an adoption or a label.
 
-    def give_verdict(self, record: IncidentRecord, verdict: Verdict) -> list[Change]:
-        """A verdict replaces the one before it. One on a storm is on all its members."""
+    def give_verdict(self, records: list[IncidentRecord], verdict: Verdict) -> list[Report]:
+        """A verdict replaces the one before it."""
         tracker = self.incidents.tracker
-        records = [*tracker.members(record.incident.id), record]
         reverted = self.feedback.apply_verdict(records, verdict, self.model)
         self.incidents.add_verdict(records, verdict)
         # Reverting the model may also have undone the adoptions of other incidents, which must say so too.
@@ -236,7 +233,7 @@ class Watch(Stateful):
         for other in others:
             self.feedback.suppressions.remove(other)
         tracker.add_verdict([other.incident.id for other in others], msgspec.structs.replace(verdict, kind="undone"))
-        return _without_steps(tracker.take_changes())
+        return tracker.take_reports()
 
     def _before_review(self, observed: Observed) -> int:
         """How many of these observations come before the next review."""
@@ -271,12 +268,12 @@ class Watch(Stateful):
         with self.model.learning_labels(timeline.position, 0, labels):
             pass
 
-    def reset_clock(self) -> list[Change]:
+    def reset_clock(self) -> list[Report]:
         """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""
         self.feedback.adoption.reset()
         self.durations.review_now()
         self.incidents.tracker.resolve_all("interrupted")
-        return _without_steps(self.incidents.tracker.take_changes())
+        return self.incidents.tracker.take_reports()
 
     # What others may ask.
 
@@ -297,8 +294,9 @@ class Watch(Stateful):
         """The highest score since the last call."""
         return self.incidents.threshold.take_peak()
 
-    def firing(self) -> list[Incident]:
-        return self.incidents.tracker.firing()
+    def firing(self) -> list[IncidentRecord]:
+        """Each as it would be alone, whatever its group."""
+        return self.incidents.tracker.firing_records()
 
     def resolved(self, containing: str = "") -> Iterator[Incident]:
         """The resolved incidents still kept, latest first. `containing` skips those without that text, undecoded."""
@@ -344,8 +342,8 @@ class Watch(Stateful):
 
 def resolve_stored(
     monitor: str, shard: Shard, name: str, state: State, *, timed: bool
-) -> tuple[list[Change], list[IncidentRecord]]:
-    """Resolve the firing incidents of a stored watch that has since been edited or removed. Also returns them all."""
+) -> tuple[list[Report], list[IncidentRecord]]:
+    """Resolve the firing incidents of a stored watch that has been edited or removed. Also returns its archive."""
     config, incidents = WatchConfig(), state.get("incidents")
     tracker = Tracker(monitor, shard.name, name, config, Durations(config, 0.0, timed=timed), timed=timed)
     with under("incidents", "tracker"):
@@ -353,8 +351,4 @@ def resolve_stored(
             raise SchemaError("it is missing")
         tracker.restore(incidents["tracker"])
     tracker.resolve_all("watch_edited")
-    return _without_steps(tracker.take_changes()), tracker.archive.oldest_first()
-
-
-def _without_steps(changes: list[tuple[int, Change]]) -> list[Change]:
-    return [change for _, change in changes]
+    return tracker.take_reports(), tracker.archive.oldest_first()

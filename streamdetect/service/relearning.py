@@ -44,7 +44,7 @@ class Relearner:
         self._reader: Reader | None = None
         self._end: Position | None = None  # of the source, once the shard has been assigned
         self._ahead = monitor.decoder.records([])  # read, and held back because the monitor has not come so far
-        self._changes: list[Change] | None = None  # None in the history
+        self._is_in_history = True
         self._progressed = clock()
         for name in task.watches:
             monitor.watches[name].is_paused = True
@@ -61,11 +61,10 @@ class Relearner:
         self.close()
         self._leave_history()
         if self._monitor.now is not None:
-            self._keep(self._copy.tick(self._monitor.now).changes)
+            self._copy.tick(self._monitor.now)
         for name in self.task.watches:
-            self._monitor.watches[name].take_over(self._copy.watches[name])
             log.info("the watch %r has relearned from %s events", name, f"{self._copy.events:,}")
-        return self._changes
+        return self._monitor.take_over(self._copy, self.task.watches)
 
     def close(self) -> None:
         if self._reader:
@@ -103,22 +102,19 @@ class Relearner:
             return int(np.flatnonzero(time <= moment).max(initial=-1)) + 1
 
         stop = count_up_to(_reached(self._monitor) or self.task.since)
-        edit = min(count_up_to(self.task.since), stop) if self._changes is None else 0
+        edit = min(count_up_to(self.task.since), stop) if self._is_in_history else 0
         self._copy.process(batch.slice(0, edit))
         if edit < stop:
             self._leave_history()
-            self._keep(self._copy.process(batch.slice(edit, stop)).changes)
+            self._copy.process(batch.slice(edit, stop))
         self._ahead = batch.slice(stop, len(batch))
 
     def _leave_history(self) -> None:
-        if self._changes is None:
-            self._changes = []
+        if self._is_in_history:
+            self._is_in_history = False
+            self._copy.hold_reports()
             for name in self.task.watches:
                 self._copy.watches[name].forget_history(self._monitor.watches[name])
-
-    def _keep(self, changes: list[Change]) -> None:
-        assert self._changes is not None
-        self._changes += [change for change in changes if change.incident.watch in self.task.watches]
 
 
 def _reached(monitor: Monitor) -> float | None:

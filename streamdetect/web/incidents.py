@@ -31,11 +31,11 @@ class AmbiguousError(VerdictError):
 
 
 class ListQuery(msgspec.Struct, frozen=True, tag="list"):
-    """A storm is listed in place of its members, unless `storm` names it."""
+    """A group or a storm is listed in place of its members, unless `group` names it."""
 
     status: Literal["firing", "resolved"] | None = None
     watch: str | None = None
-    storm: str | None = None
+    group: str | None = None
     limit: int = 100
 
 
@@ -89,8 +89,8 @@ class IncidentService:
         self._shards, self._wall_clock = shards, wall_clock
 
     def list(self, query: ListQuery) -> IncidentList:
-        if query.storm:
-            query = msgspec.structs.replace(query, storm=self.find(query.storm)[0].id)
+        if query.group:
+            query = msgspec.structs.replace(query, group=self.find(query.group)[0].id)
         if not (answers := self._shards.ask(query)):
             raise TryAgainError("no shard answered: the monitor is starting, stopping or moving. Try again.")
         incidents = in_order({each.id: each for answer in answers for each in answer.incidents}.values())
@@ -154,20 +154,20 @@ def search(shard: str, monitor: Monitor, traces: Traces, query: Query, own_alert
     if isinstance(query, IdQuery):
         text, most = query.prefix, MOST_MATCHES
     else:
-        text, most = query.storm or "", query.limit + 1
+        text, most = query.group or query.watch or "", query.limit + 1
 
     def is_wanted(incident: Incident) -> bool:
         if isinstance(query, IdQuery):
             return incident.id.startswith(query.prefix)
         return (
             query.status in (None, incident.status)
-            and query.watch in (None, incident.watch)
-            and query.storm == incident.storm
+            and query.watch in (None, incident.watch, *(incident.members.watches if incident.members else ()))
+            and query.group == incident.parent
         )
 
     found = list(filter(is_wanted, [*own_alerts, *monitor.firing()]))
-    for name, watch in monitor.watches.items():
-        if isinstance(query, IdQuery) or (query.status != "firing" and query.watch in (None, name)):
+    for watch in monitor.watches.values():
+        if isinstance(query, IdQuery) or query.status != "firing":
             kept = watch.resolved(text)
             found += islice(filter(is_wanted, kept), most)
     found = in_order(found)[:most]

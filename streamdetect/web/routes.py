@@ -35,6 +35,7 @@ Shape = TypeVar("Shape")
 class _ListArguments(msgspec.Struct):
     status: Literal["firing", "resolved"] | None = None
     watch: Name | None = None
+    group: Name | None = None
     storm: Name | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=MOST_LISTED)] = 100
 
@@ -137,8 +138,8 @@ def _pages(service: IncidentService, renderer: Renderer, monitor: str) -> Bluepr
     def incident(prefix: str) -> str:
         incident, answer = service.find(prefix)
         members = IncidentList([], more=False, shards_missing=0)
-        if not incident.entity:  # it may be a storm
-            members = service.list(ListQuery(watch=incident.watch, storm=incident.id, limit=MEMBERS_SHOWN))
+        if incident.members:
+            members = service.list(ListQuery(group=incident.id, limit=MEMBERS_SHOWN))
         login = request.authorization and request.authorization.username
         return renderer.render(
             "one.html", monitor=monitor, incident=incident, trace=answer.trace, members=members, login=login
@@ -175,7 +176,7 @@ def _parse(given: object, shape: type[Shape]) -> Shape:
 
 def _list_query() -> ListQuery:
     query = _parse(request.args.to_dict(), _ListArguments)
-    return ListQuery(query.status, query.watch, query.storm, query.limit)
+    return ListQuery(query.status, query.watch, query.group or query.storm, query.limit)
 
 
 def _author(named: str) -> str:

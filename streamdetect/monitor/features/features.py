@@ -77,7 +77,9 @@ class Features(Stateful):
     shown: ShownLog = stored("shown", own_rows=True)
     outcomes: dict[str, int] = stored("outcomes")  # every event is counted under one of the OUTCOMES
 
-    def __init__(self, config: WatchConfig, lateness: float | None, category_names: int) -> None:
+    def __init__(
+        self, config: WatchConfig, lateness: float | None, category_names: int, group_fields: list[str]
+    ) -> None:
         self._config = config
         self.entities, self.groups = EntityTable(config.max_entities), EntityTable(_MOST_GROUPS)
         self.readings = Readings(config)
@@ -96,7 +98,7 @@ class Features(Stateful):
             )  # fmt: skip
             self.shown = ShownLog(config.show, config.step, round(config.window / config.step))
             self.lateness = self.windows.lateness
-            self.entity_names = EntityNames(config)
+            self.entity_names = EntityNames(config, group_fields)
         self._tables = [each for each in (self.readings, self.windows, self.entity_names) if each]
         self._reserve()
 
@@ -266,6 +268,7 @@ class Features(Stateful):
         if events.new.any():
             steps = np.flatnonzero(events.new)
             names.add(events.batch, steps, events.entity[steps], events.peers[steps])
+        names.add_grouped(events.batch, events.entity, events.new)
         timeline = events.timeline
         if self.shown.fields:
             self.shown.add(events.batch, events.entity, timeline.time, timeline.position)

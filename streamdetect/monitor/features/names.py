@@ -1,5 +1,6 @@
 """The texts behind entity rows and category codes, for incidents that name what earlier events held."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,21 +27,31 @@ class EntityNames(Stateful):
 
     peers: Array = stored("peers", rows="entities")
     texts: list[list[str]] = stored("texts")  # for each field of `by` and then of `peers`, by entity row
+    # For each other field of `group`, the first value that each entity was seen with.
+    grouped: dict[str, list[str]] = stored("grouped")
 
-    def __init__(self, config: WatchConfig) -> None:
+    def __init__(self, config: WatchConfig, group_fields: Sequence[str]) -> None:
         self._by, self._fields = config.by, config.by + config.peers
         self.peers = np.zeros((0, len(config.peers)), np.int32)
         self.texts = [[] for _ in self._fields]
-        self.bytes_per_entity = 4 * len(config.peers) + 72 * len(self._fields)
+        self.grouped = {field: [] for field in group_fields if config.by and field not in self._fields}
+        self._lacking = np.zeros((0, len(self.grouped)), np.bool_)  # where `grouped` has no value yet
+        self._arrived: dict[tuple[str, int], int] = {}  # the steps of the values that came with the current events
+        self.bytes_per_entity = 4 * len(config.peers) + 72 * (len(self._fields) + len(self.grouped))
 
     def restore(self, state: State) -> None:
+        fields = list(self.grouped)  # `group` may have been edited
         super().restore(state)
-        if [len(texts) for texts in self.texts] != [len(self.peers)] * len(self._fields):
-            raise SchemaError(f"expected {len(self._fields)} lists of {len(self.peers)} names", "texts")
+        self.grouped = {field: self.grouped.get(field, [""] * len(self.peers)) for field in fields}
+        lists, count = [*self.texts, *self.grouped.values()], len(self._fields) + len(fields)
+        if list(map(len, lists)) != [len(self.peers)] * count:
+            raise SchemaError(f"expected {count} lists of {len(self.peers)} names", "texts")
+        lacking = [[not text for text in texts] for texts in self.grouped.values()]
+        self._lacking = np.array(lacking, np.bool_).reshape(len(fields), len(self.peers)).T.copy()
 
     def reserve(self, entities: int) -> None:
-        self.peers = grown(self.peers, entities)
-        for texts in self.texts:
+        self.peers, self._lacking = grown(self.peers, entities), grown(self._lacking, entities)
+        for texts in (*self.texts, *self.grouped.values()):
             texts.extend([""] * (entities - len(texts)))
 
     def add(self, batch: Batch, steps: Array, entities: Array, peers: Array) -> None:
@@ -50,11 +61,26 @@ class EntityNames(Stateful):
             for entity, text in zip(entities.tolist(), batch.column(field).take(steps).texts, strict=True):
                 texts[entity] = _shortened(text)
 
+    def add_grouped(self, batch: Batch, entity: Array, new: Array) -> None:
+        """Take in the next events. Steps of earlier ones can no longer be asked about."""
+        self._arrived = {}
+        for column, (field, texts) in enumerate(self.grouped.items() if len(batch) else ()):
+            self._lacking[entity[new], column] = True
+            for row in entity[new].tolist():
+                texts[row] = ""
+            steps = np.flatnonzero((entity >= 0) & self._lacking[entity, column] & ~batch.column(field).missing)
+            rows, first = np.unique(entity[steps], return_index=True)
+            self._lacking[rows, column] = False
+            for row, step in zip(rows.tolist(), steps[first].tolist(), strict=True):
+                texts[row], self._arrived[field, row] = texts_at([field], batch, step)[0], step
+
     def name(self, entity: int) -> list[str]:
         return [texts[entity] for texts in self.texts[: len(self._by)]]
 
-    def name_and_peers(self, entity: int) -> dict[str, str]:
-        return {field: texts[entity] for field, texts in zip(self._fields, self.texts, strict=True)}
+    def known(self, entity: int, step: int) -> dict[str, str]:
+        """Its value of each field, as far as that was known at this step."""
+        grouped = [pair for pair in self.grouped.items() if self._arrived.get((pair[0], entity), step) <= step]
+        return {field: texts[entity] for field, texts in (*zip(self._fields, self.texts, strict=True), *grouped)}
 
 
 class _Generation(NamedTuple):

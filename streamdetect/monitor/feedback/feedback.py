@@ -17,7 +17,6 @@ from streamdetect.arrays import Array
 from streamdetect.config import Config
 from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Detector
 from streamdetect.detectors.scorer import Scores
-from streamdetect.errors import VerdictError
 from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.features.features import Observed
@@ -101,16 +100,7 @@ class Feedback(Stateful):
         return changes
 
     def apply_verdict(self, records: list[IncidentRecord], verdict: Verdict, model: WatchModel) -> list[str]:
-        """Replace the effect of the verdict in force. `records` are a storm's members, if any, and then the incident.
-
-        Returns the incidents of the adoptions that this reverted. Raises VerdictError before changing anything.
-        """
-        incident = records[-1].incident
-        previous = current_verdict(incident)
-        if verdict.kind == "undone" and previous is None:
-            raise VerdictError(f"incident {incident.id} has no verdict to undo.")
-        if verdict.kind == "undone" and previous == "adopted" and not any(map(self._can_undo, records)):
-            raise VerdictError(f"incident {incident.id} was adopted too long ago to undo.")
+        """Replace the effect of each one's verdict. Returns the incidents of the adoptions that this reverted."""
         reverted: list[str] = []
         for record in records:
             self.blocks.pop(record.incident.id, None)
@@ -119,7 +109,7 @@ class Feedback(Stateful):
                 self.suppressions.add(record)
                 continue
             reverted += self.adoption.undo(record.key, record.incident.id, model)
-            if verdict.kind == "real" or previous == "adopted":
+            if verdict.kind == "real" or current_verdict(record.incident) == "adopted":
                 self.blocks[record.incident.id] = _AdoptionBlock(record.key, _whole_footprint(record))
             if verdict.kind == "real" and (row := self._entities.row_of(record.key)) is not None:
                 model.confirm_anomaly(row, [sample.values for sample in record.samples])
@@ -179,7 +169,7 @@ class Feedback(Stateful):
     def _blocked_keys(self) -> set[int]:
         return {block.key for block in self.blocks.values()}
 
-    def _can_undo(self, record: IncidentRecord) -> bool:
+    def can_undo(self, record: IncidentRecord) -> bool:
         """A collective was only suppressed, which can always be taken back."""
         return bool(_whole_footprint(record)) or self.adoption.can_undo(record.key, record.incident.id)
 

@@ -31,7 +31,8 @@ class _Pattern(msgspec.Struct):
 
     @classmethod
     def of(cls, watch: WatchConfig, record: IncidentRecord) -> "_Pattern":
-        samples, fields, ceiling = record.samples, record.incident.evidence.fields, 1.5 * record.incident.score + 3
+        samples, fields = record.samples, record.incident.evidence.fields
+        ceiling = 1.5 * (record.incident.peak or record.incident).score + 3  # a leader's score may be another's
         if footprints := [sample.footprint for sample in samples if sample.footprint]:
             return cls({}, {}, ceiling, footprints)
         names = [measure.text for measure in watch.fields] + watch.categories

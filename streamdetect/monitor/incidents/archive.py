@@ -51,11 +51,14 @@ class IncidentArchive(Stateful):
                 raise SchemaError(str(error), "records", incident) from None
 
     def put(self, record: IncidentRecord) -> None:
-        self._bytes -= len(self.records.pop(record.incident.id, b""))
+        self.remove(record.incident.id)
         encoded = self.records[record.incident.id] = msgspec.msgpack.encode(record)
         self._bytes += len(encoded)
         while len(self.records) > MOST_KEPT or self._bytes > _MOST_BYTES:
             self._bytes -= len(self.records.pop(next(iter(self.records))))
+
+    def remove(self, incident: str) -> None:
+        self._bytes -= len(self.records.pop(incident, b""))
 
     def get(self, incident: str) -> IncidentRecord | None:
         return _decode(self.records[incident]) if incident in self.records else None

@@ -21,6 +21,7 @@ from streamdetect.monitor.incidents.incident import (
     Evidence,
     Example,
     FieldEvidence,
+    Point,
     Shown,
     Span,
     iso,
@@ -132,13 +133,22 @@ class EvidenceBuilder:
         observations = self.observed.observations
         return AnomalySample(observations.values[row].tolist(), observations.codes[row].tolist(), self.footprint(row))
 
-    def traits(self, row: int) -> list[str]:
+    def point(self, row: int) -> Point:
+        values = self.example(row)
+        time = None if self.observed.events.batch.time is None else values.pop("time", None)
+        step = int(self.observed.step[row])
+        numbers = zip(self.config.fields, self.observed.observations.values[row].tolist(), strict=True)
+        values |= {measure.text: _number(value) for measure, value in numbers}
+        score = round(float(self.scores.score[row]), 4)
+        return Point(str(time) if time else None, self.observed.events.timeline.position + step, score, values)
+
+    def traits(self, row: int) -> dict[str, str]:
         """What this entity might share with others that go wrong at the same time."""
         if (names := self.observed.events.entity_names) and self._is_closed_window(row):
-            known = names.name_and_peers(self.observed.observations.entity[row])
+            known = names.known(self.observed.observations.entity[row], self.observed.step[row])
         else:
             known = dict(zip(self.trait_fields, self._texts(self.trait_fields, row), strict=True))
-        return [f"{field} {value}" for field, value in known.items() if value]
+        return {field: value for field, value in known.items() if value}
 
     def _shown(self, row: int) -> list[Shown]:
         if not self.config.show:

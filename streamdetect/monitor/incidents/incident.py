@@ -85,6 +85,37 @@ class Verdict(msgspec.Struct, frozen=True):
     by: str
     at: str | None
     undo_until: str | None = None  # in event time
+    through: str | None = None  # the page that it was given on, if this incident has it only as a member
+
+
+class Point(msgspec.Struct, frozen=True):
+    """One anomalous observation. `values` has its entity's fields, and each field that the watch scores."""
+
+    time: str | None  # of the event, or the end of a closed window
+    position: int
+    score: float
+    values: Example
+
+
+class Member(msgspec.Struct, frozen=True):
+    """An incident in a group or a storm, in brief."""
+
+    id: str
+    watch: str
+    entity: dict[str, str]
+    score: float
+    summary: str
+    ended: str | None
+
+
+class Members(msgspec.Struct, frozen=True):
+    """The incidents that one page stands for. A group's leader is one of them, and a storm is not."""
+
+    count: int
+    firing: int
+    watches: dict[str, int]  # how many each has
+    worst: list[Member]  # a few, the highest score first
+    first: Member | None  # the leader as it would be alone
 
 
 class Incident(msgspec.Struct, frozen=True):
@@ -93,7 +124,9 @@ class Incident(msgspec.Struct, frozen=True):
     `opened` and `ended` are ISO 8601 event times, or None when the config has no `time`.
     `position` counts the events before the one at which the incident opened.
     `resolution` says why it ended.
-    `storm` is the id of the incident that pages in place of this one and many like it.
+    `peak` is the observation that `evidence` describes, and `last` the latest anomaly.
+    `group` and `storm` are ids of incidents that page in place of this one. Those have `members`, and their `status`,
+    `ended`, `score`, `summary` and `last` are of all members together.
     """
 
     id: str
@@ -114,6 +147,15 @@ class Incident(msgspec.Struct, frozen=True):
     verdicts: list[Verdict] = []
     resolution: Resolution | None = None
     url: str | msgspec.UnsetType = msgspec.UNSET  # of its page, added on the way to a destination
+    peak: Point | None = None
+    last: Point | None = None
+    group: str | None = None
+    members: Members | None = None
+
+    @property
+    def parent(self) -> str | None:
+        """The incident that lists this one as a member. Without one, this one is a page."""
+        return self.group or self.storm
 
 
 class Change(msgspec.Struct, frozen=True):

@@ -20,13 +20,9 @@ from streamdetect.monitor.incidents.evidence import EvidenceBuilder
 from streamdetect.monitor.incidents.incident import Evidence, Verdict
 from streamdetect.monitor.incidents.recurrences import Recurrences
 from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
-from streamdetect.monitor.incidents.tracker import MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, SharedCause, Tracker
+from streamdetect.monitor.incidents.tracker import DRIFT, MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
 from streamdetect.stateful import Stateful, stored
-
-_DRIFT = SharedCause(
-    {"drift": "everyone"}, "most entities have moved together, and are relearned if it lasts. The worst: "
-)
 
 
 @dataclass(frozen=True)
@@ -61,9 +57,8 @@ class IncidentPolicy(Stateful):
         self._labels_are = monitor.labels.plural if monitor.labels else ""
         self._maintenance = MaintenanceSchedule(monitor, name)
         watches = monitor.watches.values()
-        self._trait_fields = list(
-            dict.fromkeys(field for each in watches for field in each.by + each.peers + each.categories)
-        )
+        names = [field for each in watches for field in each.by + each.peers + each.categories]
+        self._trait_fields = list(dict.fromkeys(names + monitor.group_fields))
         self._finds_collectives = detector.separates or detector.recognises
 
         # Watches without a budget of their own share the monitor's. Shards share any budget that is per unit of time.
@@ -105,7 +100,7 @@ class IncidentPolicy(Stateful):
         notices, self.notices = self.notices, {}
         if drift_is_due:
             evidence = Evidence(self._method, 0.0, 0.0, [], [])
-            notice = self.tracker.notice(_DRIFT.entity, now, position, "most entities have moved together", evidence)
+            notice = self.tracker.notice(DRIFT.entity, now, position, "most entities have moved together", evidence)
             notices[EVERYONE] = IncidentRecord(notice, EVERYONE, [])
         for record in notices.values():  # only at a review is the threshold the same however the stream is batched
             evidence = replace(record.incident.evidence, threshold=round(self.threshold.score, 4))
@@ -175,9 +170,7 @@ class IncidentPolicy(Stateful):
             elif observed.quiet is not None and observed.quiet[row]:
                 cause = QUIET
             elif each.drifting:
-                tracker.expire(each.watermark, timeline)
-                if not tracker.storms.storms:  # a storm that the drift set off already pages for it
-                    cause, wait = _DRIFT, max(each.resolve_after, self._durations.longest_resolve)
+                cause, wait = DRIFT, max(each.resolve_after, self._durations.longest_resolve)
             opened = tracker.add(each._replace(resolve_after=wait) if wait else each, cause, builder, timeline)
             if opened and not (self._finds_collectives or self._config.window):
                 self.recurrences.count(

@@ -13,6 +13,7 @@ from streamdetect.text import printable
 
 _RECURRING = 10  # incidents with one value
 _MOST_RECURRENCES = 1000
+_LEAST_GAP = 15.0  # seconds between a value's incidents that count, so that one burst of them is no recurrence
 
 
 class _Recurrence(msgspec.Struct):
@@ -24,6 +25,7 @@ class _Recurrence(msgspec.Struct):
     incidents: int = 0
     recurring: bool = False
     marked_real: bool = False
+    counted: float = -math.inf  # the time of the latest incident that counted
 
 
 class Recurrences(Stateful):
@@ -49,7 +51,8 @@ class Recurrences(Stateful):
         column, text = self._names.index(field.field), _main_value(evidence)
         value = _rounded(float(field.observed)) if column < self._numbers else int(codes[column - self._numbers])
         seen = self.seen[text] = self.seen.pop(text, _Recurrence(column, value, text, time, opened))
-        seen.incidents += 1
+        if abs(time - seen.counted) >= _LEAST_GAP:
+            seen.incidents, seen.counted = seen.incidents + 1, time
         # Among very many incidents some values repeat by chance, so it must also be behind a tenth of them.
         often = seen.incidents >= max(_RECURRING, (opened - seen.opened_before) / 10)
         seen.recurring = often and time - seen.first >= span

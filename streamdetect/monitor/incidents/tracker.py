@@ -2,7 +2,7 @@
 
 An entity's first anomaly makes a pending incident. That opens once `for` and `min_count` are met, is announced again
 when its score doubles, and resolves when the watermark passes its deadline, which each anomaly moves on. One whose
-entity has fallen silent waits for it to return.
+entity has fallen silent waits for it to return. Each change is reported to `Grouping`, which decides what users hear.
 """
 
 import heapq
@@ -22,21 +22,22 @@ from streamdetect.monitor.incidents.collectives import Collectives, Footprint
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
 from streamdetect.monitor.incidents.incident import (
     ENDINGS,
-    Change,
     Evidence,
     Example,
     Incident,
+    Point,
     Resolution,
     Verdict,
     incident_id,
     iso,
     resolved,
 )
-from streamdetect.monitor.incidents.storms import StormCandidate, Storms
 from streamdetect.stateful import State, Stateful, stored
 
 MOST_OPEN = 20_000  # beyond this, further entities share one incident
-_CLEARLY_WORSE = 2.0  # times the score last announced
+CLEARLY_WORSE = 2.0  # times the score last announced
+# A group hears of a member's anomaly once the score has risen by this factor, or so many seconds have passed.
+_REPORTED_RISE, _REPORTED_SECONDS = 1.05, 60.0
 _EXAMPLES = 3
 _FIRST_SAMPLES = 8
 _SPANS = 8  # resolved incidents of an entity that a replay is checked against
@@ -84,6 +85,26 @@ class SharedCause(NamedTuple):
 
 QUIET = SharedCause({"stream": "quiet"}, "the whole stream has gone quiet. The worst: ")
 QUIET_KEY = QUIET.key
+DRIFT = SharedCause(
+    {"drift": "everyone"}, "most entities have moved together, and are relearned if it lasts. The worst: "
+)
+ReportKind = Literal["opened", "updated", "progressed", "resolved"]  # only its group hears that one has progressed
+
+
+class Opening(NamedTuple):
+    """What decides which group a new incident joins."""
+
+    time: float
+    pace: float  # of its watch
+    names: dict[str, str]  # its values of the fields that any watch, or `group`, reads as names
+    may_storm: bool
+
+
+class Report(NamedTuple):
+    step: int
+    kind: ReportKind
+    record: IncidentRecord
+    opening: Opening | None = None
 
 
 class _OpenIncident(msgspec.Struct):
@@ -104,10 +125,13 @@ class _OpenIncident(msgspec.Struct):
     evidence: Evidence | None = None
     examples: tuple[Example, ...] = ()
     severity: str = ""  # as it was at the opening, since destinations route and identify by it
-    storm: str | None = None
     preface: str = ""  # set only for a shared cause
     samples: tuple[AnomalySample, ...] = ()  # the first few anomalies, then those whose number is a power of two
     peak: AnomalySample | None = None
+    peak_point: Point | None = None
+    last_point: Point | None = None
+    reported_score: float = 0.0
+    reported_at: float = 0.0
     verdicts: tuple[Verdict, ...] = ()
     owner: int = 0  # for a collective, the key of its entity
     lasted: float = 0.0  # for a collective, the seconds from its first anomaly to its latest, less long gaps
@@ -140,22 +164,15 @@ class _OpenIncident(msgspec.Struct):
         is_real = bool(self.verdicts) and self.verdicts[-1].kind == "real"
         return is_real or now < self.silent_since + retire_after
 
-    def direction(self) -> list[str]:
-        """Which way its main field went, as a trait that a storm's members may share."""
-        if self.evidence and (field := self.evidence.fields[0]).expected is not None and field.observed is not None:
-            return [f"{field.field} too {'high' if float(field.observed) > field.expected else 'low'}"]
-        return []
-
 
 class Tracker(Stateful):
-    """Changes are queued, each with its step, until `take_changes`."""
+    """Reports are queued until `take_reports`."""
 
     open: dict[int, _OpenIncident] = stored("open")  # by the key of an entity, a collective or a shared cause
     opened: int = stored("opened")  # how many ever have
     resolved_spans: dict[int, list[tuple[float, float]]] = stored("resolved_spans")  # by key, the latest last
-    storms: Storms = stored("storms")
     collectives: Collectives = stored("collectives")
-    archive: IncidentArchive = stored("archive")
+    archive: IncidentArchive = stored("archive")  # which `Grouping` fills
 
     def __init__(
         self,
@@ -173,32 +190,27 @@ class Tracker(Stateful):
         self._durations, self._timed, self._separates = durations, timed, separates
         self._min_count = 1 if config.aggregated else config.min_count  # for windows it counts their events instead
         self.open, self.opened, self.resolved_spans = {}, 0, {}
-        storm_size = config.storm if config.by or separates else None
-        self.storms = Storms(storm_size, durations, shard)
         self.collectives, self.archive = Collectives(), IncidentArchive()
         self._deadlines: list[tuple[float, int]] = []  # a heap, in which an entry may be earlier than the real deadline
         self._firing: dict[str, int] = {}  # keys, by id
         self.silent: set[int] = set()  # the keys of those with a `silent_since`
-        self._changes: list[tuple[int, Change]] = []
+        self._reports: list[Report] = []
         # The highest-scoring rows that are not yet explained. That waits, because in a flood each row is a new peak.
         self._peaks: dict[int, tuple[EvidenceBuilder, int]] = {}
+        self._lasts: dict[int, tuple[EvidenceBuilder, int]] = {}  # likewise, the latest anomalies
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._reindex()
 
-    def firing(self) -> list[Incident]:
-        return [self._incident(key) for key, each in self.open.items() if each.id] + self.storms.firing()
-
     def count_firing(self) -> int:
-        """Storms are not counted, though their members are."""
         return len(self._firing)
 
     def firing_ids(self) -> Set[str]:
-        return self._firing.keys() | self.storms.storms.keys()
+        return self._firing.keys()
 
     def firing_records(self) -> list[IncidentRecord]:
-        return [self._record(key) for key, each in self.open.items() if each.id] + self._storm_records()
+        return [self._record(key) for key, each in self.open.items() if each.id]
 
     def firing_collectives(self) -> list[tuple[IncidentRecord, float]]:
         """Each with the seconds that it has lasted."""
@@ -206,19 +218,12 @@ class Tracker(Stateful):
         return [(self._record(key), lasted) for key, lasted in lasting]
 
     def find(self, incident: str) -> IncidentRecord | None:
-        if incident in self._firing:
-            return self._record(self._firing[incident])
-        storms = (record for record in self._storm_records() if record.incident.id == incident)
-        return next(storms, None) or self.archive.get(incident)
-
-    def members(self, storm: str) -> list[IncidentRecord]:
-        resolved = [record for record in self.archive.latest(storm) if record.incident.storm == storm]
-        return resolved[::-1] + [self._record(key) for key, each in self.open.items() if each.storm == storm]
+        return self._record(self._firing[incident]) if incident in self._firing else self.archive.get(incident)
 
     def add(
         self, anomaly: Anomaly, cause: SharedCause | None, builder: EvidenceBuilder, timeline: Timeline
     ) -> Evidence | None:
-        """Add an anomaly to its incident. Returns the evidence if that opened one for a single entity, in no storm."""
+        """Add an anomaly to its incident. Returns the evidence if that opened one for a single entity."""
         self.expire(anomaly.watermark, timeline)
         key, footprint = anomaly.key, builder.footprint(anomaly.row)
         if footprint and self._separates:
@@ -241,6 +246,7 @@ class Tracker(Stateful):
         if footprint and not cause:
             self._extend_collective(key, anomaly, footprint)
         current.add(anomaly, builder)
+        self._lasts[key] = builder, anomaly.row
         if anomaly.silent and cause in (None, QUIET) and key not in self.silent:
             current.silent_since = anomaly.time
             self.silent.add(key)
@@ -248,11 +254,16 @@ class Tracker(Stateful):
             current.score, self._peaks[key] = anomaly.score, (builder, anomaly.row)
 
         if current.id:
-            if current.score >= _CLEARLY_WORSE * current.announced_score > 0 and not anomaly.muted:
-                self._announce("updated", key, anomaly.step)
+            if current.score >= CLEARLY_WORSE * current.announced_score > 0 and not anomaly.muted:
+                self._report("updated", key, anomaly.step)
+            elif (
+                current.score >= _REPORTED_RISE * current.reported_score > 0
+                or anomaly.time >= current.reported_at + _REPORTED_SECONDS
+            ):
+                self._report("progressed", key, anomaly.step)
         elif anomaly.time - current.first >= self._config.for_ and current.anomalies >= self._min_count:
             self._open(key, anomaly, builder.traits(anomaly.row), timeline.position + anomaly.step)
-            return None if cause or current.storm else current.evidence
+            return None if cause else current.evidence
         return None
 
     def follow(self, sequel: Sequel, timeline: Timeline) -> None:
@@ -285,18 +296,13 @@ class Tracker(Stateful):
     def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
         """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
         resolution = _RESOLVING_VERDICTS.get(verdict.kind)
-        # Storms go first: a storm resolves with its last member, and must carry the verdict by then.
-        for incident in sorted(incidents, key=lambda each: each not in self.storms):
-            if incident in self.storms:
-                storm = self.storms.add_verdict(incident, verdict)
-                if not resolution:
-                    self._changes.append((step, Change("updated", storm)))
-            elif (key := self._firing.get(incident)) is not None:
+        for incident in incidents:
+            if (key := self._firing.get(incident)) is not None:
                 self.open[key].verdicts += (verdict,)
                 if resolution:
                     self._resolve(key, step, resolution)
                 else:
-                    self._announce("updated", key, step)
+                    self._report("updated", key, step)
             elif record := self.archive.get(incident):
                 old = record.incident
                 # The ending that an earlier verdict added to the summary is no longer true.
@@ -320,19 +326,19 @@ class Tracker(Stateful):
         for record in records:
             if (notice := record.incident).status == "resolved":
                 notice = resolved(replace(notice, verdicts=[verdict]), "adopted", notice.ended)
-                self._add_resolved(replace(record, incident=notice), step)
+                self._reports.append(Report(step, "resolved", replace(record, incident=notice)))
 
     def resolve_all(self, resolution: Resolution) -> None:
         for _, key in sorted((each.deadline, key) for key, each in self.open.items()):
             self._resolve(key, 0, resolution)
         self._deadlines = []
 
-    def take_changes(self) -> list[tuple[int, Change]]:
-        """Call this before the next events are indexed, since the peaks must be explained from the current ones."""
-        for key in list(self._peaks):
-            self._explain_peak(key)
-        changes, self._changes = self._changes, []
-        return changes
+    def take_reports(self) -> list[Report]:
+        """Call this before the next events are indexed, since anomalies must be explained from the current ones."""
+        for key in [*self._peaks, *self._lasts]:
+            self._explain(key)
+        reports, self._reports = self._reports, []
+        return reports
 
     def _is_replayed(self, key: int, anomaly: Anomaly) -> bool:
         """An old event from within an incident that has resolved has paged already. Windows drop such events."""
@@ -357,76 +363,65 @@ class Tracker(Stateful):
         current.lasted += min(gap, self._durations.longest_gap)
         self.collectives.extend(anomaly.key, key, footprint)
 
-    def _open(self, key: int, anomaly: Anomaly, traits: list[str], position: int) -> None:
-        current, step = self.open[key], anomaly.step
+    def _open(self, key: int, anomaly: Anomaly, names: dict[str, str], position: int) -> None:
+        current = self.open[key]
         collective = [key] if current.owner else []  # two collectives of one entity can open at the same instant
         current.id = incident_id(self._monitor, self._watch, current.entity or self._shard, anomaly.time, *collective)
         current.opened, current.position, current.severity = anomaly.time, position, self._config.severity
         self._firing[current.id] = key
         self.opened += 1
-        self._explain_peak(key)
-        if current.preface or not self._join_storm(key, anomaly, traits):
-            self._announce("opened", key, step)
-
-    def _join_storm(self, key: int, anomaly: Anomaly, traits: list[str]) -> bool:
-        """Open the incident as a member, if it starts or joins a storm. A new storm also takes in earlier incidents."""
-        current = self.open[key]
-        opening = StormCandidate(current.id, key, current.opened, traits + current.direction())
-        storm, joining = self.storms.assign(self._incident(key), opening, drifting=anomaly.drifting)
-        for candidate in joining:
-            if (member := self.open.get(candidate.key)) and member.id == candidate.id:
-                member.storm = storm
-                incident = self._announce("opened" if member is current else "updated", candidate.key, anomaly.step)
-                self.storms.join(incident, candidate.traits)
-        if storm and (change := self.storms.announce(storm)):
-            self._changes.append((anomaly.step, change))
-        return storm is not None
+        may_storm = not current.preface and bool(self._config.by or self._separates)
+        self._report("opened", key, anomaly.step, Opening(anomaly.time, self._durations.pace, names, may_storm))
 
     def _resolve(self, key: int, step: int, resolution: Resolution) -> None:
         """A pending incident is dropped without a change."""
         if (current := self.open[key]).id:
             record, ended = self._record(key), iso(max(current.last, current.opened)) if self._timed else None
             incident = record.incident = resolved(record.incident, resolution, ended)
-            self._add_resolved(record, step)
+            self._reports.append(Report(step, "resolved", record))
             if not self._config.aggregated:
                 self._remember_span(key)
             del self._firing[incident.id]
-            if incident.storm and (storm := self.storms.leave(incident)):
-                self._add_resolved(IncidentRecord(storm, EVERYONE, []), step)
         self.collectives.drop(self.open.pop(key).owner, key)
         self._peaks.pop(key, None)
+        self._lasts.pop(key, None)
         self.silent.discard(key)
 
-    def _add_resolved(self, record: IncidentRecord, step: int) -> None:
-        self.archive.put(record)
-        self._changes.append((step, Change("resolved", record.incident)))
+    def _report(self, kind: ReportKind, key: int, step: int, opening: Opening | None = None) -> None:
+        current = self.open[key]
+        current.reported_score, current.reported_at = current.score, current.last
+        if kind != "progressed":
+            current.announced_score = current.score
+        self._explain(key)
+        # Samples are left out: only a verdict needs them, and it asks for the record as it is then.
+        self._reports.append(
+            Report(step, kind, IncidentRecord(self._incident(key), self._entity_key(key), []), opening)
+        )
 
-    def _announce(self, kind: Literal["opened", "updated"], key: int, step: int) -> Incident:
-        self._explain_peak(key)
-        self.open[key].announced_score = self.open[key].score
-        incident = self._incident(key)
-        self._changes.append((step, Change(kind, incident)))
-        return incident
-
-    def _explain_peak(self, key: int) -> None:
-        if key in self._peaks:
-            current, (builder, row) = self.open[key], self._peaks.pop(key)
+    def _explain(self, key: int) -> None:
+        current, peak, last = self.open[key], self._peaks.pop(key, None), self._lasts.pop(key, None)
+        if last:
+            current.last_point = last[0].point(last[1])
+        if peak:
+            builder, row = peak
             summary, current.evidence = builder.explain(row)
             current.summary, current.peak = current.preface + summary, builder.sample(row)
+            current.peak_point = (
+                current.last_point if last and last[0] is builder and last[1] == row else builder.point(row)
+            )
 
-    def _storm_records(self) -> list[IncidentRecord]:
-        return [IncidentRecord(storm, EVERYONE, []) for storm in self.storms.firing()]
+    def _entity_key(self, key: int) -> int:
+        return EVERYONE if self.open[key].preface else self.open[key].owner or key
 
     def _record(self, key: int) -> IncidentRecord:
-        self._explain_peak(key)
+        self._explain(key)
         current, samples = self.open[key], []
         # The anomalies of a drift or an overflow have no values in common that a verdict could suppress.
         if current.peak and (not current.preface or "pattern" in current.entity):
             samples = [*current.samples, current.peak]
         if whole := self.collectives.whole(current.owner, key):
             samples.append(AnomalySample(footprint=whole))
-        entity_key = EVERYONE if current.preface else current.owner or key
-        return IncidentRecord(self._incident(key), entity_key, samples)
+        return IncidentRecord(self._incident(key), self._entity_key(key), samples)
 
     def _incident(self, key: int) -> Incident:
         current = self.open[key]
@@ -446,6 +441,7 @@ class Tracker(Stateful):
             summary=current.summary,
             runbook=self._config.runbook,
             evidence=replace(current.evidence, examples=list(current.examples)),
-            storm=current.storm,
             verdicts=list(current.verdicts),
+            peak=current.peak_point,
+            last=current.last_point,
         )

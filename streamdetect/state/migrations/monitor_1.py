@@ -39,6 +39,7 @@ def monitor(tree: State) -> State:
         "recent_ids": None,
         "labels": tree["labels"] and _labels(tree["labels"]),
         "watches": {name: _watch(watch) for name, watch in tree["watches"].items()},
+        "grouping": _grouping({name: watch["reporter"]["tracker"] for name, watch in tree["watches"].items()}),
     }
 
 
@@ -124,7 +125,7 @@ def _features(intake: State, subject: State, members: State, entities: int) -> S
     if subject:
         features["windows"] = _windows(subject["windows"], entities)
         texts = [names + [""] * (entities - len(names)) for names in subject["names"]]
-        features["entity_names"] = {"peers": grown(subject["peers"], entities), "texts": texts}
+        features["entity_names"] = {"peers": grown(subject["peers"], entities), "texts": texts, "grouped": {}}
     return features
 
 
@@ -223,23 +224,74 @@ def _pattern(ranges: Any, codes: Any, ceiling: float, extents: list[Any]) -> Sta
 
 
 def _tracker(tracker: State) -> State:
-    weather, records = _decode(tracker["storms"]["weather"]), tracker["archive"]["records"]
+    cases, records = _incidents(tracker)
     footprints = {
         entity: {key: _footprint(extent) for key, extent in own.items()}
         for entity, own in _decode(tracker["collectives"]["extents"]).items()
     }
     return {
-        "open": {key: _open_incident(case) for key, case in _decode(tracker["cases"]).items()},
+        "open": {key: {name: part for name, part in case.items() if name != "storm"} for key, case in cases.items()},
         "opened": tracker["opened"],
         "resolved_spans": {},
-        "storms": {
-            "recent": [_named(_STORM_CANDIDATE, each) for each in weather["latest"]],
-            "storms": {incident: _named(_STORM, storm) for incident, storm in weather["storms"].items()},
-            "growing": weather["gathering"],
-        },
         "collectives": {"footprints": footprints},
-        "archive": {"records": {incident: _record(*_decode(record)) for incident, record in records.items()}},
+        "archive": {"records": {incident: msgspec.msgpack.encode(record) for incident, record in records.items()}},
     }
+
+
+def _incidents(tracker: State) -> tuple[dict[int, State], dict[str, State]]:
+    """The open ones and the archive. A member's verdict that its storm has too was given through that."""
+    cases = {key: _open_incident(case) for key, case in _decode(tracker["cases"]).items()}
+    records = {incident: _record(*_decode(record)) for incident, record in tracker["archive"]["records"].items()}
+    storms = {name: storm[0] for name, storm in _decode(tracker["storms"]["weather"])["storms"].items()}
+    storms |= {name: record["incident"] for name, record in records.items()}
+    members: dict[str, list[State]] = {}
+    for member in [*(each["incident"] for each in records.values()), *cases.values()]:
+        if storm := storms.get(member["storm"]):
+            members.setdefault(storm["id"], []).append(member)
+            for verdict in member["verdicts"]:
+                if verdict["kind"] != "adopted" and verdict in storm["verdicts"]:
+                    verdict["through"] = storm["id"]
+    for name, kept in records.items():
+        if (storm := kept["incident"])["summary"].startswith("storm of ") and not storm["entity"]:
+            count, worst = storm["anomalies"], _worst(storm, members.get(name, []))
+            storm["members"] = {
+                "count": count, "firing": 0, "watches": {storm["watch"]: count}, "worst": worst, "first": None
+            }  # fmt: skip
+    return cases, records
+
+
+def _worst(storm: State, members: list[State]) -> list[State]:
+    """If the archive has dropped the member that the storm names, the storm's id stands in for its own."""
+    if not any(round(each["score"], 4) >= storm["score"] for each in members):
+        members = [*members, storm | {"summary": storm["summary"].partition("; the worst is ")[2]}]
+    return [
+        {name: each.get(name) for name in ("id", "entity", "summary", "ended")}
+        | {"watch": storm["watch"], "score": round(each["score"], 4)}
+        for each in sorted(members, key=lambda each: -each["score"])[:5]
+    ]
+
+
+def _grouping(trackers: dict[str, State]) -> State:
+    """Each watch kept its own storms, and each member said which it was in."""
+    grouping: State = {name: {} for name in ("groups", "parents", "joinable", "recent", "candidates", "growing")}
+    for watch, tracker in trackers.items():
+        weather, (cases, records) = _decode(tracker["storms"]["weather"]), _incidents(tracker)
+        incidents = [*(each["incident"] for each in records.values()), *cases.values()]
+        grouping["parents"] |= {case["id"]: case["storm"] for case in cases.values() if case["storm"]}
+        grouping["recent"][watch] = [_named(_STORM_CANDIDATE, each) for each in weather["latest"]]
+        grouping["growing"] |= {watch: weather["gathering"]} if weather["gathering"] else {}
+        for name, listed in weather["storms"].items():
+            storm = _named(_STORM, listed)
+            leader, named = storm["incident"], {"summary": f"; the worst is {storm['worst_summary']}"}
+            grouping["groups"][name] = {
+                "leader": {"incident": leader, "key": -1, "samples": []},
+                "key": "", "began": 0.0, "joined": 0.0, "watches": {watch: storm["members"]},
+                "firing": storm["firing_members"], "sampled": min(storm["members"], 500), "traits": storm["traits"],
+                "worst": _worst(leader | named, [each for each in incidents if each["storm"] == name]),
+                "adopted": storm["adopted_members"], "adoption": storm["adoption"],
+                "announced_count": storm["announced_members"], "announced_score": leader["score"],
+            }  # fmt: skip
+    return grouping
 
 
 def _open_incident(case: list[Any]) -> State:
@@ -247,11 +299,11 @@ def _open_incident(case: list[Any]) -> State:
     return named | {"samples": list(map(_sample, named["samples"])), "peak": named["peak"] and _sample(named["peak"])}
 
 
-def _record(incident: State, key: int, samples: list[Any]) -> bytes:
+def _record(incident: State, key: int, samples: list[Any]) -> State:
     """Of the reasons why an incident ends, format 1 recorded only adoption."""
     if any(verdict["kind"] == "adopted" for verdict in incident["verdicts"]):
         incident["resolution"] = "adopted"
-    return msgspec.msgpack.encode({"incident": incident, "key": key, "samples": list(map(_sample, samples))})
+    return {"incident": incident, "key": key, "samples": list(map(_sample, samples))}
 
 
 def _sample(sample: list[Any]) -> State:
