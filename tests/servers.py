@@ -165,14 +165,14 @@ class Sentinel(Redis):
 
 
 class Alertmanager(Server):
-    """Notifies a receiver of each alert on its own, a second after it first arrives."""
+    """Notifies a receiver of each alert on its own, or as `group_by` says, a second after it first arrives."""
 
-    def __init__(self, directory, receiver):
+    def __init__(self, directory, receiver, group_by=("...",)):
         super().__init__(directory)
-        self.receiver = receiver
+        self.receiver, self.group_by = receiver, list(group_by)
 
     def command(self):
-        route = {"receiver": "test", "group_by": ["..."], "group_wait": "1s", "group_interval": "1s"}
+        route = {"receiver": "test", "group_by": self.group_by, "group_wait": "1s", "group_interval": "1s"}
         receivers = [{"name": "test", "webhook_configs": [{"url": self.receiver.url}]}]
         settings = self.configure({"route": route, "receivers": receivers})
         storage = f"--storage.path={self.directory}"

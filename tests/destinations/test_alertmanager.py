@@ -28,6 +28,7 @@ def test_an_old_incident_that_resolved_at_once_still_notifies(alertmanager):
         "monitor": "payments",
         "severity": "warning",
         "incident": "a1",
+        "incident_group": "a1",
         "card": "c17",
     }
     assert alert["annotations"]["summary"] == "card c17 spent 4,900"

@@ -111,6 +111,15 @@ def test_a_storm_is_one_page_and_a_record_still_gets_every_change(pager):
     assert not second.remembered()
 
 
+def test_a_destination_added_for_a_members_watch_hears_of_it_without_its_leader(pager):
+    changes = opened("leader") + opened("member", group="leader", watch="other")
+    first, added = ByHand(pager).deliver(changes), Place("added", {"watch": ["other"]})
+    second = ByHand(pager, added, journal=first.journal)
+    second.reconcile([change.incident for change in changes])
+    second.deliver([]).deliver(resolved("member", group="leader", watch="other") + resolved("leader"))
+    assert (pager.story(), added.story()) == ("+leader -leader", "+member -member")
+
+
 def test_at_the_cap_what_is_over_goes_first_and_an_owed_resolve_never(pager, monkeypatch):
     monkeypatch.setattr("streamdetect.destinations.queue.MOST_WAITING", 3)
     process = ByHand(pager).deliver(opened("told"))

@@ -32,8 +32,8 @@ def test_ten_thousand_entities_at_once_are_one_storm():
     assert storm.summary.startswith("storm of 10,000 incidents, all with country DE, all with x too high; the worst is")
     assert (storm.status, storm.entity, len(storm.evidence.examples)) == ("resolved", {}, 10)
     assert sum(incident.storm == storm.id for incident in outcome.incidents) == 10_000
-    told = [change.kind for change in outcome.changes if change.incident.id == storm.id]
-    assert told == ["opened", "updated", "updated", "resolved"]
+    told = [(change.kind, change.incident.anomalies) for change in outcome.changes if change.incident.id == storm.id]
+    assert told == [("opened", 20), ("updated", 200), ("updated", 2000), ("updated", 10_000), ("resolved", 10_000)]
 
 
 def test_a_storm_survives_restarts():

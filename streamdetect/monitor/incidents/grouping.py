@@ -27,7 +27,8 @@ from streamdetect.stateful import State, Stateful, stored
 _LONGEST = 8  # times `within`: for how long after it began a group takes new members
 _MOST_PER_KEY = 8  # groups that can be joined
 _MUCH_LARGER = 10  # a page with this many times as many members as last announced is announced at once
-_FIRST_WAIT, _LONGEST_WAIT = 60.0, 3600.0  # before a page's other news is announced. The wait doubles each time
+# Other news is held back, for twice as long each time. A storm, which may grow for days, gets to the longer limit.
+_FIRST_WAIT, _GROUP_WAIT, _STORM_WAIT = 60.0, 900.0, 3600.0
 _STORM_SPAN = 300.0
 _SEVERITIES = get_args(Severity)  # the most severe first
 
@@ -74,11 +75,15 @@ class Grouping(Stateful):
         """The changes that follow from every watch's reports on the steps that have these watermarks."""
         for report in sorted(reports, key=lambda each: (each.step, self._ranks.get(each.record.incident.watch, ()))):
             self._reach(float(watermark[report.step]))
-            if report.opening:
+            incident = report.record.incident
+            is_new = report.opening or not incident.anomalies  # a notice has none, and is resolved from the start
+            if is_new and incident.entity == DRIFT.entity and (storm := self._latest_storm(incident.watch)):
+                self._join(storm, report.record, [])  # the storm was the drift's first sign
+            elif report.opening:
                 self._open(report.record, report.opening)
-            elif group := self.groups.get(report.record.incident.id):
+            elif group := self.groups.get(incident.id):
                 group.leader = report.record
-                self._hear(group, report.kind, report.record.incident)
+                self._hear(group, report.kind, incident)
             else:
                 self._pass_on(report.kind, report.record)
         self._reach(float(watermark[-1]))
@@ -127,20 +132,18 @@ class Grouping(Stateful):
     def _open(self, record: IncidentRecord, opening: Opening) -> None:
         incident = record.incident
         traits = [f"{field} {value}" for field, value in opening.names.items()] + _direction(incident)
-        if incident.entity == DRIFT.entity and (storm := self._latest_storm(incident.watch)):
-            return self._join(storm, record, [])  # the storm was the drift's first sign
         if key := self._key(record, opening):
             groups = (self.groups[each] for each in reversed(self.joinable.get(key, ())))
             if group := next((each for each in groups if self._admits(each, incident, opening)), None):
                 group.joined = max(group.joined, opening.time)
-                return self._join(group, record, traits)
+                self._join(group, record, traits)
+                return
             group = self.groups[incident.id] = Group(record, key, opening.time, opening.time)
             group.join(incident, traits)
             group.announced_score = incident.score
             self.joinable[key] = [*self.joinable.get(key, ()), incident.id][-_MOST_PER_KEY:]
         if not (opening.may_storm and self._join_storm(record, opening, traits)):
             self._pass_on("opened", record)
-        return None
 
     def _key(self, record: IncidentRecord, opening: Opening) -> str:
         """Its values of the `by` fields of `group`, or else its entity. Empty if nothing could share a page with it."""
@@ -173,7 +176,10 @@ class Grouping(Stateful):
         return {number for number, each in enumerate(self._config.destinations) if each.matches(watch, severity)}
 
     def _join_storm(self, record: IncidentRecord, opening: Opening, traits: list[str]) -> bool:
-        """A storm starts when `storm` pages open within a short span, and grows while a quarter as many do."""
+        """A storm starts when `storm` pages open within a short span, and grows while a quarter as many do.
+
+        While the whole population drifts, its pages are a storm however slowly they come.
+        """
         incident, size = record.incident, self._config.watches[record.incident.watch].storm
         if size is None:
             return False
@@ -186,10 +192,12 @@ class Grouping(Stateful):
             return len(recent) >= count and opening.time - recent[-count].time <= max(_STORM_SPAN, opening.pace)
 
         storm = self.groups.get(self.growing.pop(incident.watch, ""))
-        if storm and have_opened(max(2, size // 4)) and current_verdict(storm.leader.incident) != "normal":
+        if not have_opened(max(2, size // 4)) or not storm or current_verdict(storm.leader.incident) == "normal":
+            storm = self._latest_storm(incident.watch) if opening.drifting else None
+        if storm:
             recent[-1].in_storm = True
             self._join(storm, record, traits)
-        elif have_opened(size) and not any(each.in_storm for each in recent):
+        elif opening.drifting or (have_opened(size) and not any(each.in_storm for each in recent)):
             storm = self._start_storm(record, opening.time, recent)
         else:
             self.candidates[incident.id] = incident
@@ -214,12 +222,12 @@ class Grouping(Stateful):
 
     def _latest_storm(self, watch: str) -> Group | None:
         storms = (each for each in reversed(self.groups.values()) if not each.key and watch in each.watches)
-        return next(storms, None)
+        return next((each for each in storms if current_verdict(each.leader.incident) != "normal"), None)
 
     def _join(self, group: Group, record: IncidentRecord, traits: list[str]) -> None:
         self.parents[record.incident.id] = group.id
         group.join(record.incident, traits)
-        self._pass_on("opened", record)
+        self._pass_on("opened" if record.incident.status == "firing" else "resolved", record)
 
     # From a member to its page.
 
@@ -257,7 +265,7 @@ class Grouping(Stateful):
             self._announce(group, "updated")
         else:
             if group.due is None and (group.count > group.announced_count or group.score > group.announced_score):
-                group.wait = min(max(2 * group.wait, _FIRST_WAIT), _LONGEST_WAIT)
+                group.wait = min(max(2 * group.wait, _FIRST_WAIT), _GROUP_WAIT if group.key else _STORM_WAIT)
                 group.due = self._now + group.wait
                 heapq.heappush(self._due, (group.due, group.id))
             if group.id in self.parents or group.id in self.candidates:

@@ -170,7 +170,9 @@ class IncidentPolicy(Stateful):
             elif observed.quiet is not None and observed.quiet[row]:
                 cause = QUIET
             elif each.drifting:
-                cause, wait = DRIFT, max(each.resolve_after, self._durations.longest_resolve)
+                tracker.expire(each.watermark, timeline)
+                if not tracker.has_many_firing():  # if it has, their storm pages for the drift, and lists its entities
+                    cause, wait = DRIFT, max(each.resolve_after, self._durations.longest_resolve)
             opened = tracker.add(each._replace(resolve_after=wait) if wait else each, cause, builder, timeline)
             if opened and not (self._finds_collectives or self._config.window):
                 self.recurrences.count(

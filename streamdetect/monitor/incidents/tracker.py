@@ -98,6 +98,7 @@ class Opening(NamedTuple):
     pace: float  # of its watch
     names: dict[str, str]  # its values of the fields that any watch, or `group`, reads as names
     may_storm: bool
+    drifting: bool
 
 
 class Report(NamedTuple):
@@ -205,6 +206,10 @@ class Tracker(Stateful):
 
     def count_firing(self) -> int:
         return len(self._firing)
+
+    def has_many_firing(self) -> bool:
+        """Enough for a storm."""
+        return bool(self._config.by) and len(self._firing) >= (self._config.storm or math.inf)
 
     def firing_ids(self) -> Set[str]:
         return self._firing.keys()
@@ -322,11 +327,11 @@ class Tracker(Stateful):
 
     def adopt(self, records: list[IncidentRecord], verdict: Verdict, step: int) -> None:
         """Resolve these firing incidents, and announce these notices, as adopted."""
-        self.add_verdict([record.incident.id for record in records], verdict, step)
         for record in records:
             if (notice := record.incident).status == "resolved":
                 notice = resolved(replace(notice, verdicts=[verdict]), "adopted", notice.ended)
                 self._reports.append(Report(step, "resolved", replace(record, incident=notice)))
+        self.add_verdict([record.incident.id for record in records], verdict, step)
 
     def resolve_all(self, resolution: Resolution) -> None:
         for _, key in sorted((each.deadline, key) for key, each in self.open.items()):
@@ -371,7 +376,8 @@ class Tracker(Stateful):
         self._firing[current.id] = key
         self.opened += 1
         may_storm = not current.preface and bool(self._config.by or self._separates)
-        self._report("opened", key, anomaly.step, Opening(anomaly.time, self._durations.pace, names, may_storm))
+        opening = Opening(anomaly.time, self._durations.pace, names, may_storm, anomaly.drifting)
+        self._report("opened", key, anomaly.step, opening)
 
     def _resolve(self, key: int, step: int, resolution: Resolution) -> None:
         """A pending incident is dropped without a change."""

@@ -261,7 +261,8 @@ def test_a_shift_of_everyone_keeps_their_seasons_and_can_be_undone():
     start = replay(config(by=["shop"], method="series"), part(events, slice(21 * 720)), finish=False)
     assert start.monitor.status()[0].adopted == 1
     assert start.anomalous[19 * 720 :].nonzero()[0].tolist() == [0]
-    (told,) = [each for each in start.incidents if current_verdict(each) == "adopted" and "shop" not in each.entity]
+    adopted = [each for each in start.incidents if current_verdict(each) == "adopted"]
+    (told,) = [each for each in adopted if "shop" not in each.entity and not each.storm]
     start.monitor.undo(told.id)
     assert go_on(start, events, 21 * 720).anomalous.mean() > 0.9
 
