@@ -15,7 +15,7 @@ class Place(Route):
 
     def __init__(self, address, match=None, is_pager=True, heard=None):
         self.heard = [] if heard is None else heard
-        sender = SimpleNamespace(batch_size=1, is_pager=is_pager, repeat_seconds=None)
+        sender = SimpleNamespace(batch_size=1, most_with_members=0, is_pager=is_pager, repeat_seconds=None)
         identity = DestinationId("pager" if is_pager else "record", address, repr(match))
         super().__init__(address, identity, match or {}, sender)
 

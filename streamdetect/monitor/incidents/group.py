@@ -7,7 +7,7 @@ from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.incident import (
     ENDINGS,
     Incident,
-    Member,
+    MemberBrief,
     Members,
     Point,
     Resolution,
@@ -38,7 +38,7 @@ class Group(msgspec.Struct):
     firing: int = 0
     sampled: int = 0
     traits: dict[str, int] = {}  # how many of the sampled members have each, such as "country DE"
-    worst: list[Member] = []  # the highest score first
+    worst: list[MemberBrief] = []  # the highest score first
     last: Point | None = None
     ended: str | None = None  # the latest of its members' ends
     adopted: int = 0
@@ -132,11 +132,11 @@ class Group(msgspec.Struct):
         return printable(", ".join([what, *shared]) + f"; the worst is {self.worst[0].summary}{adopted}")
 
 
-def _brief(incident: Incident) -> Member:
+def _brief(incident: Incident) -> MemberBrief:
     """Of a storm's member that leads a group, the summary is that of its own worst member."""
     summary = incident.members.worst[0].summary if incident.members else incident.summary
     summary = summary.removesuffix(ENDINGS.get(incident.resolution, ""))
-    return Member(incident.id, incident.watch, incident.entity, incident.score, summary, incident.ended)
+    return MemberBrief(incident.id, incident.watch, incident.entity, incident.score, summary, incident.ended)
 
 
 def _when(point: Point) -> tuple[float, int]:

@@ -85,7 +85,7 @@ class Verdict(msgspec.Struct, frozen=True):
     by: str
     at: str | None
     undo_until: str | None = None  # in event time
-    through: str | None = None  # the page that it was given on, if this incident has it only as a member
+    through: str | msgspec.UnsetType = msgspec.UNSET  # the page that it was given on, if not on this incident
 
 
 class Point(msgspec.Struct, frozen=True):
@@ -97,7 +97,7 @@ class Point(msgspec.Struct, frozen=True):
     values: Example
 
 
-class Member(msgspec.Struct, frozen=True):
+class MemberBrief(msgspec.Struct, frozen=True):
     """An incident in a group or a storm, in brief."""
 
     id: str
@@ -114,8 +114,8 @@ class Members(msgspec.Struct, frozen=True):
     count: int
     firing: int
     watches: dict[str, int]  # how many each has
-    worst: list[Member]  # a few, the highest score first
-    first: Member | None  # the leader as it would be alone
+    worst: list[MemberBrief]  # a few, the highest score first
+    first: MemberBrief | None  # the leader as it would be alone
 
 
 class Incident(msgspec.Struct, frozen=True):
