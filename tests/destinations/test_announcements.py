@@ -68,7 +68,7 @@ def test_an_outage_is_one_page_with_its_members_at_every_pager(tmp_path):
             stack.enter_context(kind()) for kind in (PagerDuty, Slack, Grafana, Receiver, Receiver)
         )
         group_by = yaml.safe_load(SHIPPED_ROUTE.read_text())["route"]["group_by"]
-        alertmanager = stack.enter_context(Alertmanager(tmp_path, notified, group_by))
+        alertmanager = stack.enter_context(Alertmanager(tmp_path / "alertmanager", notified, group_by))
         destinations = [pager.destination, slack.destination, grafana.destination, {"webhook": hook.url}]
         process = stack.enter_context(Process(*destinations, {"alertmanager": alertmanager.url}))
         process.deliver(opening)
