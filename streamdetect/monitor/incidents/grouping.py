@@ -67,8 +67,6 @@ class Grouping(Stateful):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        for removed in self.recent.keys() - self._config.watches.keys():
-            del self.recent[removed]
         self._due = sorted((group.due, group.id) for group in self.groups.values() if group.due is not None)
 
     def apply(self, reports: Iterable[Report], watermark: Array) -> list[Change]:
@@ -107,6 +105,11 @@ class Grouping(Stateful):
 
     def involves(self, incident: str) -> bool:
         return incident in self.groups or incident in self.parents
+
+    def forget_recent(self, watch: str) -> None:
+        """The watch was edited or removed, so its pages so far start no storm."""
+        for page in self.recent.pop(watch, ()):
+            self.candidates.pop(page.id, None)
 
     def recall(self, firing: Iterable[Incident]) -> None:
         """After a restore, take as candidates the recent pages of which the state has only the id."""
