@@ -113,7 +113,7 @@ class Masks:
         """Each row fills in a template of the longest token, of which the parts that it does not need are left out."""
         texts = _key_texts(column)
         hashes = self._hashes(texts)
-        endings = texts.chars.take(texts.ends[:, None] - [4, 3, 2, 1], mode="clip")
+        endings = texts.chars.take(texts.ends[:, None] + np.arange(-4, 0, dtype=np.intp), mode="clip")
         has_ending = np.diff(texts.ends, prepend=-1) > _SHORTEST_WITH_ENDING
         for row, token in _tokens_among(texts):
             has_ending[row], endings[row] = bool(token["ending"]), list(token["ending"] or bytes(4))
