@@ -202,6 +202,7 @@ class Config(Settings, frozen=True, kw_only=True):
     timezone: Timezone = "UTC"
     holidays: Annotated[Holidays, read_holidays] | None = None
     decimal: Literal[".", ","] | None = None
+    units: dict[str, str] = {}
     budget: Rate = parse_budget("1/week", has_time=True)
     lateness: Annotated[float, _read_lateness] | None = None
     listen: Annotated[Address, lambda node: node.parse(parse_listen)] = Address("127.0.0.1", 9464)
@@ -291,6 +292,7 @@ class Config(Settings, frozen=True, kw_only=True):
             self.decimal,
             line_format=self.format,
             year=self.year,
+            units=self.units,
             masks=self.sensitive,
         )
 

@@ -1,9 +1,15 @@
-"""Numbers as spreadsheets save them, such as 1.234,5 or ($1,234.50), rewritten plainly."""
+"""Numbers as spreadsheets save them, such as 1.234,5 or ($1,234.50), rewritten plainly, and numbers with units."""
 
+import math
 import re
 import unicodedata
 
+import numpy as np
+
 from streamdetect.errors import InputError
+from streamdetect.events.column import Column
+from streamdetect.events.units import conversion, split_unit
+from streamdetect.events.values import number_of
 
 _CURRENCY = r"(?:[$€£¥] ?)?"
 _NUMBER = re.compile(
@@ -20,7 +26,8 @@ def _digits_pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 _DIGITS_BY_MARK = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 _WITHOUT_GROUPING = str.maketrans("", "", ".,' \u2019")
-_DECORATIONS = (",", "$", "(", "'", " ")
+_DECORATIONS = (",", "$", "(", "'", " ", '"')
+_GUARDED = re.compile(r'\'(.+)|="(.+)"')  # how exports keep a spreadsheet from taking -47 for a formula
 _RUN = 256  # cells checked at once, so that one odd cell slows only its neighbours
 _SIMPLE_WITH_COMMA = re.compile("-?[0-9]+,[0-9]+")
 
@@ -47,6 +54,20 @@ class NumberFormat:
             rewritten += run
         return rewritten
 
+    def measure(self, column: Column, unit: str) -> Column:
+        """The column as numbers of that unit. A text in a unit of another kind is missing."""
+        if isinstance(column.values, np.ndarray):
+            return column
+        measured = {
+            text: self._measure(text, unit)
+            for text in dict.fromkeys(each for each in column.values if type(each) is str)
+        }
+        return Column(np.array([measured[each] if type(each) is str else number_of(each) for each in column.values]))
+
+    def _measure(self, cell: str, unit: str) -> float:
+        number, written = split_unit(cell) or (math.nan, "")
+        return number_of(self._rewrite(number) if isinstance(number, str) else number) * conversion(written, unit)
+
     def is_plain(self, text: str) -> bool:
         """Whether these cells, one on each line, need no rewriting."""
         if (self._mark != "." and "." in text) or not text.isascii():
@@ -58,7 +79,8 @@ class NumberFormat:
             return cell
         if self._mark == "," and _SIMPLE_WITH_COMMA.fullmatch(cell):
             return cell.replace(",", ".")
-        number = _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell))
+        guarded = _GUARDED.fullmatch(cell)
+        number = _NUMBER.fullmatch(unicodedata.normalize("NFKC", guarded[1] or guarded[2] if guarded else cell))
         if number is None or (cell.count(".") == 3 and "," not in cell):  # 10.100.200.250 is an address
             return cell
         readings = {

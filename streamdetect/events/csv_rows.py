@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _NO_SEPARATOR = "\x1f"  # in a file of one column, a comma is part of the value
 
 # A quote that is never closed must not swallow the rest of the file.
 MAX_ROW_LINES = 100
+MAX_HEADER_ROWS = 3
 
 _PIECE_BYTES = 1 << 16  # so that the cells of a piece stay in the processor's cache
 _PIECE_CELLS = 1 << 24  # short rows under a wide header are filled out, which must not exhaust memory
@@ -60,6 +62,18 @@ def header_of(cells: list[str], separator: str, lines: int, fields: Sequence[str
     exact, loose = _positions(cells[:MAX_COLUMNS]), _positions(map(loose_name, cells[:MAX_COLUMNS]))
     positions = {field: found for field in fields if (found := exact.get(field) or loose.get(loose_name(field)))}
     return CsvHeader(cells, separator, lines, positions)
+
+
+def stacked(rows: Sequence[CsvHeader], fields: Sequence[str]) -> CsvHeader:
+    """A header of several rows. A column's name is its cells from top to bottom, as in "latency max"."""
+    names = rows[-1].cells
+    for row in reversed(rows[:-1]):
+        group, joined = "", []
+        for above, below in zip_longest(row.cells, names, fillvalue=""):
+            joined.append(f"{above or (below and group)} {below}".strip())
+            group = below and (above or group)  # a merged cell is saved in the first of the columns that it spans
+        names = joined
+    return header_of(names, rows[-1].separator, rows[-1].lines, fields)
 
 
 def _positions(cells: Iterable[str]) -> dict[str, list[int]]:
@@ -177,7 +191,9 @@ class CsvRows:
         if self._time_field and self._dates_need_order is not False:
             self._check_dates(columns[self._time_field].as_list())
         for field, number_format in self._number_formats.items():
-            if not number_format.is_plain(columns[field].packed().joined().decode().replace("\0", "\n")):
+            if unit := self._decoder.schema.units.get(field):
+                columns[field] = number_format.measure(columns[field], unit)
+            elif not number_format.is_plain(columns[field].packed().joined().decode().replace("\0", "\n")):
                 columns[field] = Column.compact(number_format.rewrite(columns[field].as_list()))
         return self._decoder.assemble(columns, rows, rejects)
 

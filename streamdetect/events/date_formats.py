@@ -9,9 +9,14 @@ SPREADSHEET = "spreadsheet"  # the time_format for days since 1899-12-30, on the
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _LONGEST = 80
+# Abbreviations that stand for several offsets, such as CST, IST and BST, are left out.
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3}
+_ZONE_HOURS |= {"sgt": 8, "hkt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONE_HOURS |= {"edt": -4, "est": -5, "cdt": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 
 _ACCESS_TIME = re.compile(r"(\d\d)/(\w{3})/(\d{4}):([\d:.]+) ([-+]\d{4})", re.ASCII)
 _SYSLOG_TIME = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (\d\d:[\d:.]+)", re.ASCII)
+_YEAR_LAST = re.compile(r"^(.*\d) (\d\d:\d\d:\S+(?: \S+)?) (\d{4})$")  # as `date` and C's ctime write it
 _DATE = re.compile(
     r"""
     (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ +)?
@@ -19,8 +24,9 @@ _DATE = re.compile(
     (?P<middle>\d{1,2}|[a-z]{3,9}) (?:st|nd|rd|th)? [-/.,\ ]\ *
     (?P<last>\d{1,4})
     (?:
-        (?:[t:_]|,?\ +) (?P<hour>\d{1,2}) : (?P<minute>\d\d) (?P<seconds>:\d\d(?:[.,]\d+)?)?
-        \s* (?P<half>am|pm)? \ * (?P<utc>z|utc|gmt)? (?P<offset>[-+]\d\d(?::?\d\d)?)? (?:\ utc)?
+        (?:[t:_]|,?\ +(?:(?:@|at|-)\ )?) (?P<hour>\d{1,2}) [:.] (?P<minute>\d\d) (?P<seconds>[:.]\d\d(?:[.,]\d+)?)?
+        \s* (?P<half>am|pm)? \ * (?P<zone>[a-z]{1,4})?
+        (?:(?P<offset>[-+]\d\d(?::?\d\d)?) (?:\ [a-z]{1,5}|\ \([a-z\ ]+\)|\[[a-z_/]+\])?)?
     )?
     """,
     re.VERBOSE,
@@ -29,7 +35,9 @@ _DATE = re.compile(
 
 def to_iso(text: str) -> str:
     """The same time in ISO 8601. Empty if the text is not a time, or if its day and month are ambiguous."""
-    match = _match(text)
+    match = _match(
+        _YEAR_LAST.sub(r"\1 \3 \2", text[: 2 * _LONGEST].strip("'[ ")).removesuffix("]" * text.startswith("["))
+    )
     if match is None:
         try:
             return datetime.fromisoformat(text).isoformat()  # ISO's rarer forms, such as 20240301T101500Z
@@ -37,13 +45,14 @@ def to_iso(text: str) -> str:
             return ""
     dates = _dates(match)
     hour = int(match["hour"] or 0)
-    if len(dates) != 1 or (match["half"] and hour > 12):
+    if len(dates) != 1 or (match["half"] and hour > 12) or (match["zone"] or "z") not in _ZONE_HOURS:
         return ""
     if match["half"]:
         hour = hour % 12 + (12 if match["half"] == "pm" else 0)
     year, month, day = dates.pop()
-    zone = match["offset"] or ("Z" if match["utc"] else "")
-    return f"{year:04}-{month:02}-{day:02}T{hour:02}:{match['minute'] or '00'}{match['seconds'] or ''}{zone}"
+    zone = match["offset"] or (f"{_ZONE_HOURS[match['zone']]:+03}" if match["zone"] else "")
+    seconds = ":" + match["seconds"][1:] if match["seconds"] else ""
+    return f"{year:04}-{month:02}-{day:02}T{hour:02}:{match['minute'] or '00'}{seconds}{zone}"
 
 
 def date_ambiguity(text: str) -> str | None:
@@ -87,8 +96,13 @@ def patterns(text: str) -> list[str]:
     rest = mark + ("%Y" if len(match["last"]) == 4 else "%y")
     if match["hour"]:
         seconds = match["seconds"] or ""
-        rest += text.strip()[match.end("last") : match.start("hour")] + ("%I:%M" if match["half"] else "%H:%M")
-        rest += (":%S" if seconds else "") + (f"{seconds[3]}%f" if len(seconds) > 3 else "")
+        rest += text.strip()[match.end("last") : match.start("hour")] + ("%I" if match["half"] else "%H")
+        rest += (
+            text.strip()[match.end("hour")]
+            + "%M"
+            + (f"{seconds[0]}%S" if seconds else "")
+            + (f"{seconds[3]}%f" if len(seconds) > 3 else "")
+        )
         tail = text.strip()[match.end("seconds" if seconds else "minute") :]
         rest += re.sub(r"[-+][\d:]+|Z$", "%z", re.sub("(?i)[ap]m", "%p", tail))
     return [f"%d{mark}%m{rest}", f"%m{mark}%d{rest}"]

@@ -11,6 +11,7 @@ import numpy as np
 from streamdetect.errors import InputError
 from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column
+from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.date_formats import date_ambiguity
 from streamdetect.events.expression import Schema
 from streamdetect.events.json_rows import JsonRows
@@ -31,6 +32,7 @@ class Decoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._json = JsonRows(outer_keys(schema.fields))
+        self._numbers = NumberFormat("", schema.decimal or ".", "")
         times = schema.event_time.fields if schema.event_time else []
         self._text = schema.line_format and TextRows(schema.line_format, schema.fields, times, schema.year)
 
@@ -86,6 +88,8 @@ class Decoder:
 
     def assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
         """Add the derived fields and the time to a column for each of the schema's fields."""
+        for field in self.schema.units.keys() & columns:
+            columns[field] = self._numbers.measure(columns[field], self.schema.units[field])
         rejected = np.zeros(rows, np.uint8)
         samples = {}
         seen: dict[Rejection, int] = defaultdict(int)

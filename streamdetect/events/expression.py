@@ -103,7 +103,7 @@ class Schema:
     """`fields` may name derived fields too; the attribute of that name lists only what the input must hold.
 
     `names` are the fields never read as numbers, whose text a CSV reader leaves as it is.
-    `decimal` is the decimal mark in CSV files, if the config sets it.
+    `decimal` is the decimal mark in CSV files, if the config sets it. `units` are those in which to read fields.
     """
 
     def __init__(
@@ -117,6 +117,7 @@ class Schema:
         decimal: str | None = None,
         line_format: LineFormat | None = None,
         year: int | None = None,
+        units: Mapping[str, str] | None = None,
         masks: Masks | None = None,
     ) -> None:
         self.derive = dict(derive or {})
@@ -127,6 +128,7 @@ class Schema:
         self.decimal = decimal
         self.line_format = line_format
         self.year = year
+        self.units = dict(units or {})
         self.event_time = None if time is None else EventTime(time, TimeReader(time_format, timezone))
 
         wanted = [*(self.event_time.fields if self.event_time else ()), *fields]

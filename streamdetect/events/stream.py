@@ -11,7 +11,15 @@ import numpy as np
 
 from streamdetect.errors import InputError
 from streamdetect.events.batch import Batch
-from streamdetect.events.csv_rows import CsvHeader, CsvRows, check_header, read_header, text_lines
+from streamdetect.events.csv_rows import (
+    MAX_HEADER_ROWS,
+    CsvHeader,
+    CsvRows,
+    check_header,
+    read_header,
+    stacked,
+    text_lines,
+)
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_EVENT_BYTES
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
@@ -81,13 +89,15 @@ class StreamReader:
             if not line.strip():
                 continue
             refuse_long_line(raw[number], self._name)
-            header = read_header(lines[number:], fields)
-            if header.cells and len(header.positions) == len(fields):
+            row = read_header(lines[number:], fields)
+            above = [each for each in candidates if any(each.cells) and len(each.cells) == len(row.cells)]
+            headers = [row, *(stacked([*above[-count:], row], fields) for count in range(1, MAX_HEADER_ROWS))]
+            if header := next((each for each in headers if each.cells and len(each.positions) == len(fields)), None):
                 check_header(header, fields, self._name)
                 self._lines = LineBuffer(any_line_end=True)
                 self._read = CsvRows(self._decoder, header, self._name).read
                 return opening[sum(map(len, raw[: number + header.lines])) :]
-            candidates.append(header)
+            candidates.append(row)
             if _starts_a_table(candidates[-3:], len(fields)):
                 check_header(candidates[-3], fields, self._name)
         if candidates and (final or len(lines) == MAX_OPENING_LINES):

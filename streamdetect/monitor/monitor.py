@@ -157,6 +157,8 @@ class Monitor:
     def process(self, events: Events) -> Result:
         """Score one event (a dict), several (a list of dicts), or columns (a dict of arrays, or a data frame)."""
         batch = self.decoder.anything(events)
+        if self.now is None and (event_time := self.decoder.schema.event_time):
+            event_time.check_first(batch, self.config.name)
         self.tables.join(batch)
         self._count_input(batch)
         parts = []
@@ -397,6 +399,8 @@ class Monitor:
         if np.count_nonzero(events.rejected) >= NEARLY_ALL * len(events):
             cause = next((f"{reason.name.lower()}: {text}" for reason, text in events.samples), "it is empty")
             raise InputError(f"cannot learn from `train` file {path} ({cause}).")
+        if event_time := self.decoder.schema.event_time:
+            event_time.check_first(events, f"`train` file {path}")
         order = np.arange(len(events)) if events.time is None else np.argsort(events.time, kind="stable")
         clock = Clock(self.clock.tolerance)
         for start in range(0, len(events), _TRAINING_BATCH):

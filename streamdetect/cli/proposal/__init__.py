@@ -11,8 +11,8 @@ from streamdetect.cli.proposal.sample import read_sample
 from streamdetect.cli.proposal.sensitive import drop_misleading, hide_sensitive
 
 
-def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
-    """The config as YAML. `name` is what to call the file; `labels` are fields to keep out, whatever their names."""
+def propose(path: Path, name: str, labels: Collection[str] = ()) -> Draft:
+    """`name` is what to call the file; `labels` are fields to keep out, whatever their names."""
     sample = read_sample(path, name)
     draft = Draft(f"Proposed from {sample.events:,} events at the start of {Path(name).name}. Check each guess.")
     stem = re.sub(r"[^a-z0-9]+", "-", Path(name).name.split(".")[0].lower()).strip("-")
@@ -23,13 +23,20 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> str:
     for field in hide_sensitive(draft, sample.fields):
         if field.is_label or field.name in labels:
             draft.leave_out(field.name, "labels")
+            if field.name not in labels and field.resembles:
+                draft.doubtful.add(field.name)
         else:
             fields.append(field)
     if not propose_network(draft, fields):
         propose_general(draft, fields, name)
+    for column in sample.unnamed:
+        draft.leave_out(column, "names that are repeated, or that a config cannot hold")
+        draft.doubtful.add(column)
+    if units := {field.name: field.unit for field in fields if field.unit}:
+        draft.settings.append(ProposedSetting("units", units, "values such as 4.8 s or 1.2 K are converted to these"))
     if sample.decimal:
         draft.settings.append(
             ProposedSetting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way")
         )
     drop_misleading(draft, sample.fields)
-    return draft.text()
+    return draft

@@ -19,7 +19,7 @@ _PLAIN = re.compile(r"(?!null$)[A-Za-z0-9_](?:[A-Za-z0-9_.()+/ -]*[A-Za-z0-9_)])
 
 class ProposedSetting(NamedTuple):
     key: str
-    value: str
+    value: str | dict[str, str]
     why: str = ""
 
 
@@ -33,6 +33,7 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     watches: dict[str, tuple[str, Keys]] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    doubtful: set[str] = field(default_factory=set)  # fields that a user would be surprised to find left out
     sensitive: dict[str, str] = field(default_factory=dict)
 
     def watch(self, name: str, purpose: str, **keys: str | list[str]) -> None:
@@ -47,7 +48,11 @@ class Draft:
 
     def text(self) -> str:
         lines = _comment(self.title)
-        lines += [_noted(f"{key}: {_scalar(value)}", why) for key, value, why in self.settings]
+        for key, setting, why in self.settings:
+            if isinstance(setting, str):
+                lines.append(_noted(f"{key}: {_scalar(setting)}", why))
+            else:
+                lines += [_noted(f"{key}:", why), *(f"  {_scalar(a)}: {_scalar(b)}" for a, b in setting.items())]
         lines += [line for note in self.notes for line in _comment(note)]
         if self.sensitive:
             lines.append(_noted("sensitive:", "card numbers and e-mail addresses, masked as they are read"))
@@ -57,10 +62,18 @@ class Draft:
             lines.append(_noted(f"  {_scalar(name)}:", purpose))
             for key, value in keys.items():
                 lines += [f"    {key}: {_scalar(value)}"] if isinstance(value, str) else _list(key, value)
-        for reason, names in self.left_out.items():
-            more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-            lines += _comment(f"Left out as {reason}: {', '.join(names[:MOST_NAMED])}{more}")
+        lines += [line for reason, names in self.left_out.items() for line in _comment(_left_out(reason, names))]
         return "\n".join(lines) + "\n"
+
+    def warnings(self) -> list[str]:
+        """What the summary of a scan repeats."""
+        doubtful = {why: [name for name in names if name in self.doubtful] for why, names in self.left_out.items()}
+        return [printable(f"{_left_out(why, names)}.") for why, names in doubtful.items() if names]
+
+
+def _left_out(reason: str, names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return f"Left out as {reason}: {', '.join(names[:MOST_NAMED])}{more}"
 
 
 def quoted(name: str) -> str:

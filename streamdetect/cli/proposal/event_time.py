@@ -107,9 +107,10 @@ def _from_numbers(field: SampledField) -> TimeColumn | None:
     times = _read(field)
     if times is None or np.mean((times.seconds > _EPOCHS[0]) & (times.seconds < _EPOCHS[1])) < 0.5:
         return None
-    # An account number can be as large as an epoch, but does not rise steadily.
-    rises = len(field.counts) > 2 and (np.diff(field.numbers) >= 0).all()
-    return times if is_named or (rises and not field.is_called("id$|bytes|total|count")) else None
+    # An account number can be as large as an epoch, but does not rise or fall steadily.
+    steps = np.diff(field.numbers)
+    is_sorted = len(field.counts) > 2 and ((steps >= 0).all() or (steps <= 0).all())
+    return times if is_named or (is_sorted and not field.is_called("id$|bytes|total|count")) else None
 
 
 def _read(field: SampledField, time_format: str | None = None) -> TimeColumn | None:

@@ -1,5 +1,6 @@
 """Watches for any file. Its fields are sorted into entities, numbers and categories, and the rest are left out."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,17 @@ _ENTITY_NAMES = [
     rf"\b(?:{words})(?: ?(?:id|name|number|no|num|ip|addr|address|key))?$"
     for words in (
         "card|cc|customer|user|account|client|member|sender|payer",
-        "host|server|instance|machine|device|sensor|pod|container|meter|src|source|source node",
-        "merchant|terminal|shop|store|service|app|node|ip|dst|dest|destination|receiver|payee",
+        "host|server|instance|machine|device|sensor|pod|container|meter|src|source|source node|^sa",
+        "merchant|terminal|shop|store|service|app|node|ip|dst|dest|destination|receiver|payee|^da",
     )
 ]
 _ID_NAME = r"\b(?:id|uid|uuid|guid|key|hash|index|idx|row|seq|no|number|ref|unnamed(?: \d+)?)$|(?:node|event|trans)id$"
-_CODE_NAME = r"\b(?:code|status|port|type|mcc|zip|category|kind|version)$"
+_CODE_NAME = (
+    r"\b(?:code|status|type|mcc|zip|category|kind|version|proto|protocol|flags|vlan|asn|[sd]?tos)$"
+    r"|\b(?:s|d|src|dst|dest|source|destination|local|remote)?port(?: number)?$|\b(?:[sd]pt|(?:src|dst) pt|(?:orig|resp) p)$"
+)
+_WELL_KNOWN_PORTS = (22, 25, 53, 80, 123, 443, 445, 3389, 8080)
+_ADDRESS = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")
 _CALENDAR_NAME = r"^(?:year|month|day|hour|minute|week|weekday|day of week)$"
 
 MOST_APART = 6  # more numbers than this share one watch
@@ -32,6 +38,11 @@ MOST_TOGETHER = 100
 MOST_CATEGORIES = 8
 LEAST_BURST = "5"  # events; among thousands of quiet entities, smaller bursts happen by chance
 WINDOWS = {"1m": 60, "5m": 300, "1h": 3600}
+
+_UNREADABLE = {
+    "times": "times that cannot be read without `time_format`",
+    "numbers": "numbers that cannot be read, or are in unlike units",
+}
 
 _ONLY_UP = r"\b(?:amount|amt|spend|latency|errors?|failures?)\b"
 
@@ -47,9 +58,11 @@ def assign_roles(draft: Draft, fields: list[SampledField], has_time: bool) -> Ro
     for each in fields:
         if reason := _reason_to_leave_out(each):
             draft.leave_out(each.name, reason)
+        elif each.resembles and not (each.is_numeric or _names_something(each) or each.is_called(_CODE_NAME)):
+            draft.leave_out(each.name, _UNREADABLE[each.resembles])
         elif _is_entity(each, has_time):
             roles.entities.append(each)
-        elif each.is_numeric and not (each.is_whole and each.is_called(_CODE_NAME)):
+        elif each.is_numeric and not (each.is_whole and (each.is_called(_CODE_NAME) or _is_port(each, fields))):
             roles.numbers.append(each)
         elif len(each.counts) <= min(MOST_CATEGORY_VALUES, each.filled / 2):
             roles.categories.append(each)
@@ -73,9 +86,20 @@ def _reason_to_leave_out(field: SampledField) -> str | None:
             return "other measures of time"
         if is_sorted and (np.abs(steps) == 1).all():
             return "ids or free text"
-    elif max(map(len, field.counts)) > LONGEST_NAME or any(text[0] in "[{" for text in field.counts):
+    elif 2 * sum(count for text, count in field.counts.items() if _is_no_name(text)) > field.filled:
         return "ids or free text"
     return "ids or free text" if _names_something(field) and not _repeats(field) else None
+
+
+def _is_no_name(text: str) -> bool:
+    return len(text) > LONGEST_NAME or text[0] + text[-1] in ("[]", "{}")
+
+
+def _is_port(field: SampledField, fields: list[SampledField]) -> bool:
+    """Beside addresses, ports are known by a short name such as nfdump's `sp`, or by the usual services' numbers."""
+    has_addresses = any(_ADDRESS.fullmatch(next(iter(each.counts), "")) and not each.resembles for each in fields)
+    is_usual = np.isin(field.numbers, _WELL_KNOWN_PORTS).mean() >= 0.5 and field.numbers.max() < 2**16
+    return has_addresses and (field.is_called("^(?:[sd]p|[sd]as|pr|in|out|[sd]mk|[sd]vln)$") or bool(is_usual))
 
 
 def _repeats(field: SampledField) -> bool:
@@ -144,6 +168,11 @@ def propose_general(draft: Draft, fields: list[SampledField], name: str) -> None
     roles = assign_roles(draft, rest, has_time=times is not None)
     if fields:
         _add_watches(draft, roles, times, len(fields[0].column))
+    for field in fields:
+        is_time = not times and field.is_called(TIME_NAME)
+        is_other_time = times and field.name in draft.left_out.get("other measures of time", ())
+        if (is_time or field.resembles) and not (is_other_time or _names_something(field)):
+            draft.doubtful.add(field.name)
     if not draft.watches:
         reasons = "".join(f" Left out as {why}: {', '.join(names[:10])}." for why, names in draft.left_out.items())
         raise InputError(printable(f"Found nothing to watch in {name}.{reasons} Write a config that names the fields."))

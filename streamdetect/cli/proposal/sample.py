@@ -1,10 +1,9 @@
 """The first events of a file, with every field that they have, and what each field's name and values say about it."""
 
 import codecs
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,19 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdetect.cli.proposal.header import find_header, holds_values
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema, StreamReader
 from streamdetect.events.column import Numbers
 from streamdetect.events.csv_numbers import NumberFormat
-from streamdetect.events.csv_rows import CsvHeader, check_header, not_text, read_header
+from streamdetect.events.csv_rows import CsvHeader, check_header, not_text
 from streamdetect.events.json_rows import json_field_names
 from streamdetect.events.stream import opening_lines, read_chunks, refuse_json_array, refuse_long_line, text_line
 from streamdetect.events.text_logs import FORMATS, LineFormat
-from streamdetect.events.values import number_of
+from streamdetect.events.units import NO_UNIT, conversion, split_unit
 from streamdetect.events.zeek_rows import ZEEK_START, ZeekRows
 from streamdetect.text import printable
 
 MOSTLY = 0.95
+FEW_VALUES = 10
 
 _UNSET = {"-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)"}
 _LABEL_NAME = re.compile(
@@ -34,6 +35,14 @@ _LABEL_NAME = re.compile(
 )
 _LABEL_VALUES = {"benign", "malicious", "attack", "fraud", "fraudulent", "anomaly", "anomalous", "abnormal", "outlier"}
 
+_NEVER_MEASURED = r"\b(?:id|name|code|zip|postcode|seat|model|sku|address|street)$"
+_DURATION_NAME = r"dur|elapsed|latency|length|wait|uptime|runtime|(?:talk|hold|handle|response|run|total|lap) time"
+_LIKE_A_NUMBER = re.compile(r"(?:[A-Z]{3} |\W{0,4})\d[\d,' ]*(?:\.\d+)?\D{0,12}")
+_LIKE_A_TIME = re.compile(
+    r"(?<![\w:.])\d\d?[:h]\d\d(?::\d\d)?(?![\w:]{3})|(?<![\d.])(?:19|20)\d\d\D{1,2}\d\d?\D{1,2}\d\d?(?![\d.])"
+    r"|^\d\d?\W+\w+\W+(?:19|20)\d\d\b"
+)
+
 SAMPLE_BYTES = 4 << 20
 SAMPLE_EVENTS = 30_000
 SAMPLE_CELLS = 1_000_000
@@ -42,8 +51,9 @@ MAX_NAME_LENGTH = 200
 
 
 class SampledField:
-    def __init__(self, name: str, column: Column, later: Callable[[], Batch] | None = None) -> None:
+    def __init__(self, name: str, column: Column, later: Callable[[], Batch] | None = None, unit: str = "") -> None:
         """`later` reads a few events from all over the rest of the file."""
+        self.unit = unit
         self.name = name
         self.column = column
         self.later = later
@@ -71,7 +81,20 @@ class SampledField:
 
     @property
     def is_numeric(self) -> bool:
-        return len(self.numbers) >= max(1, MOSTLY * self.filled)
+        """A few words may stand in for up to half of the numbers, as "timeout" does among latencies."""
+        if len(self.numbers) >= max(1, MOSTLY * self.filled):
+            return True
+        distinct = len(np.unique(self.numbers))
+        return 2 * len(self.numbers) > self.filled and distinct > FEW_VALUES and len(self.counts) <= distinct + 3
+
+    @cached_property
+    def resembles(self) -> str | None:
+        """Whether most of its texts look like "times" or "numbers", whether or not they can be read as such."""
+        for kind, is_like in (("times", _LIKE_A_TIME.search), ("numbers", _LIKE_A_NUMBER.fullmatch)):
+            alike = [count for text, count in self.counts.items() if len(text) <= 60 and is_like(text)]
+            if len(alike) > FEW_VALUES and 2 * sum(alike) > self.filled:
+                return kind
+        return None
 
     @property
     def is_whole(self) -> bool:
@@ -81,9 +104,11 @@ class SampledField:
     def is_label(self) -> bool:
         if _LABEL_NAME.search(self.words) or (self.words == "y" and len(self.counts) <= 10):
             return True
-        # A field of many kinds, such as Suricata's event_type, may have one that is called "anomaly".
-        is_kind = self.is_called("^event type$")
-        return not is_kind and len(self.counts) <= 50 and not _LABEL_VALUES.isdisjoint(map(str.lower, self.counts))
+        values = Counter({text.lower(): count for text, count in self.counts.items()})
+        if len(values) > 50 or _LABEL_VALUES.isdisjoint(values) or self.is_called("^event type$"):
+            return False
+        # Among many values one such word is no sign: a shop may be called Outlier.
+        return len(values) <= 5 or 5 * sum(values[word] for word in (*_LABEL_VALUES, "normal")) >= self.filled
 
 
 class FileSample(NamedTuple):
@@ -91,13 +116,14 @@ class FileSample(NamedTuple):
     fields: list[SampledField]
     decimal: str | None = None  # if the file leaves it open
     line_format: str | None = None
+    unnamed: Sequence[str] = ()  # columns that no config could name, such as two of one name
 
 
 def read_sample(path: Path, name: str) -> FileSample:
     name = printable(name)
     data = _read_start(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     line_format = _find_line_format(data)
-    names, header = (_names_in_lines(data, line_format), None) if line_format else _find_names(data, name)
+    names, header, headings = (_names_in_lines(data, line_format), None, 0) if line_format else _find_names(data, name)
     names = [each for each, count in Counter(names).items() if count == 1 and _can_be_named(each)]
     if len(names) > MAX_FIELDS:
         raise InputError(
@@ -110,18 +136,20 @@ def read_sample(path: Path, name: str) -> FileSample:
     decoder = Decoder(Schema(names, names=names, line_format=line_format))
     reader = StreamReader(decoder, name)
     batch = Batch.concat([reader.feed(data), reader.finish()])
-    batch = batch.take(np.flatnonzero(batch.rejected == 0)[:most])
+    batch = batch.take(np.flatnonzero(batch.rejected == 0)[headings:most])
     if not batch:
         raise InputError(f"{name} has no events that can be read. Give CSV, JSON Lines or a Zeek log, in UTF-8.")
     later = partial(_read_later, path, data, decoder, name)
     if header is None:
-        fields = [SampledField(each, batch.column(each), later) for each in names]
-        return FileSample(len(batch), fields, line_format=line_format.name if line_format else None)
+        return FileSample(
+            len(batch), _read_numbers(batch, None, ".", later), None, line_format.name if line_format else None
+        )
+    unnamed = [cell for cell in dict.fromkeys(header.cells) if cell and cell not in names]
     try:
-        return FileSample(len(batch), list(_csv_fields(batch, header, None, later)))
+        return FileSample(len(batch), _read_numbers(batch, header.separator, None, later), unnamed=unnamed)
     except InputError:
         decimal = "," if header.separator == ";" else "."
-        return FileSample(len(batch), list(_csv_fields(batch, header, decimal, later)), decimal)
+        return FileSample(len(batch), _read_numbers(batch, header.separator, decimal, later), decimal, unnamed=unnamed)
 
 
 def _read_start(path: Path) -> bytes:
@@ -170,56 +198,62 @@ def _names_in_lines(data: bytes, line_format: LineFormat) -> list[str]:
     return list({name: None for line in lines for name, value in line_format.parse(line.rstrip()).items() if value})
 
 
-def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None]:
-    """The fields, and the header if the file is CSV."""
+def _find_names(data: bytes, name: str) -> tuple[list[str], CsvHeader | None, int]:
+    """The fields and, if the file is CSV, what `find_header` gives."""
     raw = opening_lines(data, final=True)
     if data.startswith(ZEEK_START):
         zeek = ZeekRows(Decoder(Schema()), name)
         zeek.read(b"\n".join(line.rstrip(b"\r\n") for line in raw), final=True)
-        return zeek.columns, None
+        return zeek.columns, None, 0
     lines = list(map(text_line, raw))
     refuse_json_array(lines, name)
-    if any(line.lstrip().startswith("{") for line in lines[:5]):
-        return json_field_names(data, SAMPLE_EVENTS), None
+    if lines and (lines[0].lstrip().startswith("{") or any(re.match(r'\s*\{\s*"', line) for line in lines[:5])):
+        return json_field_names(data, SAMPLE_EVENTS), None, 0
     if not data.strip():
         raise InputError(f"{name} is empty.")
     refuse_long_line(raw[0], name)
-    header = _find_header(lines)
+    header, headings = find_header(lines)
     check_header(header, [], name)
     if any("\0" in cell for cell in header.cells):
         raise not_text(name)
-    if _holds_values(header):
+    if holds_values(header):
         raise InputError(
             f"{name} seems to have no header row. Add a first line that names each column. "
             "For a text log, write a config with `format: {pattern: REGEX}`."
         )
-    return header.cells, header
+    return header.cells, header, headings
 
 
-def _find_header(lines: list[str]) -> CsvHeader:
-    """The first row that looks like the header of the rows below it, which skips titles. By default, the first."""
-    lines = [line for line in lines if line.strip(",;|\t\n ")] or lines
-    rows = [read_header(lines[number:], []) for number in range(len(lines))]
-    return next((row for number, row in enumerate(rows) if _is_header(row, lines[number + row.lines :])), rows[0])
-
-
-def _is_header(row: CsvHeader, below: list[str]) -> bool:
-    named = row.cells[1:]  # an index column has no name
-    if sum(map(bool, named)) * 2 < len(named) or not any(named) or _holds_values(row):
-        return False
-    trimmed = (line.rstrip().rstrip(row.separator) for line in below)
-    with suppress(csv.Error):
-        return 1 < len(next(csv.reader(trimmed, delimiter=row.separator), row.cells)) <= len(row.cells)
-    return False
-
-
-def _holds_values(row: CsvHeader) -> bool:
-    numbers = [cell for cell in row.cells if not np.isnan(number_of(cell))]
-    return numbers != list(map(str, range(len(numbers))))  # pandas numbers its unnamed columns
-
-
-def _csv_fields(
-    batch: Batch, header: CsvHeader, decimal: str | None, later: Callable[[], Batch]
-) -> Iterator[SampledField]:
+def _read_numbers(
+    batch: Batch, separator: str | None, decimal: str | None, later: Callable[[], Batch]
+) -> list[SampledField]:
+    """Each field as a config would read it. `separator` is None unless the file is CSV."""
+    fields = []
     for name, column in batch.columns.items():
-        yield SampledField(name, Column(NumberFormat(name, decimal, header.separator).rewrite(column.as_list())), later)
+        numbers = NumberFormat(name, decimal, separator or "")
+        field = SampledField(name, Column(numbers.rewrite(column.as_list())) if separator else column, later)
+        if unit := _find_unit(field, column):
+            field = SampledField(name, numbers.measure(column, unit), later, unit)
+        fields.append(field)
+    return fields
+
+
+def _find_unit(field: SampledField, written: Column) -> str | None:
+    """The unit in which to read a field whose numbers are written with units: the commonest of those."""
+    if len(field.numbers) >= field.filled or field.is_called(_NEVER_MEASURED):
+        return None
+    units: Counter[str] = Counter()
+    numbers = set()
+    for text, count in Counter(filter(None, written.texts)).items():
+        if quantity := split_unit(text):
+            if ":" in text and not field.is_called(_DURATION_NAME):  # it may be a time of day
+                return None
+            numbers.add(quantity[0])
+            units[quantity[1]] += count if quantity[0] != "0" or quantity[1] else 0
+    is_varied = len(numbers) > FEW_VALUES  # unlike 4G and 5G, or 2xx and 5xx
+    if not (is_varied and (unit := next((unit for unit, _ in units.most_common() if unit), None))):
+        return None
+    if conversion(unit, NO_UNIT) > 0 and (units[""] or unit not in ("m", "B")):  # those may be metres and bytes
+        unit = NO_UNIT
+    readable = sum(count for each, count in units.items() if conversion(each, unit) > 0)
+    return unit if readable >= max(MOSTLY * units.total(), len(field.numbers) + 1, field.filled / 2) else None
