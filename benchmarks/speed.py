@@ -1,9 +1,11 @@
 """The speed of the whole monitor, in processor time, against a rival measured in the same run."""
 
 import argparse
+import re
 import resource
 import tempfile
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -14,6 +16,7 @@ from benchmarks import command
 from benchmarks.figures import Figure, parse_arguments, report
 from streamdetect import Monitor
 from streamdetect.demo import Simulation, simulate
+from streamdetect.events import Decoder, read_file
 
 REPEATS = 3
 EVENTS, EVENTS_PER_SECOND, EVENTS_PER_WRITE = 5_000_000, 100, 50_000
@@ -25,6 +28,23 @@ PAYMENTS = {
     },
 }
 BY_CARD = PAYMENTS | {"watches": PAYMENTS["watches"] | {"volume": PAYMENTS["watches"]["volume"] | {"by": ["card"]}}}
+LOG_LINES = 100_000
+TEXT_LOGS = {
+    "combined": (
+        '10.0.0.{1} - - [{0:%d/%b/%Y:%X} +0000] "GET /item/{1} HTTP/1.1" 200 {1} "https://example.com/" "Mozilla/5.0"',
+        r'(?P<client>\S+) \S+ (?P<user>\S+) \[(?P<time>.*?)\] "(?P<method>\S+) (?P<path>\S+) (?P<protocol>\S+)" '
+        r'(?P<status>\d+) (?P<bytes>\S+) "(?P<referrer>[^"]*)" "(?P<agent>[^"]*)"',
+    ),
+    "syslog": (
+        "{0:%b %e %X} web-{1} sshd[{1}]: Failed password for root from 203.0.113.9 port {1} ssh2",
+        r"(?P<time>\w+ +\d+ \S+) (?P<host>\S+) (?P<program>\w+)\[(?P<pid>\d+)\]: (?P<message>.*)",
+    ),
+    "logfmt": (
+        'time={0:%FT%X}Z level=info host=web-{1} msg="request done" size={1}',
+        r'time=(?P<time>\S+) level=(?P<level>\S+) host=(?P<host>\S+) msg="(?P<msg>[^"]*)" size=(?P<size>\d+)',
+    ),
+    "pattern": ("{0:%F %X} [INFO] web-{1} sent {1}", r"^(?P<time>\S+ \S+) \[\w+\] (?P<host>\S+) sent (?P<size>\d+)"),
+}
 JSON_LOOP = "import sys\nfrom json import loads\nfor line in open(sys.argv[1]): loads(line)"
 
 
@@ -88,8 +108,32 @@ def small_calls(folder: Path) -> Iterator[Figure]:
     yield Figure("Monitor.process of one dict: microseconds", seconds / 5000 * 1e6)
 
 
+def text_logs(folder: Path) -> Iterator[Figure]:
+    """Each format from bytes to columns, against the loop that one would write: a regular expression for each line."""
+    start = datetime(2026, 3, 2)
+    for name, (template, expression) in TEXT_LOGS.items():
+        events = ((start + timedelta(seconds=at // EVENTS_PER_SECOND), at * 7919 % 10_007) for at in range(LOG_LINES))
+        (path := folder / "text.log").write_text("".join(template.format(*each) + "\n" for each in events))
+        size = "bytes" if name == "combined" else "pid" if name == "syslog" else "size"
+        line_format = {"pattern": expression} if name == "pattern" else name
+        watches = {"size": {"fields": [size], "by": ["client" if name == "combined" else "host"]}}
+        decoder = Monitor.from_config({"format": line_format, "time": "time", "watches": watches}).decoder
+        ours, rival = race(partial(_decode, path, decoder), partial(_match_lines, path, re.compile(expression)))
+        yield Figure(f"{name}: lines a second", LOG_LINES / ours)
+        yield Figure(f"{name}: against the loop", rival / ours)
+
+
+def _decode(path: Path, decoder: Decoder) -> None:
+    assert not any(batch.rejected.any() for batch, _ in read_file(path, decoder))
+
+
+def _match_lines(path: Path, expression: re.Pattern[str]) -> None:
+    with path.open() as lines:
+        assert all(match and match.groupdict() for match in map(expression.match, lines))
+
+
 # Each is given a folder for its files.
-SUITES = {"start-up": start_up, "payments": scan_payments, "calls": small_calls}
+SUITES = {"start-up": start_up, "payments": scan_payments, "calls": small_calls, "text": text_logs}
 
 
 if __name__ == "__main__":

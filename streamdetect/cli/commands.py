@@ -90,14 +90,14 @@ def _write_demo(folder: Path, seed: int) -> None:
 def init(file: Path | None, source: str | None, labels: tuple[str, ...]) -> None:
     """Propose a config for the events in a file, or in a source.
 
-    FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. The config is printed, with every
+    FILE is CSV, JSON Lines or a log, gzipped or not; - is standard input. The config is printed, with every
     guess written down: streamdetect init events.csv > monitor.yaml
     """
     from streamdetect.cli.proposal import propose
     from streamdetect.cli.proposal.sample import SAMPLE_BYTES
 
     if file and not source:
-        text = propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels)
+        text = propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels).text()
     elif source and not file:
         from streamdetect.cli.proposal.source import propose_for_source
 
@@ -116,7 +116,9 @@ def _proposed_config(files: tuple[Path, ...], label: str | None) -> tuple[tuple[
 
     first = _on_disk(files[0])
     labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []
-    text = propose(first, _name_of(files[0]), labels)
+    draft = propose(first, _name_of(files[0]), labels)
+    text = draft.text()
+    click.get_current_context().meta["left out"] = draft.warnings()
     click.echo(
         "No config was given, so this one is used. `streamdetect init FILE > monitor.yaml` saves it.\n", err=True
     )
@@ -200,7 +202,7 @@ def scan(
 ) -> None:
     """Replay files and show the incidents they would have opened.
 
-    Each FILE is CSV, JSON Lines or a Zeek log, gzipped or not; - is standard input. Events are replayed in time order.
+    Each FILE is CSV, JSON Lines or a log, gzipped or not; - is standard input. Events are replayed in time order.
     With no FILE, the config's source is replayed, as far back as its `history`. Nobody is paged.
     """
     if not files and not config_paths:
@@ -255,6 +257,8 @@ def scan(
         show_comparison(console, found)
     else:
         show_summary(console, *found[names[0]], time.monotonic() - started)
+    for warning in click.get_current_context().meta.get("left out", ()):
+        console.print(f"\nNot watched. {warning}", style="yellow")
     if keep_state:
         how = "With that as its `state`, `run`" if state else "`run`"
         console.print(f"\nThe state is in {printable(place)}. {how} goes on from here.", soft_wrap=True)

@@ -57,7 +57,8 @@ def conversion(written: str, wanted: str) -> float:
     if not written:
         return 1.0
     have, want = _readings(written), _readings("" if wanted == NO_UNIT else unicodedata.normalize("NFKC", wanted))
-    return next((have[base] / size for base, size in want.items() if base in have), math.nan)
+    # The shortest base is the true one: GiB and MiB are multiples of B, not of iB.
+    return next((have[base] / want[base] for base in sorted(want, key=len) if base in have), math.nan)
 
 
 def _readings(unit: str) -> dict[str, float]:

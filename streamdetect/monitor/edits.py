@@ -78,7 +78,8 @@ def _derived(monitor: Config, fields: Iterable[str | None]) -> list[tuple[str, s
             read.update(expression.fields)
             derived.append((field, expression.text))
     masked = [(field, mask) for field in read if field and (mask := monitor.sensitive.fingerprint(field))]
-    return sorted(derived + masked)
+    units = [(field, f"in {unit}") for field, unit in monitor.units.items() if field in read]
+    return sorted(derived + masked + units)
 
 
 def _hash(settings: object) -> str:

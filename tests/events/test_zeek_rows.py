@@ -38,3 +38,7 @@ def test_a_followed_log_resumes_after_a_restart(tmp_path):
         file.write(f"3\n{START}\t4\n#close\t2026\n")
     with Reading(path, position) as reading:
         assert reading.until() == [23, 4]
+
+
+def test_the_separator_may_be_spelled_as_a_letter():
+    assert read_stream("#separator \\t\n#fields\ta\tb\n1\t2\n", ["b"]).column("b").texts == ["2"]

@@ -27,7 +27,8 @@ _ENTITY_NAMES = [
 _ID_NAME = r"\b(?:id|uid|uuid|guid|key|hash|index|idx|row|seq|no|number|ref|unnamed(?: \d+)?)$|(?:node|event|trans)id$"
 _CODE_NAME = (
     r"\b(?:code|status|type|mcc|zip|category|kind|version|proto|protocol|flags|vlan|asn|[sd]?tos)$"
-    r"|\b(?:s|d|src|dst|dest|source|destination|local|remote)?port(?: number)?$|\b(?:[sd]pt|(?:src|dst) pt|(?:orig|resp) p)$"
+    r"|\b(?:s|d|src|dst|dest|source|destination|local|remote)?port(?: number)?$"
+    r"|\b(?:[sd]pt|(?:src|dst) pt|(?:orig|resp) p)$"
 )
 _WELL_KNOWN_PORTS = (22, 25, 53, 80, 123, 443, 445, 3389, 8080)
 _ADDRESS = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")

@@ -250,8 +250,9 @@ def _find_unit(field: SampledField, written: Column) -> str | None:
                 return None
             numbers.add(quantity[0])
             units[quantity[1]] += count if quantity[0] != "0" or quantity[1] else 0
-    is_varied = len(numbers) > FEW_VALUES  # unlike 4G and 5G, or 2xx and 5xx
-    if not (is_varied and (unit := next((unit for unit, _ in units.most_common() if unit), None))):
+    unit = next((unit for unit, _ in units.most_common() if unit), "")
+    # With few values and no familiar unit, these are names such as 4G and 5xx.
+    if not unit or (len(numbers) <= FEW_VALUES and not re.fullmatch("%|[nμum]?s|[kKMGT]i?B", unit)):
         return None
     if conversion(unit, NO_UNIT) > 0 and (units[""] or unit not in ("m", "B")):  # those may be metres and bytes
         unit = NO_UNIT

@@ -34,4 +34,6 @@ def propose_for_source(text: str, labels: Collection[str]) -> str:
     )
     with tempfile.TemporaryDirectory(prefix="streamdetect-") as folder:
         (sample := Path(folder, "sample")).write_bytes(lines)
-        return propose(sample, name or "source", labels) + yaml.safe_dump(written, sort_keys=False, width=math.inf)
+        return propose(sample, name or "source", labels).text() + yaml.safe_dump(
+            written, sort_keys=False, width=math.inf
+        )

@@ -33,7 +33,7 @@ def proposed(tmp_path):
     def proposed(content, labels=()):
         path, saved = tmp_path / "events", tmp_path / "monitor.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        text = propose(path, "events\nsource: x", labels)
+        text = propose(path, "events\nsource: x", labels).text()
         assert text.replace("\n", "").isprintable()
         saved.write_text(text)
         Monitor.from_config(saved)
