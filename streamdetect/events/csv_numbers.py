@@ -41,9 +41,9 @@ class NumberFormat:
 
     def __init__(self, place: str, decimal: str | None, separator: str) -> None:
         self._place = place
-        self._mark = decimal
+        self.mark = decimal
         self._semicolons = separator == ";"
-        self._guessed: dict[str, str] = {}  # a number read before the mark was known, by the mark assumed
+        self.guessed: dict[str, str] = {}  # a number read before the mark was known, by the mark assumed
 
     def rewrite(self, cells: list[str]) -> list[str]:
         rewritten: list[str] = []
@@ -70,14 +70,14 @@ class NumberFormat:
 
     def is_plain(self, text: str) -> bool:
         """Whether these cells, one on each line, need no rewriting."""
-        if (self._mark != "." and "." in text) or not text.isascii():
+        if (self.mark != "." and "." in text) or not text.isascii():
             return False
         return not any(map(text.__contains__, _DECORATIONS)) and not ("-" in text and "-\n" in text + "\n")
 
     def _rewrite(self, cell: str) -> str:
         if self.is_plain(cell):
             return cell
-        if self._mark == "," and _SIMPLE_WITH_COMMA.fullmatch(cell):
+        if self.mark == "," and _SIMPLE_WITH_COMMA.fullmatch(cell):
             return cell.replace(",", ".")
         guarded = _GUARDED.fullmatch(cell)
         number = _NUMBER.fullmatch(unicodedata.normalize("NFKC", guarded[1] or guarded[2] if guarded else cell))
@@ -90,15 +90,15 @@ class NumberFormat:
         }
         if not readings:
             return cell
-        if len(readings) == 1 and self._mark is None:
+        if len(readings) == 1 and self.mark is None:
             self._learn(*readings)
-        digits = readings[self._mark or self._guess(cell)] if len(set(readings.values())) > 1 else readings.popitem()[1]
+        digits = readings[self.mark or self._guess(cell)] if len(set(readings.values())) > 1 else readings.popitem()[1]
         sign = "-" if number["bracket"] or number["minus"] or number["late_minus"] else ""
         return sign + digits + (number["exponent"] or "")
 
     def _learn(self, mark: str) -> None:
-        self._mark = mark
-        for assumed, cell in self._guessed.items():
+        self.mark = mark
+        for assumed, cell in self.guessed.items():
             if assumed != mark:
                 raise self._ambiguous(cell)
 
@@ -106,7 +106,7 @@ class NumberFormat:
         mark = "," if "," in cell else "."
         if mark == "," and not self._semicolons:
             raise self._ambiguous(cell)
-        self._guessed.setdefault(mark, cell)
+        self.guessed.setdefault(mark, cell)
         return mark
 
     def _ambiguous(self, cell: str) -> InputError:

@@ -70,7 +70,11 @@ class StreamReader:
     def _open(self, opening: bytes, final: bool) -> bytes:
         """Choose the format, if the opening lines show it yet, and return the bytes where the events start."""
         opening = opening.lstrip(b"\r\n")
-        if opening and self._decoder.schema.line_format:
+        if self._decoder.schema.line_format:
+            if not (end := re.search(rb"\r[^\n]|\n", opening)) and not final:
+                return b""
+            # Unless the first line ends in a CR alone, a CR is part of its line, so that no message can forge another.
+            self._lines = LineBuffer(any_line_end=bool(end and end[0] != b"\n"))
             self._read = lambda data, _: self._decoder.lines(data)
             return opening
         if opening.startswith(ZEEK_START):

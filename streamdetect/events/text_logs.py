@@ -115,8 +115,9 @@ def pattern_format(text: str) -> LineFormat:
     search, places = pattern.search, pattern.groupindex.items()
 
     def parse(line: str) -> Parts:
-        match = search(line)
-        return {name: line[slice(*match.span(number))] for name, number in places} if match else {}
+        if not (match := search(data := line.encode())):  # RE2 is much faster on bytes
+            return {}
+        return {name: data[slice(*match.span(number))].decode(errors="replace") for name, number in places}
 
     return LineFormat("pattern", parse, list(pattern.groupindex))
 

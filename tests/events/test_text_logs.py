@@ -104,3 +104,9 @@ def test_a_monitor_trains_on_a_text_log(tmp_path):
     (path := tmp_path / "normal.log").write_text("".join(f"n={50 + at % 7}\n" for at in range(600)))
     monitor = Monitor.from_config({"format": "logfmt", "train": str(path), "watches": {"n": {"fields": ["n"]}}})
     assert [change.kind for change in monitor.process(monitor.decoder.lines(b"n=5000\n")).changes] == ["opened"]
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_lone_return_ends_lines_only_if_it_ends_the_first(size):
+    for data, values in {"n=1\rn=2\rn=3": ["1", "2", "3"], 'n=1\r\nn=2 text="\rn=3"\r\n': ["1", "2"]}.items():
+        assert read_stream(data, ["n"], size, line_format=FORMATS["logfmt"]).column("n").texts == values

@@ -145,11 +145,33 @@ def read_sample(path: Path, name: str) -> FileSample:
             len(batch), _read_numbers(batch, None, ".", later), None, line_format.name if line_format else None
         )
     unnamed = [cell for cell in dict.fromkeys(header.cells) if cell and cell not in names]
-    try:
-        return FileSample(len(batch), _read_numbers(batch, header.separator, None, later), unnamed=unnamed)
-    except InputError:
-        decimal = "," if header.separator == ";" else "."
-        return FileSample(len(batch), _read_numbers(batch, header.separator, decimal, later), decimal, unnamed=unnamed)
+    decimal = _open_decimal_mark(batch, header.separator)
+    return FileSample(len(batch), _read_numbers(batch, header.separator, decimal, later), decimal, unnamed=unnamed)
+
+
+def _open_decimal_mark(batch: Batch, separator: str) -> str | None:
+    """The decimal mark to set, if a column would be refused or misread without: beside 12,5, 1.234 has thousands."""
+    shown: set[str | None] = set()
+    assumed: set[str] = set()
+    is_refused = False
+    for column in batch.columns.values():
+        numbers = NumberFormat("", None, separator)
+        try:
+            numbers.rewrite(
+                [_number_in(cell) for cell in dict.fromkeys(column.as_list()) if "," in cell or "." in cell]
+            )
+        except InputError:
+            is_refused = True
+        shown.add(numbers.mark)
+        assumed.update(numbers.guessed)
+    if len(marks := set(filter(None, shown))) == 1 and (is_refused or assumed - marks):
+        return marks.pop()
+    return ("," if separator == ";" else ".") if is_refused else None
+
+
+def _number_in(cell: str) -> str:
+    number, _ = split_unit(cell) or (cell, "")
+    return number if isinstance(number, str) else ""
 
 
 def _read_start(path: Path) -> bytes:
@@ -194,7 +216,7 @@ def _find_line_format(data: bytes) -> LineFormat | None:
 
 
 def _names_in_lines(data: bytes, line_format: LineFormat) -> list[str]:
-    lines = data.decode(errors="replace").split("\n")[:SAMPLE_EVENTS]
+    lines = [line.decode(errors="replace") for line in data.splitlines()[:SAMPLE_EVENTS]]
     return list({name: None for line in lines for name, value in line_format.parse(line.rstrip()).items() if value})
 
 

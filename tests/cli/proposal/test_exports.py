@@ -116,3 +116,9 @@ def test_the_summary_names_what_was_left_out_and_looks_like_a_time_or_a_number()
     Path("export").write_text(table("id,stamp,price,x,twice,twice", ROWS, times, prices, *[VALUES] * 3))
     lines = call("scan", "export").stdout.split("Not watched.")[1:]
     assert [line.split()[-1] for line in lines] == ["stamp.", "price.", "twice."]
+
+
+def test_a_column_that_leaves_its_decimal_mark_open_follows_the_others():
+    settings, events = read("x;y\n" + "".join(f"{value},5;1.{value}\n" for value in VALUES))
+    assert settings["decimal"] == ","
+    assert events.column("y").numbers.tolist() == [1000 + value for value in VALUES]
