@@ -4,14 +4,18 @@ import socket
 import struct
 import zlib
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 import hiredis
 import msgspec
+from kafka import TopicPartition
 from kafka.record.memory_records import MemoryRecordsBuilder
 
+from streamdetect.config.sources import KafkaConnection
+from streamdetect.sources.kafka_client import connect
 from tests.servers import Redis, Topic
 from tests.sources.registry import Registry, record
 
@@ -38,12 +42,13 @@ class KafkaFeed:
     def __init__(self, brokers: str) -> None:
         self.topic = Topic(brokers, None, PARTITIONS)
         self.source: object = self.topic.url
-        with self.topic.admin() as admin:
-            nodes = {
-                each["broker_id"]: f"{each['host']}:{each['port']}" for each in admin.describe_cluster()["brokers"]
-            }
-            partitions = admin.describe_topics([self.topic.name])[0]["partitions"]
-        self._leaders = {each["partition_index"]: Connection(nodes[each["leader_id"]]) for each in partitions}
+        with closing(connect(KafkaConnection(brokers.split(",")))) as consumer:
+            partitions = [
+                TopicPartition(self.topic.name, each) for each in consumer.partitions_for_topic(self.topic.name)
+            ]
+            leaders = {each.partition: consumer.metadata.leader_for_partition(each) for each in partitions}
+            nodes = {node.node_id: f"{node.host}:{node.port}" for node in consumer.metadata.brokers()}
+        self._leaders = {number: Connection(nodes[leader]) for number, leader in leaders.items()}
         self.bare_loop = f"""
 import sys
 from kafka import KafkaConsumer

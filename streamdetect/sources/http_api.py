@@ -36,7 +36,8 @@ class HttpApi:
         try:
             return response.status, msgspec.json.decode(response.data, type=reply, strict=False)
         except msgspec.DecodeError:
-            raise NoResponseError(f"HTTP {response.status}, and not in its API's format; check its URL") from None
+            hint = "" if response.status >= 429 else ", and not in its API's format; check its URL"
+            raise NoResponseError(f"HTTP {response.status}{hint}") from None
 
 
 def in_background(work: Callable[[], Reply]) -> Future[Reply]:
