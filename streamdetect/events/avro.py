@@ -33,13 +33,9 @@ class AvroFormat:
         try:
             for text in references:
                 fastavro.parse_schema(json.loads(text, object_hook=_relabelled), named)
-            fields = [
-                {"name": "value", "type": json.loads(schema, object_hook=_relabelled)},
-                {"name": "marker", "type": {"type": "fixed", "name": f"{_OURS}.Marker", "size": len(_MARKER)}},
-            ]
-            item = {"type": "record", "name": f"{_OURS}_Item", "fields": fields}
-            items = {"name": "items", "type": {"type": "array", "items": item}}
-            self._schema = fastavro.parse_schema({"type": "record", "name": f"{_OURS}_Items", "fields": [items]}, named)
+            marker = {"type": "fixed", "name": f"{_OURS}.Marker", "size": len(_MARKER)}
+            item = _record("Item", value=json.loads(schema, object_hook=_relabelled), marker=marker)
+            self._schema = fastavro.parse_schema(_record("Items", items={"type": "array", "items": item}), named)
         except (SchemaParseException, LookupError, TypeError, AttributeError) as error:
             raise ValueError(str(error)) from None
 
@@ -59,6 +55,12 @@ class AvroFormat:
                 return [msgspec.json.encode(item["value"]) for item in read["items"]]
         half = len(payloads) // 2
         return self(payloads[:half]) + self(payloads[half:]) if half else [None]
+
+
+def _record(name: str, **fields: Any) -> dict[str, Any]:
+    """It has no namespace, since the types within it would inherit one."""
+    listed = [{"name": field, "type": kind} for field, kind in fields.items()]
+    return {"type": "record", "name": f"{_OURS}_{name}", "fields": listed}
 
 
 def _relabelled(node: dict[str, Any]) -> dict[str, Any]:

@@ -5,29 +5,29 @@ Avro, Kafka Connect and Debezium each have their own names for them. A value out
 
 from base64 import b64decode
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 Convert = Callable[[Any], Any]
 
-_EPOCH = datetime(1970, 1, 1)
+_INSTANT, _LOCAL = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_DAY, _MILLISECOND, _MICROSECOND = timedelta(days=1), timedelta(milliseconds=1), timedelta(microseconds=1)
 _LARGEST_SCALE = 1000  # beyond any float, and a power of ten that is still quick to compute
 _OUT_OF_RANGE = (ArithmeticError, TypeError, ValueError)
 
 
-def iso_time(nanoseconds_each: int, zone: str, count: int) -> str | None:
-    """So many units after 1970. With no `zone`, the time is later read in the config's `timezone`."""
-    try:
-        return (_EPOCH + timedelta(0, 0, count * nanoseconds_each // 1000)).isoformat() + zone
-    except _OUT_OF_RANGE:
-        return None
+def _since(start: date, unit: timedelta, counts_per_unit: int = 1) -> Convert:
+    """msgspec writes the result as ISO 8601. A time with no zone is later read in the config's `timezone`."""
 
+    def convert(count: int) -> date | None:
+        try:
+            return start + unit * (count // counts_per_unit)
+        except _OUT_OF_RANGE:
+            return None
 
-def _iso_date(days: int) -> str | None:
-    time = iso_time(86_400 * 10**9, "", days)
-    return time and time[:10]
+    return convert
 
 
 def decimal_number(scale: Any, unscaled: Any) -> Any:
@@ -51,22 +51,24 @@ def _uuid(value: bytes | str) -> bytes | str:
     return str(UUID(bytes=value)) if isinstance(value, bytes) and len(value) == 16 else value
 
 
+from_nanoseconds = _since(_INSTANT, _MICROSECOND, 1000)
+
 _TYPES: dict[str, Convert] = {
-    "timestamp-millis": partial(iso_time, 10**6, "Z"),
-    "timestamp-micros": partial(iso_time, 10**3, "Z"),
-    "timestamp-nanos": partial(iso_time, 1, "Z"),
-    "local-timestamp-millis": partial(iso_time, 10**6, ""),
-    "local-timestamp-micros": partial(iso_time, 10**3, ""),
-    "local-timestamp-nanos": partial(iso_time, 1, ""),
-    "date": _iso_date,
+    "timestamp-millis": _since(_INSTANT, _MILLISECOND),
+    "timestamp-micros": _since(_INSTANT, _MICROSECOND),
+    "timestamp-nanos": from_nanoseconds,
+    "local-timestamp-millis": _since(_LOCAL, _MILLISECOND),
+    "local-timestamp-micros": _since(_LOCAL, _MICROSECOND),
+    "local-timestamp-nanos": _since(_LOCAL, _MICROSECOND, 1000),
+    "date": _since(_LOCAL.date(), _DAY),
     "uuid": _uuid,
-    "org.apache.kafka.connect.data.Timestamp": partial(iso_time, 10**6, "Z"),
-    "org.apache.kafka.connect.data.Date": _iso_date,
+    "org.apache.kafka.connect.data.Timestamp": _since(_INSTANT, _MILLISECOND),
+    "org.apache.kafka.connect.data.Date": _since(_LOCAL.date(), _DAY),
     # Debezium gives these names to columns that have no time zone.
-    "io.debezium.time.Timestamp": partial(iso_time, 10**6, ""),
-    "io.debezium.time.MicroTimestamp": partial(iso_time, 10**3, ""),
-    "io.debezium.time.NanoTimestamp": partial(iso_time, 1, ""),
-    "io.debezium.time.Date": _iso_date,
+    "io.debezium.time.Timestamp": _since(_LOCAL, _MILLISECOND),
+    "io.debezium.time.MicroTimestamp": _since(_LOCAL, _MICROSECOND),
+    "io.debezium.time.NanoTimestamp": _since(_LOCAL, _MICROSECOND, 1000),
+    "io.debezium.time.Date": _since(_LOCAL.date(), _DAY),
     "io.debezium.data.VariableScaleDecimal": _variable_scale_decimal,
 }
 

@@ -16,14 +16,14 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from streamdetect.events.logical_types import Convert, decimal_number, iso_time
+from streamdetect.events.logical_types import Convert, decimal_number, from_nanoseconds
 
 # A registry does not serve the files that Confluent's clients have built in. The others of them hold only options.
 _CONFLUENT_DECIMAL = """package: "confluent.type" syntax: "proto3" message_type { name: "Decimal"
     field { name: "value" number: 1 type: TYPE_BYTES } field { name: "scale" number: 3 type: TYPE_INT32 } }"""
 
 _WELL_KNOWN: dict[str, Convert] = {
-    "google.protobuf.Timestamp": lambda time: iso_time(1, "Z", time.seconds * 10**9 + time.nanos),
+    "google.protobuf.Timestamp": lambda time: from_nanoseconds(time.seconds * 10**9 + time.nanos),
     "google.protobuf.Duration": lambda span: span.seconds + span.nanos / 1e9,
     **{f"google.protobuf.{name}": json_format.MessageToDict for name in ("Struct", "Value", "ListValue")},
     "google.type.Date": lambda date: f"{date.year:04}-{date.month:02}-{date.day:02}",

@@ -59,17 +59,16 @@ class RecordDecoder:
     ) -> tuple[list[bytes], dict[int, Rejection]]:
         """Convert the values or the keys of these records. Those that cannot be are left as they are."""
         by_frame: dict[bytes, list[int]] = defaultdict(list)
-        if self._registry:
-            header = f"__{part}_schema_id"
-            for row, record in enumerate(records):
-                if record.headers and len(frame := dict(record.headers).get(header) or b"") >= _GUID_BYTES:
-                    messages[row] = b"\1" + frame[1:] + messages[row]
-                    by_frame[messages[row][:_GUID_BYTES]].append(row)
-        for row in [row for row, message in enumerate(messages) if message.startswith(_SPECIAL_STARTS)]:
-            if (message := messages[row])[0]:
-                messages[row] = unwrap(message, in_place=keep_wrapper)
-            elif len(message) >= _ID_BYTES:
-                by_frame[message[:_ID_BYTES]].append(row)
+        header = f"__{part}_schema_id" if self._registry else None
+        for row, message in enumerate(messages):
+            if header and records[row].headers and (frame := dict(records[row].headers).get(header)):
+                messages[row] = message = b"\1" + frame[1:].ljust(_GUID_BYTES - 1) + message
+                by_frame[message[:_GUID_BYTES]].append(row)
+            elif message.startswith(_SPECIAL_STARTS):
+                if message[0]:
+                    messages[row] = unwrap(message, in_place=keep_wrapper)
+                elif len(message) >= _ID_BYTES:
+                    by_frame[message[:_ID_BYTES]].append(row)
         rejects: dict[int, Rejection] = {}
         for frame, rows in by_frame.items():
             if not (self._registry and (to_json := self._registry.format_of(frame))):
