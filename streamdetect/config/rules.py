@@ -19,7 +19,7 @@ from streamdetect.errors import ConfigError
 # Which way a value can move as events are added to a window. For a condition, RISES is from false to true.
 RISES, STAYS, FALLS = 1, 0, -1
 _AGGREGATE_TRENDS = {"count": RISES, "sum": RISES, "distinct": RISES, "max": RISES, "min": FALLS}
-_RELATIONS = {ast.Gt: "over", ast.GtE: "at least", ast.Lt: "under", ast.LtE: "at most"}
+_RELATIONS: dict[type, str] = {ast.Gt: "over", ast.GtE: "at least", ast.Lt: "under", ast.LtE: "at most"}
 _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE, ast.Lt: ast.Gt, ast.LtE: ast.GtE}
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import member_lines, verdict_in_words
+from streamdetect.destinations.wording import detail_lines, verdict_in_words
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
@@ -50,7 +50,7 @@ def next_receipt(notice: Notice, now: float) -> Receipt:
 def message(incident: Incident, alert: Receipt, now: float) -> dict[str, object]:
     annotations = {
         "summary": incident.summary,
-        "description": "\n".join(map(printable, member_lines(incident))),
+        "description": "\n".join(map(printable, detail_lines(incident))),
         "score": f"{incident.score:.1f}",
         "opened": incident.opened,
         "ended": incident.ended,

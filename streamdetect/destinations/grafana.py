@@ -11,7 +11,7 @@ import msgspec
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
 from streamdetect.destinations.webhook import Endpoint, check
-from streamdetect.destinations.wording import epoch, headline, links, member_lines, one_line
+from streamdetect.destinations.wording import epoch, headline, links, detail_lines, one_line
 from streamdetect.monitor import Incident
 
 PATH = "/api/annotations"
@@ -29,7 +29,7 @@ class Annotation(msgspec.Struct):
 def text(incident: Incident) -> str:
     """Grafana shows it as HTML."""
     anchors = [f' <a href="{html.escape(url)}">{name}</a>' for name, url in links(incident).items()]
-    members = [f"<br>{html.escape(one_line(line, MOST_MEMBER))}" for line in member_lines(incident)]
+    members = [f"<br>{html.escape(one_line(line, MOST_MEMBER))}" for line in detail_lines(incident)]
     return html.escape(one_line(headline(incident), MOST_TEXT)) + "".join(anchors + members)
 
 

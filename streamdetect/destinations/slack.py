@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import epoch, member_lines, one_line, outcome, runbook_link
+from streamdetect.destinations.wording import epoch, detail_lines, one_line, outcome, runbook_link
 from streamdetect.monitor import Incident
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.
@@ -56,7 +56,7 @@ def message(incident: Incident, is_update: bool) -> dict[str, object]:
         {"type": "section", "text": plain(f"{icon} {state}: {incident.summary}")},
         {"type": "context", "elements": [plain(place), markup("  ·  ".join([*facts, f"`{incident.id}`"]))]},
     ]
-    if lines := member_lines(incident):
+    if lines := detail_lines(incident):
         blocks[1:1] = [{"type": "context", "elements": [plain(f"• {line}")]} for line in lines]
     if incident.runbook and incident.status == "firing":
         link = runbook_link(incident)

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 
 from streamdetect.monitor import Incident, current_verdict
+from streamdetect.monitor.incidents.incident import shown_in_words
 from streamdetect.text import printable
 
 MOST_LINK = 500
@@ -33,12 +34,14 @@ def headline(incident: Incident) -> str:
     return f"[{said}] {incident.summary}" if (said := outcome(incident)) else incident.summary
 
 
-def member_lines(incident: Incident) -> list[str]:
-    """The worst of the incidents that it pages for, and how many more there are."""
-    if not (members := incident.members):
-        return []
-    more = members.count - len(members.worst)
-    return [f"{each.watch}: {each.summary}" for each in members.worst] + ([f"and {more:,} more"] if more else [])
+def detail_lines(incident: Incident) -> list[str]:
+    """The `show` fields that the summary had no room for, then the worst of the incidents that it pages for."""
+    shown = [each for each in shown_in_words(incident.evidence.shown) if printable(each) not in incident.summary]
+    lines = ["; ".join(shown)] if shown else []
+    if members := incident.members:
+        lines += [f"{each.watch}: {each.summary}" for each in members.worst]
+        lines += [f"and {more:,} more"] if (more := members.count - len(members.worst)) else []
+    return lines
 
 
 def links(incident: Incident) -> dict[str, str]:

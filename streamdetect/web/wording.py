@@ -25,7 +25,8 @@ def is_count(field: str) -> bool:
 
 def usual(field: FieldEvidence) -> str:
     if field.low is None or field.high is None:
-        return ""
+        limit = field.high if field.low is None else field.low  # a rule's
+        return "" if limit is None else number(limit)
     resolution = 10 if is_count(field.field) else (field.high - field.low) or abs(field.high) / 100
     low, high = readable(field.low, resolution), readable(field.high, resolution)
     return low if low == high else f"{low} to {high}"

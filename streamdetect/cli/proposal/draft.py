@@ -43,6 +43,12 @@ class Draft:
             name += "-watch"
         self.watches[name] = purpose, {key: value for key, value in keys.items() if value}
 
+    def show(self, names: list[str]) -> None:
+        """In every watch that does not name them anyway."""
+        for _, keys in self.watches.values():
+            if wanted := [name for name in names if name not in (*keys.get("by", ()), *keys.get("categories", ()))]:
+                keys["show"] = wanted
+
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(name)
 

@@ -32,11 +32,13 @@ _CODE_NAME = (
 )
 _WELL_KNOWN_PORTS = (22, 25, 53, 80, 123, 443, 445, 3389, 8080)
 _ADDRESS = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")
+_EVENT_ID_NAME = r"\b(?:id|uid|uuid|guid|ref)$|(?:event|trans|transaction)id$"
 _CALENDAR_NAME = r"^(?:year|month|day|hour|minute|week|weekday|day of week)$"
 
 MOST_APART = 6  # more numbers than this share one watch
 MOST_TOGETHER = 100
 MOST_CATEGORIES = 8
+MOST_SHOWN = 3  # entities, besides the event's id
 LEAST_BURST = "5"  # events; among thousands of quiet entities, smaller bursts happen by chance
 WINDOWS = {"1m": 60, "5m": 300, "1h": 3600}
 
@@ -107,6 +109,10 @@ def _repeats(field: SampledField) -> bool:
     return 1 < len(field.counts) <= 0.8 * field.filled
 
 
+def _is_unique(field: SampledField) -> bool:
+    return len(field.counts) > 0.8 * len(field.column) and max(map(len, field.counts)) <= LONGEST_NAME
+
+
 def _entity_rank(field: SampledField) -> int:
     return next((rank for rank, pattern in enumerate(_ENTITY_NAMES) if field.is_called(pattern)), len(_ENTITY_NAMES))
 
@@ -174,6 +180,8 @@ def propose_general(draft: Draft, fields: list[SampledField], name: str) -> None
         is_other_time = times and field.name in draft.left_out.get("other measures of time", ())
         if (is_time or field.resembles) and not (is_other_time or _names_something(field)):
             draft.doubtful.add(field.name)
+    ids = [field for field in rest if field.is_called(_EVENT_ID_NAME) and _is_unique(field)]
+    draft.show([field.name for field in ids[:1] + roles.entities[:MOST_SHOWN]])
     if not draft.watches:
         reasons = "".join(f" Left out as {why}: {', '.join(names[:10])}." for why, names in draft.left_out.items())
         raise InputError(printable(f"Found nothing to watch in {name}.{reasons} Write a config that names the fields."))
