@@ -25,8 +25,8 @@ _READINGS = ("gap", "counter_rate", "score", *_TALLIES)
 _TERMS = (*AGGREGATES, *_READINGS, "first_seen")  # the functions that need more than one event, or another watch
 _USUAL_NAMES = {"avg": "mean", "average": "mean", "median": "p50", "unique": "distinct", "rate": "counter_rate"}
 _CALL = re.compile(r"(\w+)\((.*)\)")
-# No field's name is taken to hold a backtick, a known function, a stray bracket or a comparison between spaces.
-_EXPRESSION = re.compile(rf"`|\b(?:{'|'.join([*_TERMS, *FUNCTIONS])})\(|^[^(]*\)|\s[<>=!]+(?:\s|$)")
+# A name holds no backtick, stray bracket or spaced comparison, and a call only after a word: `sepal length(cm)`.
+_EXPRESSION = re.compile(rf"`|(?<!\w )\b(?:{'|'.join([*_TERMS, *FUNCTIONS])})\(|^[^(]*\)|\s[<>=!]+(?:\s|$)")
 # `bytes/s` and `resp-bytes` are names. So is `CD4+`, because it cannot be read as an expression.
 _OPERATOR = re.compile(r"[+*<>=,]|\s(?:[-/%]|//|and|or|if)\s|/\d|\sin\s\[|^not\s|^\w+\(")
 # The argument of score() or of a tally is not an expression. Text in quotes is matched so that it is left alone.
@@ -160,8 +160,9 @@ def _is_expression(name: str, whole: str, *, verbatim: bool) -> bool:
         return bool(re.match(r"[^(]*\)", re.sub("`[^`]+`", "", name)))
     if _EXPRESSION.search(name):
         return True
-    try:
-        return bool(_OPERATOR.search(re.sub(r"(?<=\w) \(.*\)$", "", name)) and parse_terms(whole))  # without a unit
+    try:  # `Price, EUR` and `Research and Development` can be read, but not as numbers
+        has_operator = _OPERATOR.search(re.sub(r"(?<=\w) \(.*\)$", "", name))  # outside a unit in brackets
+        return bool(has_operator) and not isinstance(parse_terms(whole), ast.Tuple | ast.BoolOp)
     except ConfigError:
         return False
 

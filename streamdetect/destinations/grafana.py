@@ -11,7 +11,7 @@ import msgspec
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
 from streamdetect.destinations.webhook import Endpoint, check
-from streamdetect.destinations.wording import epoch, headline, links, detail_lines, one_line
+from streamdetect.destinations.wording import detail_lines, epoch, headline, links, one_line
 from streamdetect.monitor import Incident
 
 PATH = "/api/annotations"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamdetect.config import Destination
 from streamdetect.destinations.sender import Notice, Receipt, Sender
 from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import epoch, detail_lines, one_line, outcome, runbook_link
+from streamdetect.destinations.wording import detail_lines, epoch, one_line, outcome, runbook_link
 from streamdetect.monitor import Incident
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.

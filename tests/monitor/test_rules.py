@@ -183,6 +183,33 @@ def test_expressions_are_told_from_odd_names(field, reads):
     assert monitor_of(fields=[field], window="1m").config.schema.fields == ["t", *reads]
 
 
+@pytest.mark.parametrize("name", ["sepal length(cm)", "Price, EUR", "Research and Development", "Net sales - North"])
+def test_a_column_heading_stays_a_name(name):
+    assert monitor_of(fields=[name]).config.schema.fields == ["t", name]
+
+
+def test_values_in_the_training_file_have_been_seen(tmp_path):
+    (tmp_path / "normal.csv").write_text("t,v\n" + "".join(f"{START - 99 + n},{n % 2}\n" for n in range(9)))
+    monitor = monitor_of({"train": str(tmp_path / "normal.csv")}, rule="first_seen(v)")
+    assert monitor.process(timed([{"v": 2}, {"v": 1}])).anomalous.tolist() == [True, False]
+
+
+def test_a_window_takes_its_limit_from_a_table(tmp_path):
+    (tmp_path / "limits.csv").write_text("shop,most\na,2\nb,9\n")
+    tables = {"tables": {"limits": {"file": str(tmp_path / "limits.csv"), "key": "shop"}}}
+    rule, events = "lookup(limits, shop, 'most') < count()", [{"shop": shop} for shop in "ababab"]
+    (incident,) = incidents_of(events, settings=tables, rule=rule, window="1m", by=["shop"])
+    assert incident.summary == "shop a: 3 events in 1m (over 2)"
+
+
+def test_a_rule_tests_a_sensitive_value_and_shows_only_its_token():
+    events = [{"card": "4000111122223333", "user": "u"}]
+    rule = "starts_with(card, '4000') and first_seen(lower(card))"
+    (incident,) = incidents_of(events, settings={"sensitive": {"card": "last4"}}, rule=rule, history=0, show=["card"])
+    assert "...3333" in incident.summary
+    assert "40001111" not in repr(incident)
+
+
 @pytest.mark.parametrize(
     ("watch", "problem"),
     [

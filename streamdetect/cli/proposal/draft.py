@@ -48,6 +48,8 @@ class Draft:
         for _, keys in self.watches.values():
             if wanted := [name for name in names if name not in (*keys.get("by", ()), *keys.get("categories", ()))]:
                 keys["show"] = wanted
+        kept = {reason: [name for name in fields if name not in names] for reason, fields in self.left_out.items()}
+        self.left_out = {reason: fields for reason, fields in kept.items() if fields}
 
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(name)

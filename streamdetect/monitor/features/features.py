@@ -88,6 +88,8 @@ class Features(Stateful):
         self.windows, self.entity_names = None, None
         self.category_names = CategoryNames(config.categories, category_names)
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
+        tallies = config.tallies_read.items() if config.rule else ()  # a rule's count of labels does not decay
+        self._exact_counts = [(name, each.exact_column) for name, each in tallies if each.kind == "label_count"]
         self._evicted_early = 0  # before the table had `max_entities`, since this process started
         self.lateness = 0.0  # how long after its end a window closes, at the least
         if config.aggregated and config.window and config.step:
@@ -127,6 +129,10 @@ class Features(Stateful):
 
         Finish with each part before the next.
         """
+        if self._exact_counts:
+            batch = batch.adding(
+                {name: batch.columns.get(exact, batch.column(name)) for name, exact in self._exact_counts}
+            )
         values, codes = self.readings.inputs(batch), np.empty((len(batch), len(self._config.categories)), np.uint64)
         for column, field in enumerate(self._config.categories):
             codes[:, column] = batch.column(field).codes

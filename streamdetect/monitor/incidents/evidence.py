@@ -175,6 +175,7 @@ class EvidenceBuilder:
         """Such as "country BR is new and amount was 12,000 (over 10,000)"."""
         values, step, clauses = self.observed.observations.values[row].tolist(), self.observed.step[row], []
         during = f" in {format_duration(self.config.window)}" if self.config.window else ""
+        counts = {name: said for name, said in self._label_clauses(row).items() if name.startswith("label_count(")}
         for number, limit in explanation.conditions:
             condition = rule.conditions[number]
             for measure in condition.numbers:
@@ -182,7 +183,8 @@ class EvidenceBuilder:
                 # Enough digits to tell the value from its limit.
                 resolution = min(abs(value) or 1.0, 1.0, 100 * abs(value - limit) or 1.0) / 10
                 bound = f" ({condition.relation} {readable(limit, min(abs(limit) / 10, resolution))})"
-                clause = _stated(measure, "missing" if math.isnan(value) else readable(value, resolution))
+                number_text = "missing" if math.isnan(value) else readable(value, resolution)
+                clause = counts.get(measure.text) or _stated(measure, number_text)
                 clauses.append(clause + during + bound if condition.limit else clause + during)
                 during = ""
             match condition.formula.terms:

@@ -72,7 +72,9 @@ def test_each_field_gets_its_role(proposed, write):
         "peers": ["country"],
         "direction": "up",
         "method": "baseline",
+        "show": ["TX_ID", "merchant"],
     }
+    assert watches["crowd-at-merchant"]["show"] == ["TX_ID", "CUSTOMER_ID"]
 
 
 @pytest.mark.parametrize(
