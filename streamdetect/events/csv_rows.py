@@ -108,6 +108,7 @@ def check_header(header: CsvHeader, fields: Sequence[str], name: str) -> None:
     raise InputError(
         f"{name} has {problems}. Its columns are: {sample_of(', '.join(header.cells))}. "
         "Correct the name in the config, or the file's header row."
+        + ("" if header.positions else " For a text log, set `format`.")
     )
 
 

@@ -27,7 +27,7 @@ _COLUMNS, _NO_COLUMNS = (list, np.ndarray), (str, bytes, Mapping)
 
 
 class Decoder:
-    """Keeps nothing between calls: an event gives the same row in any batch."""
+    """An event gives the same row in any batch. Nothing is kept between calls but the year of a log that has none."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema

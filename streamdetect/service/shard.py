@@ -131,8 +131,6 @@ class LiveShard:
         return search(self.name, self.monitor, self._traces, query, self.alerts.firing())
 
     def _score(self, batch: Batch) -> list[Change]:
-        if self.monitor.now is None and (event_time := self.monitor.decoder.schema.event_time):
-            event_time.check_first(batch, self._title)
         if self.in_history and self._scanned_to is not None and batch.time is not None:
             batch = batch.take(~(batch.time <= self._scanned_to))
         changes = []

@@ -149,7 +149,7 @@ class FileSetReader(SingleReader):
 
     def _find_moved(self, marks: dict[str, FileMark], matches: list[str]) -> dict[str, str]:
         """The new name of each file that was renamed. If that was a rotation, its scheme is noted instead."""
-        renamed = {}
+        renamed: dict[str, str] = {}
         for name, mark in marks.items():
             if not mark.boundary or holds(Path(name), mark):
                 continue

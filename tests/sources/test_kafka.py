@@ -221,3 +221,10 @@ def test_a_broker_that_is_away_is_never_taken_for_quiet(tmp_path):
             broker.start()
             topic.produce([(1, event(1))])
             assert (reading.take(1), reading.gaps) == ([1], [])
+
+
+def test_a_message_may_be_a_line_of_a_text_log(new_topic):
+    topic = new_topic(1)
+    topic.produce([(0, f"ts={START} n=7\n".encode())])
+    with Reading(topic.url, name=topic.name, format="logfmt") as reading:
+        assert reading.until() == [7]

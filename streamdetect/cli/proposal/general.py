@@ -67,6 +67,8 @@ def assign_roles(draft: Draft, fields: list[SampledField], has_time: bool) -> Ro
             roles.entities.append(each)
         elif each.is_numeric and not (each.is_whole and (each.is_called(_CODE_NAME) or _is_port(each, fields))):
             roles.numbers.append(each)
+        elif len(each.counts) == 1 < each.filled:
+            draft.leave_out(each.name, "constant")
         elif len(each.counts) <= min(MOST_CATEGORY_VALUES, each.filled / 2):
             roles.categories.append(each)
         else:
