@@ -63,7 +63,7 @@ def unscored(watch: WatchStatus) -> str:
 def warnings(watch: WatchStatus) -> Iterator[str]:
     if watch.outcomes["scored"] + watch.outcomes["warming_up"] == 0:
         if watch.outcomes["missing_field"]:
-            yield "had nothing to score: check that its `fields` are numbers or have `units`, and that one event has them all"
+            yield "had nothing to score: check that its `fields` are numbers or have `units`, and occur in one event"
         elif watch.outcomes["filtered"]:
             yield "had nothing to score: no event matched its `where`"
     elif watch.warming_up or not watch.outcomes["scored"]:

@@ -203,7 +203,7 @@ def _can_be_named(name: str) -> bool:
 def _find_line_format(data: bytes) -> LineFormat | None:
     """The format of a text log, if most of its first lines are in one."""
     lines = [line for raw in opening_lines(data, final=True) if (line := text_line(raw).strip())]
-    signs = {
+    signs: dict[str, Callable[[dict[str, str]], object]] = {
         "combined": bool,
         "syslog": lambda parts: parts.get("program"),  # any line that starts with a time has a message
         "logfmt": lambda parts: len(parts) > 1,
