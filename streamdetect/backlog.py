@@ -17,6 +17,7 @@ class Backlog(Stateful):
     """Columns of one length, in the order of the column "position". Rows join at the end."""
 
     columns: dict[str, Array] = stored("columns")
+    _buffers: dict[str, Array]  # the columns, with zeroed rows to spare
 
     def __init__(self, dtypes: dict[str, Any]) -> None:
         self._use({name: np.zeros(0, dtype) for name, dtype in {"position": np.int64, **dtypes}.items()})

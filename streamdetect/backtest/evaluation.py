@@ -25,7 +25,7 @@ from streamdetect.config.settings import UNTIMED_WAIT, LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, Expression, combine_codes
 from streamdetect.events.rejection import sample_of
-from streamdetect.monitor import Incident, Monitor, Result, moment
+from streamdetect.monitor import Incident, LabelBatch, Monitor, Result, moment
 from streamdetect.monitor.watch import Watch
 
 _ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
@@ -89,7 +89,9 @@ class GroundTruth:
         time = monitor.events + np.arange(len(batch), dtype=np.float64) if batch.time is None else batch.time
         ids = monitor.labels.ids_of(batch, monitor.events)
         known = (ids != 0) & (~np.isnan(labels) if monitor.config.labels.field else labels == 1)
-        monitor.take_labels(ids[known], labels[known], time[known] + self.delay)
+        repeated = [field for field in monitor.config.labels.fields if self.delay and field in batch.columns]
+        keys = {field: batch.column(field).codes[known] for field in repeated}
+        monitor.take_labels(LabelBatch(ids[known], labels[known], time[known] + self.delay, keys))
 
     def _refuse_leaks(self, config: Config) -> None:
         for field in self.label.fields:

@@ -16,7 +16,7 @@ from streamdetect.config.sources import FileSource, Source
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, read_file
 from streamdetect.events.rejection import NEARLY_ALL
-from streamdetect.monitor import Change, LabelReader, Monitor, Result
+from streamdetect.monitor import Change, LabelBatch, LabelReader, Monitor, Result
 from streamdetect.sources.history import SourceHistory
 
 if TYPE_CHECKING:
@@ -37,10 +37,11 @@ def _schedule_labels(monitor: Monitor, source: Source) -> None:
     except InputError as error:
         raise InputError(f"`labels.source`: {error}") from None
     if parts:
-        ids, anomalous, at = map(np.concatenate, zip(*parts, strict=True))
-        if np.mean(~reader.is_readable(ids, anomalous)) >= NEARLY_ALL:
+        ids, anomalous, at = (np.concatenate([part[column] for part in parts]) for column in range(3))
+        keys = {field: np.concatenate([part.keys[field] for part in parts]) for field in parts[0].keys}
+        if np.mean(~(labels := LabelBatch(ids, anomalous, at, keys)).readable) >= NEARLY_ALL:
             raise InputError(f"the labels in `labels.source` cannot be read: each needs {reader.needs}.")
-        monitor.take_labels(ids, anomalous, at)
+        monitor.take_labels(labels)
 
 
 class Replay:

@@ -46,8 +46,8 @@ class ScanResult:
             yield f"`max_memory` was too little for {printable(', '.join(self.short_of_memory))}: raise it."
         if self.labels and self.labels.cut_short:
             yield (
-                f"{self.labels.cut_short:,} events had no room for their whole wait, so later labels missed them: "
-                "raise `max_memory`, or `labels.max_events` if it is set."
+                f"{self.labels.cut_short:,} events had no room for their whole wait, and count as neither normal "
+                "nor anomalous. Their labels still add to the counts of the fields in `labels.fields`."
             )
         if self.labels and self.labels.joined_later:
             yield (

@@ -227,7 +227,7 @@ def scan(
     to_stdout, names = any(map(is_standard_output, given.values())), _distinct_names(config_paths) or [""]
     if len(names) > 1 and to_stdout:
         raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
-    outputs = [
+    outputs: list[dict[str, Any]] = [
         {option: path.with_stem(f"{path.stem}.{name}") if len(names) > 1 else path for option, path in given.items()}
         for name in names
     ]

@@ -20,6 +20,7 @@ Reading = Literal["value", "gap", "counter_rate"]
 
 AGGREGATES = get_args(Aggregate)
 
+UNDERCOUNTED = "labels(undercounted)"  # the monitor's column that is 1 once labels may have missed their events
 _TALLIES = ("label_share", "label_count")
 _READINGS = ("gap", "counter_rate", "score", *_TALLIES)
 _TERMS = (*AGGREGATES, *_READINGS, "first_seen")  # the functions that need more than one event, or another watch

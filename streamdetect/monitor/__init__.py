@@ -1,6 +1,6 @@
 """The pure core: a batch of events goes in, scores and incident changes come out. No I/O and no clock."""
 
-from streamdetect.monitor.feedback.labels import LabelReader, LabelStatus
+from streamdetect.monitor.feedback.labels import LabelBatch, LabelReader, LabelStatus
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
     UNDOINGS,
@@ -32,6 +32,7 @@ __all__ = [
     "Example",
     "FieldEvidence",
     "Incident",
+    "LabelBatch",
     "LabelReader",
     "LabelStatus",
     "MemberBrief",

@@ -23,7 +23,7 @@ from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
-from streamdetect.monitor.feedback.labels import Labels, LabelStatus, label_arrays
+from streamdetect.monitor.feedback.labels import LabelBatch, Labels, LabelStatus, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.grouping import Grouping
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, iso
@@ -208,15 +208,15 @@ class Monitor:
 
         A label counts from the next event on, or with `at`, once event time has reached that, in epoch seconds.
         """
-        self.take_labels(*label_arrays(ids, anomalous, at, self.config))
+        self.take_labels(label_arrays(ids, anomalous, at, self.config))
 
-    def take_labels(self, codes: Array, anomalous: Array, at: Array) -> None:
-        """`label`, for ids that are already codes. `at` is minus infinity for a label that counts at once."""
+    def take_labels(self, batch: LabelBatch) -> None:
+        """`label`, for labels that have already been read."""
         if not self.labels:
             raise ConfigError(
                 "this monitor keeps no events to label. Add `id` and `labels: {wait: 30d}` to its config."
             )
-        self.labels.join.schedule(codes, anomalous, at)
+        self.labels.join.schedule(batch)
         timeline = Timeline.idle(self.labels.join.watermark, self.events)
         labels, _ = self.labels.follow(self.decoder.records([]), timeline)
         for watch in self.watches.values():
@@ -265,9 +265,11 @@ class Monitor:
         return [watch.status() for watch in self.watches.values()]
 
     def lost_to_memory(self) -> dict[str, int]:
-        """What `max_memory` has cost since this process started: entities by watch, and ids under "dedupe"."""
+        """What `max_memory` has cost this process: entities by watch, and events under "dedupe" and "labels"."""
         lost = Counter({name: watch.lost_to_memory for name, watch in self.watches.items()})
         lost["dedupe"] += self.recent_ids.forgotten if self.recent_ids else 0
+        if self.labels and self.config.labels and not (self.config.labels.max_events or self.config.labels.fields):
+            lost["labels"] += self.labels.dropped
         return dict(+lost)
 
     def absent_fields(self) -> list[str]:

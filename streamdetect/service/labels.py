@@ -4,16 +4,14 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from streamdetect.arrays import Array
 from streamdetect.config import Config
 from streamdetect.errors import StreamdetectError
 from streamdetect.events import Batch
-from streamdetect.monitor import LabelReader, Monitor
+from streamdetect.monitor import LabelBatch, LabelReader, Monitor
 from streamdetect.monitor.feedback.labels import MOST_SCHEDULED
 from streamdetect.service.alerts import Alerts
 from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Reader, open_source
@@ -25,13 +23,6 @@ _REST_SECONDS = 0.05
 _UNREADABLE_TO_ALERT = 20  # in a row
 
 
-class _LabelBatch(NamedTuple):
-    ids: Array
-    anomalous: Array
-    at: Array
-    position: Position
-
-
 class LabelFeed:
     """Reads on a thread of its own, since a read blocks, and events must not wait for labels."""
 
@@ -40,7 +31,7 @@ class LabelFeed:
         self.position = position  # of the labels that the monitor has been given
         self._name, self._labels, self._clock = config.name, LabelReader(config), clock
         self._config = replace(config, source=config.labels.source, shard_by=None)
-        self._queue: queue.SimpleQueue[_LabelBatch | Gap] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[LabelBatch, Position] | Gap] = queue.SimpleQueue()
         self._read_to, self._read, self._given = position, 0, 0
         self._started = self._answered = clock()
         self._failure = ""
@@ -60,8 +51,9 @@ class LabelFeed:
             if isinstance(item := self._queue.get(), Gap):
                 alerts.open("retention_gap", f"{self._name} has missed labels: {item.text}")
                 continue
-            monitor.take_labels(item.ids, item.anomalous, item.at)
-            self.position, self._given = item.position, self._given + len(item.ids)
+            labels, self.position = item
+            monitor.take_labels(labels)
+            self._given += len(labels.ids)
         if trouble := self._trouble():
             effect = "until it does, events whose wait ends count as normal"
             alerts.open("unread_labels", f"{self._name} is not getting its labels ({trouble}); {effect}")
@@ -118,8 +110,8 @@ class LabelFeed:
                 self._has_backlog = False
 
     def _keep(self, batch: Batch, position: Position) -> None:
-        ids, anomalous, at = self._labels.read(batch, is_first=self._read_to is None)
-        readable = np.flatnonzero(LabelReader.is_readable(ids, anomalous))
+        labels = self._labels.read(batch, is_first=self._read_to is None)
+        readable = np.flatnonzero(labels.readable)
         self._unreadable = len(batch) - 1 - int(readable[-1]) if len(readable) else self._unreadable + len(batch)
         self._read_to, self._read = position, self._read + len(batch)
-        self._queue.put(_LabelBatch(ids, anomalous, at, position))
+        self._queue.put((labels, position))

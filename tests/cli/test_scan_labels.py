@@ -142,6 +142,23 @@ def test_a_file_of_labels_that_would_mislead_is_explained(content, status, messa
     assert message in " ".join(result.output.split())
 
 
+def test_labels_that_repeat_a_field_count_once_each_though_their_events_had_no_room():
+    events = labelled.payments(3000) | {"shop": np.arange(3000) % 30}
+    labels = [{"id": each, "shop": 7, "at": events["ts"][2500], "bad": 1} for each in range(7, 600, 30)]
+    write_csv([*labels, *labels[:5], *(each | {"bad": 0} for each in labels[-3:])], "chargebacks.csv")
+    config = labelled.config_with(w={"fields": ["label_count(shop over 1d)"]})
+    config["labels"] = {
+        "source": "chargebacks.csv",
+        "time": "at",
+        "field": "bad",
+        "fields": ["shop"],
+        "max_events": 600,
+    }
+    found = scanned(write_csv(as_events(events)), config=config)
+    assert found.incidents[0]["summary"] == "shop 7 had at least 17 chargebacks in the last day; id 2527"
+    assert "without a waiting event" in found.summary
+
+
 def test_other_budgets_are_what_scans_with_them_find():
     events = [event | {"fraud": place % 50 == 0} for place, event in enumerate(payments(spikes={}))]
     for place in range(1000, 6000, 50):

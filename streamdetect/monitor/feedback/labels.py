@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,6 +11,7 @@ from streamdetect.arrays import Array, grown, record, scrambled
 from streamdetect.backlog import Backlog, is_sampled
 from streamdetect.compiled import kernel
 from streamdetect.config import Config
+from streamdetect.config.measures import UNDERCOUNTED
 from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
 from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED, LabelUpdates
 from streamdetect.errors import InputError
@@ -19,7 +19,7 @@ from streamdetect.events import Batch, Column, Decoder, Schema
 from streamdetect.events.values import plain
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features.entities import EntityTable
-from streamdetect.stateful import ANY, State, Stateful, stored
+from streamdetect.stateful import ANY, State, Stateful, checked_array, stored, under
 
 MOST_SCHEDULED = 1_000_000  # labels whose time has not come
 # An event's wait counts from `start`, and its label came `delay` after that. `back` is how many rows before it the
@@ -50,30 +50,41 @@ class LabelStatus(msgspec.Struct, frozen=True):
     without_id: int  # events
 
 
+class LabelBatch(NamedTuple):
+    """The argument of `Monitor.take_labels`."""
+
+    ids: Array  # codes
+    anomalous: Array  # 1 or 0. Anything else, or a missing id, makes a label unreadable
+    at: Array  # minus infinity for a label that counts at once
+    keys: dict[str, Array]  # the codes of `labels.fields`
+
+    @property
+    def readable(self) -> Array:
+        return np.asarray((self.ids != 0) & ((self.anomalous == 0) | (self.anomalous == 1)))
+
+
 class LabelReader:
-    """Turns the records of `labels.source` into the arguments of `Monitor.take_labels`."""
+    """Turns the records of `labels.source` into labels."""
 
     def __init__(self, config: Config) -> None:
         assert config.labels
         self._id, self._field, time = config.labels.id or str(config.id), config.labels.field, config.labels.time
-        fields = [self._id, *(self._field.fields if self._field else [])]
-        self.decoder = Decoder(Schema(fields, None, time, config.labels.time_format, config.timezone, [self._id]))
-        self._masked = partial(config.sensitive.apply, str(config.id))
-        self.needs = " and ".join(filter(None, [self._id, self._field and f"0 or 1 in {self._field}", time]))
+        self._masks, self._event_id, self._keys = config.sensitive, str(config.id), config.labels.fields
+        names = [self._id, *self._keys]
+        fields = [*names, *(self._field.fields if self._field else [])]
+        self.decoder = Decoder(Schema(fields, None, time, config.labels.time_format, config.timezone, names))
+        self.needs = " and ".join(filter(None, [self._id, f"0 or 1 in {self._field}" if self._field else None, time]))
 
-    def read(self, batch: Batch, *, is_first: bool) -> tuple[Array, Array, Array]:
+    def read(self, batch: Batch, *, is_first: bool) -> LabelBatch:
         if is_first and (event_time := self.decoder.schema.event_time):
             event_time.check_first(batch, "`labels.time`")
         anomalous = self._field.evaluate(batch).numbers if self._field else np.ones(len(batch))
         at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
-        return self._masked(batch.column(self._id)).codes, anomalous, at
-
-    @staticmethod
-    def is_readable(ids: Array, anomalous: Array) -> Array:
-        return np.asarray((ids != 0) & ((anomalous == 0) | (anomalous == 1)))
+        keys = {field: self._masks.apply(field, batch.column(field)).codes for field in self._keys}
+        return LabelBatch(self._masks.apply(self._event_id, batch.column(self._id)).codes, anomalous, at, keys)
 
 
-def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> tuple[Array, Array, Array]:
+def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> LabelBatch:
     """The arguments of `Monitor.label`, as arrays of one length."""
     codes = config.sensitive.apply(str(config.id), _column(ids)).codes
     labels, times = _column(anomalous).numbers, _column(at).numbers
@@ -84,7 +95,8 @@ def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> tuple[Arr
         raise InputError(
             "`at` must be epoch seconds, such as datetime.timestamp() gives. Without it, a label counts at once."
         )
-    return codes, np.resize(labels, len(codes)), np.resize(np.nan_to_num(times, nan=-np.inf), len(codes))
+    times = np.resize(np.nan_to_num(times, nan=-np.inf), len(codes))
+    return LabelBatch(codes, np.resize(labels, len(codes)), times, {})
 
 
 def _column(given: Any) -> Column:
@@ -101,15 +113,17 @@ class _LabelJoin(Stateful):
 
     waiting: Backlog = stored("waiting")  # with a column of codes for each field that labels are summed over
     scheduled: Array = stored("scheduled", rows=ANY)  # the labels whose time has not come, in order of `at`
+    scheduled_keys: dict[str, Array] = stored("scheduled_keys")  # their own codes for those fields, or 0
     # Labels that found no event. One may have overtaken its event, as happens whenever the monitor is catching up.
     early: Array = stored("early")
     counts: Array = stored("counts")
     watermark: float = stored("watermark")
 
-    def __init__(self, wait: float, fields: Iterable[str]) -> None:
+    def __init__(self, wait: float, fields: list[str]) -> None:
         self.wait = wait
         self.waiting = Backlog({"event": _WAITING} | {f"by {field}": np.uint64 for field in fields})
         self.scheduled = np.zeros(0, _LABEL)
+        self.scheduled_keys = {field: np.zeros(0, np.uint64) for field in fields}
         self.early = np.zeros(_EARLY, record(id="u8", label="i1"))
         self.counts = np.zeros(1, _COUNTS)
         self.watermark = UNSET
@@ -121,22 +135,33 @@ class _LabelJoin(Stateful):
         if isinstance(waiting := state.get("waiting"), dict) and isinstance(found := waiting.get("columns"), dict):
             blank = np.zeros(np.size(found.get("position", ())), np.uint64)
             state = state | {"waiting": {"columns": {name: found.get(name, blank) for name in self.waiting.columns}}}
+        fields = list(self.scheduled_keys)
         super().restore(state)
+        blank = np.zeros(len(self.scheduled), np.uint64)
+        with under("scheduled_keys"):
+            self.scheduled_keys = {
+                field: checked_array(self.scheduled_keys.get(field, blank), blank) for field in fields
+            }
         self._heads = self._heads[:0]
 
-    def schedule(self, ids: Array, anomalous: Array, at: Array) -> None:
-        """`anomalous` is 1 or 0. Anything else, or a missing id, makes the label unreadable."""
-        readable = LabelReader.is_readable(ids, anomalous)
+    def schedule(self, batch: LabelBatch) -> None:
+        (ids, anomalous, at, keys), readable = batch, batch.readable
         labels = np.empty(np.count_nonzero(readable), _LABEL)
         labels["id"], labels["at"] = ids[readable], at[readable]
         labels["label"] = np.where(anomalous[readable], ANOMALOUS, NORMAL)
         self.counts["unreadable"] += len(ids) - len(labels)
         self.counts["unmatched"] += max(len(self.scheduled) - MOST_SCHEDULED, 0)
         labels = np.concatenate([self.scheduled[-MOST_SCHEDULED:].view(np.uint8), labels.view(np.uint8)]).view(_LABEL)
-        self.scheduled = labels.take(np.argsort(labels["at"], kind="stable"))
+        self.scheduled = labels.take(order := np.argsort(labels["at"], kind="stable"))
+        for field, codes in self.scheduled_keys.items():
+            own = keys[field] if field in keys else np.zeros_like(ids)
+            self.scheduled_keys[field] = np.r_[codes[-MOST_SCHEDULED:], own[readable]][order]
 
     def follow(self, timeline: Timeline, ids: Array, keys: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        """The updates of a run of events, or of one step without any, and the `keys` of the events that they are of."""
+        """The updates of a run of events, or of one step without any, and the `keys` of the events that they are of.
+
+        A label whose event may have been dropped has its own keys, and a negative position that stands for its id.
+        """
         added = self.waiting.extend(np.arange(timeline.position, timeline.position + len(ids)))
         for field, codes in keys.items():
             self.waiting[f"by {field}"][added] = codes
@@ -149,19 +174,28 @@ class _LabelJoin(Stateful):
             ids, timeline.time, timeline.watermark, timeline.position, rows, self._dropped, self._heads,
             self.scheduled, self.early, self.wait, self.counts, updates,
         )  # fmt: skip
-        self.scheduled, self.watermark = self.scheduled[taken:], float(timeline.watermark[-1])
-        updates = updates[:found]
-        labelled_keys = {field: self.waiting[f"by {field}"][updates["position"]] for field in keys}
-        updates["position"] = positions[updates["position"]]
+        due, self.scheduled, self.watermark = self.scheduled, self.scheduled[taken:], float(timeline.watermark[-1])
+        updates, labelled_keys = updates[:found], {}
+        joined = (at := updates["position"].copy()) >= 0
+        for field, own in self.scheduled_keys.items():
+            labelled_keys[field], self.scheduled_keys[field] = np.empty(found, np.uint64), own[taken:]
+            labelled_keys[field][joined], labelled_keys[field][~joined] = (
+                self.waiting[f"by {field}"][at[joined]],
+                own[~at[~joined]],
+            )
+        updates["position"][joined] = positions[at[joined]]
+        updates["position"][~joined] = ~(due["id"][~at[~joined]] >> np.uint64(1)).astype(np.int64)
         self.waiting.drop_first(ended)
         self._dropped += ended
         return updates, labelled_keys
 
-    def thin(self, before: int, share: float) -> None:
+    def thin(self, before: int, share: float) -> int:
+        """Keep only this share of the events before that position. Returns how many were dropped."""
         positions = self.waiting["position"]
         self.waiting.keep((positions >= before) | is_sampled(positions, share))
-        self.counts["cut_short"] += len(positions) - len(self.waiting)
+        self.counts["cut_short"] += (dropped := len(positions) - len(self.waiting))
         self._heads = self._heads[:0]
+        return dropped
 
     def reset_clock(self, time: float) -> None:
         """The watermark was wrongly far ahead. Events that came meanwhile must not wait for it to get there again."""
@@ -234,7 +268,13 @@ def _follow(
                 found += _set_label(rows, match, label.label, here, clock, updates[found])
                 counts.joined += 1
             else:
-                _keep_early(label, early[_home(label.id, len(early))])
+                bucket = early[_home(label.id, len(early))]
+                was = _take_early(label.id, bucket)
+                if was != label.label and counts.cut_short:
+                    update, found = updates[found], found + 1
+                    update.position, update.before, update.label, update.at = ~taken, here, label.label, clock
+                    update.was, update.was_at = was, clock
+                _keep_early(label, bucket)
                 counts.unmatched += 1
             taken += 1
 
@@ -350,7 +390,7 @@ class Labels(Stateful):
         assert config.labels
         readers = [watch for watch in config.watches.values() if watch.tallies_read]
         most = max((watch.max_entities for watch in readers), default=1)
-        self.counters, self._columns = {}, {}
+        self.counters, self._columns = {}, dict[str, tuple[str, str]]()
         for watch in readers:
             for column, read in watch.tallies_read.items():
                 key = f"{read.field} over {float(read.span)}"
@@ -358,6 +398,7 @@ class Labels(Stateful):
                 self._columns |= {column: (key, read.kind), read.exact_column: (key, "exact")}
         self._fields = list(dict.fromkeys(counter.field for counter in self.counters.values()))
         self._id, self.join, self.share = config.id, _LabelJoin(config.labels.wait, self._fields), 1.0
+        self.dropped = 0  # events, since this process started
 
         # Examples get a quarter of the memory, since a fit needs only a sample. Both tables keep an eighth spare.
         learners = [watch for watch in config.watches.values() if watch.method in LEARN_FROM_LABELS]
@@ -401,6 +442,7 @@ class Labels(Stateful):
             for key, counter in self.counters.items()
         }
         columns = {column: Column(counts[key][kind]) for column, (key, kind) in self._columns.items()}
+        columns[UNDERCOUNTED] = Column(np.full(len(batch), float(self.join.counts["cut_short"][0] > 0)))
         return LabelUpdates(updates, ids != 0, self._oldest(timeline.position + len(batch)), self.share), columns
 
     def _oldest(self, end: int) -> int:
@@ -416,4 +458,4 @@ class Labels(Stateful):
         older = share_that_fits(self.most / 3) if in_wait > self.most else 1.0
         self.share = min(older, share_that_fits(self._most_examples))
         if len(self.join.waiting) + self._review_every > self.most:
-            self.join.thin(position - self.most // 2, older)
+            self.dropped += self.join.thin(position - self.most // 2, older)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Measure, WatchConfig, format_duration
-from streamdetect.config.measures import FirstSeen, Formula
+from streamdetect.config.measures import UNDERCOUNTED, FirstSeen, Formula
 from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import Explanation
 from streamdetect.detectors.scorer import Scores
@@ -122,8 +122,9 @@ class EvidenceBuilder:
                 span = _SPANS.get(tally.span, format_duration(tally.span))
                 span = f"{tally.span:,.0f} events" if batch.time is None else span
                 who = "" if self.config.by == [tally.field] else f"{tally.field} {self._texts([tally.field], row)[0]} "
+                least = "at least " if batch.column(UNDERCOUNTED).numbers[step] else ""
                 what = self.labels_are.removesuffix("s" if count == 1 else "")
-                clauses[tally.field] = f"{who}had {count:,.0f} {what} in the last {span}"
+                clauses[tally.field] = f"{who}had {least}{count:,.0f} {what} in the last {span}"
         return {column: clauses[tally.field] for column, tally in tallies.items() if tally.field in clauses}
 
     def footprint(self, row: int) -> Footprint | None:

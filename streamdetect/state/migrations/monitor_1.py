@@ -62,18 +62,18 @@ def _labels(labels: State) -> State:
     events = np.zeros(len(rows), record(id="u8", start="f8", delay="f4", back="u4", label="i1"))
     events["id"], events["start"], events["label"] = rows["id"], rows["start"], rows["label"]
     events["delay"] = rows["labelled"] - rows["start"]
-    columns, counters = {"position": oldest + np.arange(len(rows)), "event": events}, {}
+    columns, counters = {"position": oldest + np.arange(len(rows)), "event": events}, State()
     for field, span, each in labels["tallies"]:
         keys, sums = each["keys"]["rows"][max(oldest - each["keys"]["first"], 0) :], each["sums"]
         # A counter that was added later has the keys of the latest events only.
         padded = np.r_[np.zeros(len(rows) - len(keys), np.uint64), keys]
-        columns[f"by {field}"] = np.maximum(padded, columns.get(f"by {field}", padded))
+        columns[f"by {field}"] = padded | columns.get(f"by {field}", padded)
         counters[f"{field} over {float(span)}"] = {
             "entities": each["entities"],
             "sums": _table(anomalous=sums["anomalous"], events=sums["labelled"], at=sums["at"], exact=0),
             "counted": np.zeros(0, record(position="i8", at="f8", row="i4")),
         }
-    return {"join": join | {"waiting": {"columns": columns}}, "counters": counters, "share": 1.0}
+    return {"join": join | {"waiting": {"columns": columns}, "scheduled_keys": {}}, "counters": counters, "share": 1.0}
 
 
 def _watch(watch: State) -> State:

@@ -126,6 +126,7 @@ def test_the_events_that_wait_stay_within_max_memory():
     monitor = Monitor.from_config(config)
     monitor.process(payments(60_000))
     tables = [monitor.labels.join.waiting, monitor.watches["learner"].model.examples.waiting]
+    assert monitor.lost_to_memory()["labels"] == monitor.label_status().cut_short
     assert 0.3e6 < sum(len(pack(each.state())) for each in tables) < 1e6
 
 
@@ -167,7 +168,7 @@ def test_an_incident_counts_the_labels_in_words(labels, by, count, words):
     monitor.process(events := payments(2000))
     monitor.label(events["id"][events["shop"] == 7][-count:])
     [incident] = monitor.process(payments(1, start=2000) | {"shop": [7]}).incidents
-    assert incident.summary == words
+    assert incident.summary.removesuffix("; id 2000") == words
 
 
 def test_a_wild_time_holds_up_no_other_event_and_a_tick_ends_waits():
@@ -230,6 +231,7 @@ def test_a_watch_reads_the_score_of_one_listed_after_it_in_training_too(shown, t
     [
         ({"id": None}, "labels: labels are joined on each event's id"),
         ({"labels": None}, r"watches.w: label_count\(shop over 1d\) needs `id` and `labels`"),
+        ({"labels": {"fields": ["shop"]}}, "needs `labels.time`"),
         ({"labels": {"wiat": "1d"}}, "The nearest is 'wait'"),
         ({"labels": {"source": "-"}, "source": "-"}, "only one reader"),
         ({"shard_by": "card", "watches": {"w": SUMS | {"by": ["card"]}}}, "only a part of the labels"),
