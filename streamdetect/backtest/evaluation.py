@@ -291,7 +291,7 @@ class Evaluator:
             highest, any_flag = np.fmax(highest, scored["score"]), any_flag | scored["flagged"]
             by_event[name] = measure(scored["score"], scored["flagged"])
             by_incident[name] = detection(watch, incidents.latest_first(name), scored, time, anomalous)
-            if not getattr(watch, "rule", None):
+            if not watch.rule:
                 budget = watch.budget or monitor.config.budget
                 by_budget[name] = other_budgets(monitor.watches[name], budget, scored, time, anomalous)
         counts = (int(np.count_nonzero(each)) for each in (accepted, anomalous, accepted & np.isnan(events["label"])))

@@ -225,12 +225,11 @@ def scan(
     options = {"scores": scores, "incidents": incidents, "report": report}
     given = {option: path for option, path in options.items() if path}
     to_stdout, names = any(map(is_standard_output, given.values())), _distinct_names(config_paths) or [""]
-    if len(names) > 1 and to_stdout:
-        raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
-    outputs: list[dict[str, Any]] = [
-        {option: path.with_stem(f"{path.stem}.{name}") if len(names) > 1 else path for option, path in given.items()}
-        for name in names
-    ]
+    outputs: list[dict[str, Any]] = [given]
+    if len(names) > 1:
+        if to_stdout or any(path.exists() and not path.is_file() for path in given.values()):
+            raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
+        outputs = [{key: path.with_stem(f"{path.stem}.{name}") for key, path in given.items()} for name in names]
     # With --state alone the config says where to write, so none of its variables may be unset.
     configs = [load_config(path, live=state == "") for path in config_paths]
     sources = [config.labels.source for config in configs if config.labels]

@@ -45,6 +45,7 @@ def _compared(report: ScanResult, config: Config) -> Iterator[tuple[tuple[int, s
     yield (0, "events"), f"{report.events:,}"
     yield (0, "rejected"), f"{sum(each.count for each in report.rejected):,}"
     yield (0, "budget"), config.budget.text
+    yield (0, "pages"), f"{report.pages:,}"
     yield (0, "incidents"), f"{report.incidents:,}"
     for watch in report.watches:
         yield (1, f"  by {printable(watch.name)}"), f"{watch.opened:,}"

@@ -121,10 +121,10 @@ class EvidenceBuilder:
             if (count := batch.column(tally.exact_column).numbers[step]) > 0:
                 span = _SPANS.get(tally.span, format_duration(tally.span))
                 span = f"{tally.span:,.0f} events" if batch.time is None else span
-                who = "" if self.config.by == [tally.field] else f"{tally.field} {self._texts([tally.field], row)[0]} "
+                who = f"{tally.field} {self._texts([tally.field], row)[0]}"
                 least = "at least " if batch.column(UNDERCOUNTED).numbers[step] else ""
                 what = self.labels_are.removesuffix("s" if count == 1 else "")
-                clauses[tally.field] = f"{who}had {least}{count:,.0f} {what} in the last {span}"
+                clauses[tally.field] = f"{who} had {least}{count:,.0f} {what} in the last {span}"
         return {column: clauses[tally.field] for column, tally in tallies.items() if tally.field in clauses}
 
     def footprint(self, row: int) -> Footprint | None:

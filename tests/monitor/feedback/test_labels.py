@@ -158,7 +158,7 @@ def test_events_that_no_label_could_find_are_never_taken_for_normal():
     ("labels", "by", "count", "words"),
     [
         ({"source": "in/chargebacks.csv"}, ["id"], 3, "id 2000: shop 7 had 3 chargebacks in the last week"),
-        ({"source": "cb.csv", "name": "disputes"}, ["shop"], 1, "shop 7: had 1 dispute in the last week"),
+        ({"source": "cb.csv", "name": "disputes"}, ["shop"], 1, "shop 7 had 1 dispute in the last week"),
         ({"source": "cb.csv"}, [], 2, "shop 7 had 2 anomalous labels in the last week"),
     ],
 )
