@@ -110,7 +110,8 @@ class EvidenceBuilder:
         extra = ""
         for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
             extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
-        return printable(f"{who}: {sentence}{extra}" if who else sentence + extra), evidence
+        is_named = not who or sentence.startswith(f"{who} had ")
+        return printable(sentence + extra if is_named else f"{who}: {sentence}{extra}"), evidence
 
     def _label_clauses(self, row: int) -> dict[str, str]:
         """For each label field, such as "terminal 4711 had 3 chargebacks in the last week", if it had any."""
