@@ -55,14 +55,17 @@ def scan(
     reads_labels = isinstance(source, FileSource) or (source and not paths)  # a scan of files connects to nothing
     if config.labels and not reads_labels:
         config = replace(config, labels=replace(config.labels, source=None, name=config.labels.plural))
+    spare_id = None
     if not (reads_labels or keep_state):  # no label will come by id, so the files need not have one
-        config = replace(config, id=None)
+        config, spare_id = replace(config, id=None), config.id
     config = truth.applied_to(config) if truth else config
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
         incidents_file = stack.enter_context(staged(incidents)) if incidents else None
         report_file = stack.enter_context(staged(report)) if report else None
         inputs = [stack.enter_context(open_input(path)) for path in paths] or [InputSource(config)]
+        if spare_id and not all(_may_hold(file, spare_id, config) for file in inputs):
+            config = _without_showing(config, spare_id)
         job = stack.enter_context(closing(Scan(inputs, config, scores_file, truth, progress, charts=bool(report))))
         job.run(keep_order)
         saved = job.replay.monitor.save() if keep_state else b""  # before the end closes the open windows
@@ -81,6 +84,22 @@ def scan(
         if keep_state:
             keep_state(saved)
         return found
+
+
+def _may_hold(file: InputFile, field: str, config: Config) -> bool:
+    """Whether its first events have the field. A pipe or a server cannot be tried beforehand."""
+    if not file.size:
+        return True
+    try:
+        batch, _ = next(file.read(Decoder(config.schema)), (None, 0))
+    except InputError:  # a CSV header lacks it, or has another fault that the scan itself will report
+        return False
+    return batch is None or not batch.column(field).missing.all()
+
+
+def _without_showing(config: Config, field: str) -> Config:
+    watches = {name: replace(each, show=[f for f in each.show if f != field]) for name, each in config.watches.items()}
+    return replace(config, watches=watches)
 
 
 @contextmanager

@@ -153,3 +153,11 @@ def test_progress_is_shown_only_on_a_terminal():
     assert status == 0
     assert "100%" in shown
     assert call(*arguments).stderr == ""
+
+
+@pytest.mark.parametrize("write", [write_csv, write_lines])
+def test_the_id_is_shown_if_the_file_has_one_and_not_needed_otherwise(write):
+    config = {"id": "id", "watches": {"big": {"rule": "amount > 5"}}}
+    for event, summary in (({"id": "p1"}, "amount was 9 (over 5); id p1"), ({"shop": 1}, "amount was 9 (over 5)")):
+        (incident,) = scanned(write([event | {"amount": 9}]), config=config).incidents
+        assert incident["summary"] == summary
