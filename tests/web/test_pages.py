@@ -123,6 +123,16 @@ def test_a_storm_stands_for_its_members_and_links_to_them():
         assert all(part in site.client.get(f"/incidents/{member['id']}").text for part in (storm["id"], "<circle"))
 
 
+def test_a_group_is_listed_once_and_its_page_has_the_members_of_other_watches():
+    amount = PAYMENTS["watches"]["amount"]
+    site = Site(["c1"], watches={"amount": amount, "again": amount})
+    (leader,) = site.client.get("/api/incidents?watch=again").json["incidents"]
+    (member,) = site.client.get(f"/api/incidents?group={leader['id']}").json["incidents"]
+    assert (leader["watch"], leader["members"]["count"], member["watch"]) == ("amount", 2, "again")
+    assert f'href="{member["id"]}"' in site.client.get(f"/incidents/{leader['id']}").text
+    assert f'href="{leader["id"]}">a group' in site.client.get(f"/incidents/{member['id']}").text
+
+
 def test_the_demo_serves_its_incidents():
     with subprocess.Popen([*COMMAND, "demo", "--stay"], stdout=subprocess.PIPE, text=True) as demo:
         try:

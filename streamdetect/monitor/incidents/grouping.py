@@ -125,7 +125,7 @@ class Grouping(Stateful):
     def announce(self, incidents: Iterable[str]) -> list[Change]:
         """Say how those of them stand that page for others and still fire."""
         for group in filter(None, map(self.groups.get, incidents)):
-            if group.count > 1:
+            if group.count > 1 or not group.key:
                 self._announce(group, "updated")
         changes, self._changes = self._changes, []
         return changes
