@@ -21,7 +21,7 @@ def test_the_reason_survives_a_long_summary(resolution):
 
 def test_shown_fields_that_the_summary_lacks_reach_every_message():
     plain = incident(summary="9 events; id p1")
-    values = [Shown("id", "p1", 1), Shown("shop", "<b>\n", 7), Shown("shop", "s9", 2)]
+    values = [Shown("id", "p1"), Shown("shop", "<b>\n", 7), Shown("shop", "s9", 2)]
     shown = replace(plain, evidence=replace(plain.evidence, shown=values))
     alert = alertmanager.message(shown, {"labels": {}, "starts": 0, "ends": 0}, 0)
     assert alert["annotations"]["description"] == "shop <b>\\n (\u00d77), s9 (\u00d72)"

@@ -254,7 +254,7 @@ def test_a_window_shows_its_commonest_values_and_one_id(rule):
     (incident,) = incidents_of(events, settings={"id": "id"}, rule=rule, window="1m", show=["port"])
     shown = [(each.field, each.value, each.count) for each in incident.evidence.shown]
     assert shown == [("id", "c6", 1), ("port", "22", 3), ("port", "80", 2), ("port", "23", 1)]
-    assert incident.summary.endswith("; id c6; port 22 (\u00d73), 80 (\u00d72)")
+    assert incident.summary.endswith("; id such as c6; port 22 (\u00d73), 80 (\u00d72)")
     assert incident.evidence.examples[0]["id"] == "c6"
 
 

@@ -177,7 +177,7 @@ def shown_in_words(shown: list[Shown], most: int = 3) -> list[str]:
     for field, group in groupby(shown, attrgetter("field")):
         values = list(group)
         if len(values) == 1 and values[0].count in (None, 1):
-            phrases.append(f"{field} {values[0].value}")
+            phrases.append(f"{field} {'such as ' if values[0].count else ''}{values[0].value}")
         else:
             counted = [f"{each.value} ({'about ' * each.estimated}\u00d7{each.count:,})" for each in values[:most]]
             phrases.append(f"{field} {', '.join(counted)}")
