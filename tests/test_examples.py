@@ -69,7 +69,7 @@ def test_card_payments(monkeypatch):
         ("compromised-shop", "17"),
     }
     assert incidents["new-and-big", "...0007"].summary.endswith(f"; id {abroad['id']}; shop 3")
-    assert incidents["compromised-shop", "17"].summary.startswith("shop 17: had 3 chargebacks in the last week")
+    assert incidents["compromised-shop", "17"].summary.startswith("shop 17 had 3 chargebacks in the last week")
     assert incidents["amount", "...0007"].group == incidents["new-and-big", "...0007"].id
     assert b"400000000000" not in monitor.save()
 
