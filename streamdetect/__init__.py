@@ -8,12 +8,13 @@ from streamdetect.errors import ConfigError, InputError, StreamdetectError
 if TYPE_CHECKING:
     from streamdetect.library.detector import Detector, Reason
     from streamdetect.library.river_detector import RiverDetector
-    from streamdetect.monitor import Change, Incident, Monitor, Result
+    from streamdetect.monitor import Change, EventScore, Incident, Monitor, Result
 
 __all__ = [
     "Change",
     "ConfigError",
     "Detector",
+    "EventScore",
     "Incident",
     "InputError",
     "Monitor",

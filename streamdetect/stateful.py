@@ -162,6 +162,24 @@ def row_count(owner: Stateful, rows: str) -> int | None:
     return next((length for name, _, length in _tables(owner) if name == rows), None)
 
 
+def parts_of(owner: Stateful) -> Iterator[Stateful]:
+    """The object itself, and every Stateful that it stores, at any depth."""
+    yield owner
+    for name, field in _schema_of(owner).items():
+        if _mentions(field.type, Stateful):
+            value = getattr(owner, name)
+            for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+                yield from parts_of(part) if part is not None else ()
+
+
+def own_arrays(owner: Stateful) -> None:
+    """Replace the arrays that the object and its parts store with copies."""
+    for part in parts_of(owner):
+        for name, field in _schema_of(part).items():
+            if _mentions(field.type, np.ndarray):
+                setattr(part, name, _copy(getattr(part, name)))
+
+
 def _tables(owner: Stateful) -> Iterator[tuple[str, str, int]]:
     """For each table that shares its length with others: what it has rows for, its path, and its length."""
     for name, field in _schema_of(owner).items():

@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdetect.errors import ConfigError
-from streamdetect.monitor import Result
+from streamdetect.monitor import Monitor, Result
+from streamdetect.monitor.subscribers import EventRanges
 from streamdetect.text import printable
 
 STANDARD = Path("-")
@@ -98,22 +99,26 @@ def _create(path: Path, mode: str, shown: Path) -> IO[bytes]:
 class ScoresFile:
     """Starts `file` afresh with the header, then takes the rows in input order."""
 
-    def __init__(self, file: IO[bytes], watches: Sequence[str]) -> None:
-        self._file = file
-        self._watches = watches
+    def __init__(self, file: IO[bytes], monitor: Monitor, *, ranges: bool) -> None:
+        self._file, self._watches = file, list(monitor.watches)
+        self._ranges = [EventRanges(watch) for watch in monitor.watches.values() if ranges]
+        self._monitor, names = monitor, self._watches + [name for each in self._ranges for name in each.names]
         header = StringIO()
-        csv.writer(header, lineterminator="\n").writerow(["score", "anomalous", *map(as_cell, watches)])
+        csv.writer(header, lineterminator="\n").writerow(["score", "anomalous", *map(as_cell, names)])
         file.seek(0)
         file.truncate()
         file.write(header.getvalue().encode())
 
     def rows_of(self, result: Result) -> NDArray[np.float64]:
-        return np.column_stack([result.score, result.anomalous, *(result.scores[name] for name in self._watches)])
+        """For the events that the monitor has just processed."""
+        scores = np.column_stack([result.score, result.anomalous, *(result.scores[name] for name in self._watches)])
+        positions = range(self._monitor.events - len(scores), self._monitor.events)
+        return np.hstack([scores.round(DECIMALS), *(each.take(positions) for each in self._ranges)])
 
     def write(self, rows: NDArray[np.float64]) -> None:
         if not len(rows):
             return
-        width, cells = rows.shape[1], rows.round(DECIMALS).ravel().tolist()
+        width, cells = rows.shape[1], rows.ravel().tolist()
         cells[1::width] = rows[:, 1].astype(np.int8).tolist()
         # Encode one JSON array and turn each row's last comma into a line break: many times as fast as `csv`.
         text = np.frombuffer(bytearray(msgspec.json.encode(cells)[1:-1] + b","), np.uint8)

@@ -46,14 +46,20 @@ def _schedule_labels(monitor: Monitor, source: Source) -> None:
 
 class Replay:
     def __init__(
-        self, config: Config, scores: IO[bytes] | None, truth: GroundTruth | None = None, *, charts: bool = False
+        self,
+        config: Config,
+        scores: IO[bytes] | None,
+        truth: GroundTruth | None = None,
+        *,
+        charts: bool = False,
+        ranges: bool = False,
     ) -> None:
         self.monitor = Monitor.from_config(config)
         if config.labels and config.labels.source:
             _schedule_labels(self.monitor, config.labels.source)
         self.incidents = IncidentLog()
         self.gaps = GapFinder(config)
-        self.scores = ScoresFile(scores, list(config.watches)) if scores else None
+        self.scores = ScoresFile(scores, self.monitor, ranges=ranges) if scores else None
         self.evaluator = Evaluator(config) if truth else None
         self._truth = truth
         self.recorder: Recorder | None = None

@@ -44,6 +44,7 @@ def scan(
     scores: Path | None = None,
     incidents: Path | None = None,
     report: Path | None = None,
+    ranges: bool = False,
     top: int = 10,
     keep_order: bool = False,
     truth: GroundTruth | None = None,
@@ -66,7 +67,8 @@ def scan(
         inputs = [stack.enter_context(open_input(path)) for path in paths] or [InputSource(config)]
         if spare_id and not all(_may_hold(file, spare_id, config) for file in inputs):
             config = _without_showing(config, spare_id)
-        job = stack.enter_context(closing(Scan(inputs, config, scores_file, truth, progress, charts=bool(report))))
+        job = Scan(inputs, config, scores_file, truth, progress, charts=bool(report), ranges=ranges)
+        stack.callback(job.close)
         job.run(keep_order)
         saved = job.replay.monitor.save() if keep_state else b""  # before the end closes the open windows
         job.finish()
@@ -127,8 +129,9 @@ class Scan:
         progress: Progress,
         *,
         charts: bool,
+        ranges: bool,
     ) -> None:
-        self._new_replay = partial(Replay, config, scores, truth, charts=charts)
+        self._new_replay = partial(Replay, config, scores, truth, charts=charts, ranges=ranges)
         self.replay = self._new_replay()
         self._decoder = Decoder(config.schema_with(truth.label.fields if truth else []))
         self._absent_label_fields = list(truth.label.fields) if truth else []

@@ -173,6 +173,7 @@ def check(config: Path, connect: bool) -> None:
     help="The config; by default, what init proposes. Give several to compare them.",
 )
 @click.option("--scores", type=OUTPUT, metavar="OUT.csv", help="Write each event's scores, in input order.")
+@click.option("--ranges", is_flag=True, help="Add each field's value and expected range to --scores.")
 @click.option("--incidents", type=OUTPUT, metavar="OUT.jsonl", help="Write each incident as a line of JSON.")
 @click.option(
     "--report", type=OUTPUT, metavar="OUT.html", help="Write a page with charts of the watches and incidents."
@@ -192,6 +193,7 @@ def scan(
     files: tuple[Path, ...],
     config_paths: tuple[Path, ...],
     scores: Path | None,
+    ranges: bool,
     incidents: Path | None,
     report: Path | None,
     top: int,
@@ -211,6 +213,8 @@ def scan(
         raise click.UsageError("Standard input can be read only once: give - only once.")
     if label_delay is not None and label is None:
         raise click.UsageError("--label-delay needs --label FIELD, the field that holds each event's label.")
+    if ranges and not scores:
+        raise click.UsageError("--ranges adds columns to --scores OUT.csv, so give that too.")
     if state is not None and len(config_paths) != 1:
         raise click.UsageError("--state needs exactly one -c CONFIG: the one that `run` will be given.")
     started = time.monotonic()
@@ -248,7 +252,7 @@ def scan(
     with progress_bar() as progress:
         replay = partial(backtest.scan, files, top=top, keep_order=keep_order, keep_state=keep_state, progress=progress)
         found = {
-            name: (replay(config, truth=truth, **own), config)
+            name: (replay(config, truth=truth, ranges=ranges, **own), config)
             for name, config, truth, own in zip(names, configs, truths, outputs, strict=True)
         }
     console = open_console(stderr=to_stdout)

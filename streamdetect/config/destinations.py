@@ -108,7 +108,7 @@ class _KafkaKeys(Settings, frozen=True):
     topic: Annotated[list[str], lambda node: parse_topics(node.expanded(), node)]
 
 
-def _read_kafka(node: Node) -> tuple[KafkaConnection, str]:
+def read_topic(node: Node) -> tuple[KafkaConnection, str]:
     if node.is_mapping:
         keys = read(node, _KafkaKeys)
     elif (url := node.expanded()).startswith("kafka://"):
@@ -116,7 +116,7 @@ def _read_kafka(node: Node) -> tuple[KafkaConnection, str]:
     else:
         raise node.error(f"write {_KafkaKeys.example}.")
     if len(keys.topic) > 1:
-        raise node.error("a destination has one topic. Add another destination for each further one.")
+        raise node.error("name one topic. For incidents, add another destination for each further one.")
     return keys.connection, keys.topic[0]
 
 
@@ -164,7 +164,7 @@ def _with_settings(destination: Destination, node: Node) -> Destination:
     if kind == "kafka":
         if "headers" in node:
             raise node["headers"].error("a Kafka topic takes no headers. To log in, use `sasl` inside `kafka`.")
-        connection, topic = _read_kafka(settings)
+        connection, topic = read_topic(settings)
         return replace(destination, connection=connection, topic=topic)
     headers = read_headers(node["headers"]) if "headers" in node else {}
     destination = replace(destination, tls=read_tls(node["tls"]) if "tls" in node else None)

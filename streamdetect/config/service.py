@@ -1,11 +1,23 @@
-"""The settings that only a live monitor uses: its stored state, and its web server. No error repeats a secret."""
+"""The settings that only a live monitor uses: its state, web server and scores. No error repeats a secret."""
 
+import dataclasses
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
+from msgspec.structs import replace
+
+from streamdetect.config.destinations import read_topic
 from streamdetect.config.quantities import parse_duration
-from streamdetect.config.reading import Node, Settings, unless_unset
-from streamdetect.config.sources import Address, RedisServer, parse_address, read_redis_server
+from streamdetect.config.reading import Node, Settings, read, unless_unset
+from streamdetect.config.sources import (
+    Address,
+    KafkaConnection,
+    RedisServer,
+    RedisSource,
+    parse_address,
+    read_redis_server,
+    read_redis_stream,
+)
 from streamdetect.errors import ConfigError
 
 _TOKEN = re.compile(r"[!-~]{16,512}")
@@ -87,3 +99,29 @@ class Web(Settings, frozen=True):
 
     token: Annotated[str | None, read_secret] = None
     public_url: Annotated[str | None, _read_public_url] = None  # without a slash at its end
+
+
+class ScoresOutput(Settings, frozen=True, kw_only=True):
+    """Where each event's scores go: `topic` is a Kafka connection and a topic's name."""
+
+    example = "kafka://localhost:9092/payment-scores or redis://localhost:6379/0/payment-scores"
+
+    topic: tuple[KafkaConnection, str] | None = None
+    stream: RedisSource | None = None
+    when_full: Literal["wait", "drop"] = "wait"
+    max_length: Annotated[int, lambda node: node.count(10**10)] = 1_000_000  # of a Redis stream
+
+
+@unless_unset
+def read_scores(node: Node) -> ScoresOutput:
+    own = {key: node.value[key] for key in ("when_full", "max_length") if node.is_mapping and key in node.value}
+    output: ScoresOutput = read(dataclasses.replace(node, value=own), ScoresOutput) if own else ScoresOutput()
+    if node.is_mapping:
+        node = dataclasses.replace(node, value={key: each for key, each in node.value.items() if key not in own})
+    if "redis" in node.value if node.is_mapping else node.expanded().startswith("redis"):
+        return replace(output, stream=read_redis_stream(node))
+    if not (node.is_mapping or node.expanded().startswith("kafka://")):
+        raise node.error(f"write {ScoresOutput.example}.")
+    if "max_length" in own:
+        raise node.error("`max_length` is for a Redis stream. A topic has its own retention.")
+    return replace(output, topic=read_topic(node))

@@ -20,7 +20,7 @@ from streamdetect.config.measures import Name, Names
 from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_bytes, read_duration, require_time
 from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
 from streamdetect.config.sensitive import complete_masks, read_masks
-from streamdetect.config.service import Storage, Web, parse_listen, read_secret
+from streamdetect.config.service import ScoresOutput, Storage, Web, parse_listen, read_scores, read_secret
 from streamdetect.config.sources import (
     Address,
     FileSource,
@@ -224,6 +224,7 @@ class Config(Settings, frozen=True, kw_only=True):
     tables: dict[str, TableConfig] = {}
     derive: Annotated[dict[str, Expression], _read_derive] = {}
     destinations: list[Annotated[Destination, read_destination]] = []
+    scores: Annotated[ScoresOutput | None, read_scores] = None
 
     def scoring_order(self) -> list[str]:
         """The watches, each after those whose scores it reads."""
@@ -306,6 +307,7 @@ class Config(Settings, frozen=True, kw_only=True):
             raise node["dedupe"].error("duplicates are found by their id. Name that field, as in `id: payment_id`.")
         if self.labels and self.labels.source == StandardInput() and (self.shard_by or self.source == StandardInput()):
             raise node["labels"].error("standard input can have only one reader. Read labels from a file or a server.")
+        self._check_scores(node)
         self._check_lookups(node)
         masks = complete_masks(self.sensitive, self.sensitive_key, self.schema, self.watches, node)
         places = node["watches"].mapping()
@@ -333,6 +335,19 @@ class Config(Settings, frozen=True, kw_only=True):
         }
         destinations = self.destinations or [Destination("stdout")]
         return replace(self, watches=watches, budget=budget, dedupe=dedupe, sensitive=masks, destinations=destinations)
+
+    def _check_scores(self, node: Node) -> None:
+        if self.scores and not self.id:
+            raise node["scores"].error("each score names its event by its id. Name that field, as in `id: payment_id`.")
+        match self.source, self.scores:
+            case KafkaSource(connection, topics), ScoresOutput(topic=(other, topic)):
+                is_source = topic in topics and not set(connection.brokers).isdisjoint(other.brokers)
+            case RedisSource(server, stream), ScoresOutput(stream=RedisSource(other_server, other_stream)):
+                is_source = (str(server), stream) == (str(other_server), other_stream)
+            case _:
+                is_source = False
+        if is_source:
+            raise node["scores"].error("this is the `source`, so the monitor would read its own scores. Name another.")
 
     def _check_lookups(self, node: Node) -> None:
         for section, name, expression in self._expressions():

@@ -360,7 +360,7 @@ def read_redis_server(node: Node) -> RedisServer:
     return server
 
 
-def _read_redis_source(node: Node) -> RedisSource:
+def read_redis_stream(node: Node) -> RedisSource:
     keys = read(node, _RedisStreamKeys) if node.is_mapping else _RedisStreamKeys(node.expanded())
     server, stream = _redis_server(node, keys, "DATABASE/STREAM")
     if not (stream := keys.stream or stream):
@@ -383,7 +383,7 @@ Source = KafkaSource | RedisSource | PrometheusSource | FileSource | StandardInp
 def read_source(node: Node) -> Source:
     if node.is_mapping:
         if "redis" in node.value or "stream" in node.value:
-            return _read_redis_source(node)
+            return read_redis_stream(node)
         if "prometheus" in node.value or "queries" in node.value:
             return read(node, PrometheusSource)
         kafka_keys = keys_of(KafkaSource)
@@ -397,7 +397,7 @@ def read_source(node: Node) -> Source:
     if text.startswith("kafka://"):
         return KafkaSource(*parse_kafka_url(text, node))
     if text.startswith(("redis://", "rediss://")):
-        return _read_redis_source(node)
+        return read_redis_stream(node)
     if "://" in text or text.startswith(("kafka:", "redis:", "rediss:")) or "\0" in text:
         raise node.error(f"a source is {_KAFKA_EXAMPLE}, {_REDIS_EXAMPLE}, a file's path, or - for standard input.")
     return FileSource(text)

@@ -23,6 +23,7 @@ from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
 from streamdetect.events import Expression
 
 MAX_STEPS = 60
+EXPORTED, MOST_EXPORTED = 100, 10_000  # entities of a watch
 
 RESERVED_NAMES = {"score": "a column of --scores", "anomalous": "a column of --scores", OWN_WATCH: "the monitor's own"}
 # A rule says by itself what is anomalous, so it has no use for these.
@@ -59,6 +60,10 @@ def _read_adopt_after(node: Node) -> float:
 
 def _read_storm(node: Node) -> int | None:
     return None if node.text() == "never" else max(2, node.count(10_000))
+
+
+def _read_export(node: Node) -> int:
+    return node.count(MOST_EXPORTED) if node.text().isdecimal() else EXPORTED * node.flag()
 
 
 def _read_params(node: Node) -> dict[str, Any]:
@@ -98,6 +103,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     statistic_threshold: float | None = None
     adopt_after: Annotated[float | None, _read_adopt_after] = None  # infinite for `never`
     learn: bool = True
+    export: Annotated[int, _read_export] = 0  # the most entities
     storm: Annotated[int | None, _read_storm] = 20
 
     @property

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
@@ -180,6 +180,23 @@ class Explanation(NamedTuple):
         return cls(unknown, unknown, unknown, weight, **details)
 
 
+class Explainer(NamedTuple):
+    """An `explain` that can also give many rows' usual ranges at once. See `usual_ranges`."""
+
+    explain: Callable[[int], Explanation]
+    ranges: Callable[[Array], Array]
+
+    def __call__(self, row: int) -> Explanation:
+        return self.explain(row)
+
+
+def usual_ranges(explain: Callable[[int], Explanation], rows: Array, numbers: int) -> Array:
+    """The `expected`, `low` and `high` of these rows' explanations, as float64 [rows, 3, numbers]."""
+    if isinstance(explain, Explainer) and len(rows):
+        return explain.ranges(rows)
+    return np.array([explain(row)[:3] for row in rows.tolist()], np.float64).reshape(len(rows), 3, numbers)
+
+
 class Assessment(NamedTuple):
     """What a detector found in some observations, with an entry for each.
 
@@ -241,6 +258,13 @@ class Detector(Stateful, ABC):
         self.assess(Observations.of(values, TRUST, codes), UNGUARDED)
         self.refit()
         return self.assess(Observations.of(values, PEEK, codes), UNGUARDED).statistic
+
+    def begin_query(self, blank: int | None) -> None:
+        """Until its attributes are set back, PEEK rows must change no array or other value in place.
+
+        `blank` is an entity row that stands for an entity never seen, and whose `entity_tables` are zero meanwhile.
+        """
+        self.layout = replace(self.layout, follows=False)
 
     def refit(self) -> None:
         """An epoch has ended."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.calibration.calibrator import Calibrator
-from streamdetect.detectors.contract import Detector, Explanation, Guard, Observations
+from streamdetect.detectors.contract import Detector, Explainer, Explanation, Guard, Observations, usual_ranges
 from streamdetect.detectors.distributions import fisher
 from streamdetect.stateful import Stateful, stored
 
@@ -64,7 +64,7 @@ class Scorer(Stateful):
             self.settle()
         self.seen = first + int(learning)
         parts.append(self._score(observations.take(slice(starts[-1], None))))
-        return _joined(parts, starts)
+        return _joined(parts, starts, observations.values.shape[1])
 
     def settle(self) -> None:
         """Refit the detector now, and the calibration if enough is new."""
@@ -86,10 +86,16 @@ class Scorer(Stateful):
         return Scores(score, found.statistic, excluded, found.explain)
 
 
-def _joined(parts: list[Scores], starts: list[int]) -> Scores:
+def _joined(parts: list[Scores], starts: list[int], numbers: int) -> Scores:
     def explain(row: int) -> Explanation:
         part = bisect_right(starts, row) - 1
         return parts[part].explain(row - starts[part])
 
+    def ranges(rows: Array) -> Array:
+        found, part_of = np.empty((len(rows), 3, numbers)), np.searchsorted(starts, rows, "right") - 1
+        for part, start in enumerate(starts):
+            found[part_of == part] = usual_ranges(parts[part].explain, rows[part_of == part] - start, numbers)
+        return found
+
     score, statistic, excluded = (np.concatenate([part[column] for part in parts]) for column in range(3))
-    return Scores(score, statistic, excluded, explain)
+    return Scores(score, statistic, excluded, Explainer(explain, ranges))

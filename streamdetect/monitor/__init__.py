@@ -1,5 +1,6 @@
 """The pure core: a batch of events goes in, scores and incident changes come out. No I/O and no clock."""
 
+from streamdetect.monitor.event_scores import EventScore
 from streamdetect.monitor.feedback.labels import LabelBatch, LabelReader, LabelStatus
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
@@ -28,6 +29,7 @@ __all__ = [
     "MEANINGS",
     "UNDOINGS",
     "Change",
+    "EventScore",
     "Evidence",
     "Example",
     "FieldEvidence",

@@ -21,7 +21,7 @@ from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.features.aggregates import growing
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.rules import WatchRule
-from streamdetect.stateful import State, Stateful, stored
+from streamdetect.stateful import State, Stateful, parts_of, stored
 
 
 class WatchModel(Stateful):
@@ -60,13 +60,13 @@ class WatchModel(Stateful):
     def forget(self, entities: Array) -> None:
         self.scorer.forget(entities)
 
-    def score(self, observed: Observed) -> Scores:
+    def score(self, observed: Observed, *, is_query: bool = False) -> Scores:
         """Score each observation, and then learn it as its action says."""
         if self._rule:  # which needs neither guard nor calibration
             self._rule.expect(observed)
             found = self._rule.assess(observed.observations, UNGUARDED)
             return Scores(found.raw_score, found.statistic, np.zeros(len(observed.step), np.bool_), found.explain)
-        if self.examples:
+        if self.examples and not is_query:
             # An event's label goes with its own observation. With windows that is the open one, which is never learned.
             of_event = observed.of_event
             wanted = observed.observations.action == LEARN if of_event is None else of_event & self._config.learn
@@ -74,6 +74,25 @@ class WatchModel(Stateful):
         if isinstance(method := _unwrapped(self.scorer.detector), WindowedDetector):
             method.step_clock.expect(np.where(observed.watermark > UNSET, observed.watermark, np.inf))
         return self.scorer.score(observed.observations)
+
+    @contextmanager
+    def querying(self, blank: int | None) -> Iterator[None]:
+        """Within this, scoring PEEK rows changes nothing. The entity row `blank` is as if never seen."""
+        attributes = [(part, vars(part).copy()) for part in parts_of(self.scorer)]
+        tables = [] if blank is None else [table[blank : blank + 1] for table in self.scorer.detector.entity_tables()]
+        borrowed = [(row.view(np.uint8), row.view(np.uint8).copy()) for row in tables]
+        try:
+            for row, _ in borrowed:
+                row[:] = 0
+            for part, _ in attributes:
+                if isinstance(part, Detector):
+                    part.begin_query(blank)
+            yield
+        finally:
+            for row, before in borrowed:
+                row[:] = before
+            for part, values in attributes:
+                part.__dict__ = values
 
     def refit(self) -> None:
         """Too few observations for a first fit leave the model warming up, as they would in a stream."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -23,6 +24,7 @@ from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
 from streamdetect.monitor.edits import Fingerprint
+from streamdetect.monitor.event_scores import EventScore, WatchScore
 from streamdetect.monitor.feedback.labels import LabelBatch, Labels, LabelStatus, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.grouping import Grouping
@@ -176,6 +178,21 @@ class Monitor:
                 break
             batch = batch.slice(steps, len(batch))
         return parts[0] if len(parts) == 1 else Result.joined(self.watches, parts)
+
+    def score(self, events: Events) -> list[EventScore]:
+        """What each event would score if it alone came next. Nothing is learned or counted, and no incident opens."""
+        batch = self.decoder.anything(events).adding({})
+        self.tables.join(batch)
+        answers = []
+        for event in (batch.slice(row, row + 1) for row in range(len(batch))):
+            timeline, found = deepcopy(self.clock).follow(event, self.events), dict.fromkeys(self.watches, WatchScore())
+            event = event.adding(self.labels.query(event, timeline) if self.labels else {})
+            for watch in self._scoring_order:
+                for other, column in watch.scores_read.items():
+                    event.columns[column] = Column(np.array([found[other].score]))
+                found[watch.name] = watch.query(event, timeline)
+            answers.append(EventScore.of(event, self.config.id, found))
+        return answers
 
     def count_late(self, batch: Batch) -> None:
         """Score nothing, and only count each watch's `late` events. The monitor is of no other use after this."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -9,6 +10,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
+from streamdetect.detectors.contract import PEEK
 from streamdetect.detectors.scorer import Scores
 from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError
@@ -16,6 +18,7 @@ from streamdetect.events import Batch
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.edits import Fingerprint, format_1_hash
+from streamdetect.monitor.event_scores import EXPLAINED_FROM, WatchScore
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
 from streamdetect.monitor.incidents.archive import IncidentRecord
@@ -160,6 +163,34 @@ class Watch(Stateful):
         events = self.features.idle(empty, timeline, last=last)
         with self.model.learning_labels(timeline.position, 0, labels):
             return self._process(events, np.empty(1), np.zeros(1, np.bool_), training)
+
+    def query(self, event: Batch, timeline: Timeline) -> WatchScore:
+        """What `process` would find of this one event. It changes nothing."""
+        known = int(self.features.rows_of(event)[0])
+        features = self.features.copy_for(known if known >= 0 else None)
+        for events in () if self.is_paused else features.index(event, timeline):
+            for observed in features.observe(events):
+                # Of a window, only the open one's observations are the event's own. Those of closed ones come first.
+                own = range(len(observed.step)) if observed.of_event is None else np.flatnonzero(observed.of_event)
+                if len(own):
+                    return self._query(observed.between(own[0], own[-1] + 1), known)
+        return WatchScore()
+
+    def _query(self, observed: Observed, known: int) -> WatchScore:
+        """`observed` has the entity in row 0, and the model has it in row `known`, or -1 if it is new."""
+        size, row = len(observed.step), known if known >= 0 else self.features.entities.next_row
+        asked = observed.observations._replace(
+            entity=np.full(size, row, np.int32), action=np.full(size, PEEK, np.uint8)
+        )
+        with self.model.querying(blank=None if known >= 0 else row):
+            scores = self.model.score(observed._replace(observations=asked), is_query=True)
+            suppressions = copy(self.feedback.suppressions)
+            suppressions.used = {}
+            suppressions.apply(scores, observed.observations, observed.events.keys)
+            flagged = [each for each in range(size) if self.incidents.is_anomalous(observed, scores, each)]
+            score, main = scores.score.item(-1), flagged[-1] if flagged else size - 1
+            reason = self.incidents.reason(observed, scores, main) if flagged or score >= EXPLAINED_FROM else None
+        return WatchScore(score, bool(flagged), reason)
 
     def _process(self, events: IndexedEvents, score: Array, anomalous: Array, training: bool) -> list[Report]:
         """Fills in `score` and `anomalous`, and returns the reports."""

@@ -193,3 +193,13 @@ def test_a_lasting_change_is_adopted(scenario):
     anomalous = monitor.process(scenario.changed_for_good(scenario.ordinary(1500, 8, LEARNED))).anomalous
     assert found(scenario, anomalous, range(400)).mean() > 0.95
     assert anomalous[700:].mean() < 0.01
+
+
+def test_a_query_changes_nothing_and_agrees_with_the_stream(scenario):
+    monitor = Monitor.from_config(config_for(scenario, by=["key"]), learned(scenario, ("key",)))
+    events, before = scenario.tampered(scenario.ordinary(scenario.span, 2, LEARNED), [0]), monitor.save()
+    first = {name: values[:1] for name, values in events.items()}
+    (answer,) = monitor.score(first)
+    monitor.score(first | {"key": ["a newcomer"]})
+    assert monitor.save() == before
+    assert answer.score == pytest.approx(monitor.process(first).score[0], abs=1e-3)

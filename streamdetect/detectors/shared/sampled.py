@@ -20,11 +20,13 @@ from streamdetect.detectors.contract import (
     TRUST,
     Assessment,
     Detector,
+    Explainer,
     Explanation,
     Guard,
     Layout,
     Observations,
     Parameters,
+    usual_ranges,
 )
 from streamdetect.detectors.shared import dither
 from streamdetect.detectors.shared.margins import Margins
@@ -247,7 +249,10 @@ class SampleDetector(Detector):
                 return explanation._replace(remark=explanation.remark or "a value that seldom occurs")
             return explanation
 
-        return found._replace(explain=explain_in_own_units, youth=by_entity.youth if by_entity else None)
+        if not by_entity:
+            return found._replace(explain=explain_in_own_units, youth=None)
+        explainer = Explainer(explain_in_own_units, lambda rows: usual_ranges(by_entity.explain, rows, values.shape[1]))
+        return found._replace(explain=explainer, youth=by_entity.youth)
 
     def reconsider(self, observations: Observations, alone: Assessment, guard: Guard) -> Assessment:
         """A method may revise the raw scores by the order of the observations, which a model does not see."""

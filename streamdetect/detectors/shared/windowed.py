@@ -20,7 +20,7 @@ from streamdetect.detectors.contract import (
     Parameters,
 )
 from streamdetect.detectors.shared.tallies import Decay, table_of
-from streamdetect.stateful import Stateful, stored
+from streamdetect.stateful import Stateful, own_arrays, stored
 
 _QUORUM = 5  # a jump in time is accepted once the median of this many events has made it
 _LONGEST_PAUSE = 8  # windows; a longer one makes a method forget no more than this would
@@ -149,6 +149,9 @@ class WindowedDetector(Detector):
         found = self.assess_window(observations, timing, guard.high, self.shared)
         found.raw_score[clock < self.unscored_windows * self.decay.steps] = np.nan
         return found
+
+    def begin_query(self, blank: int | None) -> None:
+        own_arrays(self)
 
     def adopt(self, sample: Observations) -> bool:
         """Learn the sample as if it were the previous step, since replaying its times would turn the clock back."""

@@ -16,6 +16,7 @@ from streamdetect.detectors.contract import (
     UNGUARDED,
     Assessment,
     Detector,
+    Explainer,
     Explanation,
     Guard,
     Layout,
@@ -109,7 +110,8 @@ class Baseline(Detector):
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
         fields = self.fields.copy()
         youth = youth_of(np.ceil(notes["seen"][:, 0] / _YOUTH_STRETCH)) if self.layout.per_entity else None
-        return Assessment(raw_score, statistic, lambda row: _explain(notes[row], fields), youth), notes
+        explain = Explainer(lambda row: _explain(notes[row], fields), lambda rows: _ranges(notes[rows], fields))
+        return Assessment(raw_score, statistic, explain, youth), notes
 
     def refit(self) -> None:
         if not self.opening:
@@ -185,6 +187,18 @@ def _explain(notes: Array, fields: Array) -> Explanation:
     _describe(notes, fields, described)
     expected, low, high, weight, recent = described
     return Explanation(expected, low, high, weight, against_peers=bool(notes["seen"].max() < 3), recent=recent)
+
+
+def _ranges(notes: Array, fields: Array) -> Array:
+    described = np.empty((len(notes), 5, len(fields)))
+    _describe_rows(notes, fields, described)
+    return described[:, :3]
+
+
+@kernel
+def _describe_rows(notes: Array, fields: Array, described: Array) -> None:
+    for row in range(len(notes)):
+        _describe(notes[row], fields, described[row])
 
 
 @kernel

@@ -39,6 +39,11 @@ class EntityTable(Stateful):
     def capacity(self) -> int:
         return len(self.rows)
 
+    @property
+    def next_row(self) -> int:
+        """The row that a new key would get, or the last one if none is free."""
+        return int(self.free[self.vacant - 1]) if self.vacant else self.capacity - 1
+
     def place(self, keys: Array, now: Array, *, stop_when_full: bool = True) -> tuple[Array, Array]:
         """Each key's row (-1 for key 0), and whether the key is new.
 
@@ -93,6 +98,22 @@ class EntityTable(Stateful):
     def _reindex(self) -> None:
         self._index = np.full(1 << (2 * self.capacity - 1).bit_length(), -1, np.int32)
         _fill_index(self._index, self.rows)
+
+
+class ReadOnlyTable(EntityTable):
+    """A view of a table, in which `place` adds nothing: a new key's row is -1."""
+
+    def __init__(self, table: EntityTable) -> None:
+        vars(self).update(vars(table))
+
+    def place(self, keys: Array, now: Array, *, stop_when_full: bool = True) -> tuple[Array, Array]:
+        rows = self.find(keys)
+        return rows, (rows < 0) & (keys != 0)
+
+
+def row_copy(table: Array, row: int | None) -> Array:
+    """A table of that one row. For None it is zeros, as for an entity never seen."""
+    return np.zeros_like(table[:1]) if row is None else table[row : row + 1].copy()
 
 
 def _lowest(priority: Array, seen: Array, count: int) -> Array:

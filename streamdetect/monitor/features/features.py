@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamdetect.config import WatchConfig
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
 from streamdetect.events import Batch, Column, combine_codes
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable
 from streamdetect.monitor.features.formulas import WindowFormulas
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
 from streamdetect.monitor.features.readings import Readings
@@ -181,6 +182,23 @@ class Features(Stateful):
             return self._observe_windows(events, self.windows, self.entity_names)
         return _observe_events(events, with_terms=self._config.rule is not None)
 
+    def rows_of(self, batch: Batch) -> Array:
+        """Each event's entity row, or -1 if it has none yet."""
+        return self.entities.find(self._entity_keys(batch))
+
+    def copy_for(self, entity: int | None) -> "Features":
+        """A copy that knows only this entity, in row 0, or none. It can take one event, and so changes nothing here."""
+        own = copy(self)
+        own.entities, own.groups = EntityTable(1), ReadOnlyTable(self.groups)
+        if entity is not None:
+            own.entities.place(self.entities.rows["key"][entity : entity + 1].copy(), np.zeros(1))
+        own.readings, own.windows = self.readings.copy_for(entity), self.windows and self.windows.copy_for(entity)
+        own.entity_names = self.entity_names and self.entity_names.copy_for(entity)
+        own.category_names, own.formulas = copy(self.category_names), copy(self.formulas)
+        own.category_names.newer, own.outcomes = dict(self.category_names.newer), dict(self.outcomes)
+        own.shown = ShownLog([], 0.0, 0)
+        return own
+
     def release(self, events: IndexedEvents) -> None:
         """Call this once nothing more will be asked about these events' observations."""
         if events.last:
@@ -224,10 +242,13 @@ class Features(Stateful):
             for each in self._tables:
                 each.reserve(self.entities.capacity)
 
+    def _entity_keys(self, batch: Batch) -> Array:
+        by = [batch.column(field).codes for field in self._config.by]
+        return combine_codes(by) if by else np.ones(len(batch), np.uint64)
+
     def _keys(self, batch: Batch, blank: Array, duplicate: Array | None) -> Array:
         """Each event's entity key. An event that the watch does not take gets 0, and is counted under the reason."""
-        by, where = [batch.column(field).codes for field in self._config.by], self._config.where
-        keys = combine_codes(by) if by else np.ones(len(blank), np.uint64)
+        keys, where = self._entity_keys(batch), self._config.where
         unwanted = ~where.holds(batch) if where else batch.rejected != 0
         if duplicate is not None:
             unwanted = unwanted | duplicate

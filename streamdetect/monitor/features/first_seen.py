@@ -1,12 +1,14 @@
 """Remembers which values each entity has had, for first_seen()."""
 
+from copy import copy
+
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.config.watches import History
 from streamdetect.events import combine_codes
-from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable, row_copy
 from streamdetect.stateful import Stateful, stored
 
 _HISTORY = record(events="i8", since="f8")  # of an entity's events that had a value
@@ -28,6 +30,11 @@ class SeenValues(Stateful):
 
     def forget(self, entities: Array) -> None:
         self.histories[entities] = 0
+
+    def copy_for(self, entity: int | None) -> "SeenValues":
+        own = copy(self)
+        own.pairs, own.histories = ReadOnlyTable(self.pairs), row_copy(self.histories, entity)
+        return own
 
     def add(self, codes: Array, entity: Array, keys: Array, time: Array) -> Array:
         """1 for a value that is new to its entity, else 0. NaN with no value, or while the entity has no history."""

@@ -1,6 +1,7 @@
 """The texts behind entity rows and category codes, for incidents that name what earlier events held."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from streamdetect.arrays import Array, grown
 from streamdetect.config import WatchConfig
 from streamdetect.events import Batch
+from streamdetect.monitor.features.entities import row_copy
 from streamdetect.stateful import SchemaError, State, Stateful, stored
 
 LONGEST_NAME = 256
@@ -53,6 +55,12 @@ class EntityNames(Stateful):
         self.peers, self._lacking = grown(self.peers, entities), grown(self._lacking, entities)
         for texts in (*self.texts, *self.grouped.values()):
             texts.extend([""] * (entities - len(texts)))
+
+    def copy_for(self, entity: int | None) -> "EntityNames":
+        own = copy(self)
+        own.peers, own.grouped = row_copy(self.peers, entity), {}
+        own.texts = [["" if entity is None else texts[entity]] for texts in self.texts]
+        return own
 
     def add(self, batch: Batch, steps: Array, entities: Array, peers: Array) -> None:
         """Take the names of new entities from their first events, which are at `steps`."""

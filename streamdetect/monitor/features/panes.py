@@ -6,6 +6,7 @@ scored without a merge.
 """
 
 import math
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.monitor.features import aggregates
 from streamdetect.monitor.features.aggregates import COUNT, EXACT, add, merge
+from streamdetect.monitor.features.entities import row_copy
 from streamdetect.prefetch import prefetch
 from streamdetect.stateful import ANY, Stateful, stored
 
@@ -74,6 +76,23 @@ class Panes(Stateful):
 
     def forget(self, entities: Array) -> None:
         _release_all(self.tables(), entities.astype(np.int32))
+
+    def copy_for(self, entity: int | None) -> "Panes":
+        """With only this entity's cells, numbered afresh."""
+        own, numbers = copy(self), {0: 0}
+        own.lists = row_copy(self.lists, entity)
+        pane = own.lists["oldest"].item()
+        while pane:
+            *_, following, whole = self.cells[pane].item()
+            for cell in (pane, whole):
+                numbers.setdefault(cell, len(numbers))
+            pane = following
+        own.cells, own.accumulators = (table[[*numbers, 0, 0, 0, 0]] for table in (self.cells, self.accumulators))
+        for links in (own.cells["next"], own.cells["whole"], own.lists["oldest"], own.lists["recent"]):
+            links[:] = [numbers.get(cell, 0) for cell in links.tolist()]
+        own.pool, used = aggregates.compacted(own.accumulators, self.pool, 2 * self._pool_margin)
+        own.usage = np.array([(0, len(numbers), len(numbers) - 1, used)], _USAGE)
+        return own
 
     def make_room(self) -> None:
         usage = self.usage[0]

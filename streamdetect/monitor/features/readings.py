@@ -1,6 +1,7 @@
 """The number that each event gives each of a watch's inputs: a value, a gap, a counter's rate or an expression's."""
 
 import math
+from copy import copy
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamdetect.config import Measure, WatchConfig
 from streamdetect.config.measures import FirstSeen, Formula, with_terms
 from streamdetect.events import Batch, Column, combine_codes
 from streamdetect.monitor.clock import Timeline
+from streamdetect.monitor.features.entities import row_copy
 from streamdetect.monitor.features.first_seen import SeenValues
 from streamdetect.stateful import Stateful, stored
 
@@ -42,6 +44,11 @@ class Readings(Stateful):
         self.previous[entities] = 0
         for each in self.seen:
             each.forget(entities)
+
+    def copy_for(self, entity: int | None) -> "Readings":
+        own = copy(self)
+        own.previous, own.seen = row_copy(self.previous, entity), [each.copy_for(entity) for each in self.seen]
+        return own
 
     def inputs(self, batch: Batch) -> Array:
         """What each input needs of each event, NaN where the event lacks it."""

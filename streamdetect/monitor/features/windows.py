@@ -6,6 +6,7 @@ entity's own lag if that is longer. Those times are rounded up to slots, and one
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamdetect.compiled import kernel
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features import aggregates
 from streamdetect.monitor.features.aggregates import COUNT, read
+from streamdetect.monitor.features.entities import row_copy
 from streamdetect.monitor.features.panes import (
     NEVER,
     Panes,
@@ -145,6 +147,13 @@ class Windows(Stateful):
         staying = self.active[: self.progress["active"][0]]
         staying = staying[self.entities["is_active"][staying]]
         self.active[: len(staying)], self.progress["active"] = staying, len(staying)
+
+    def copy_for(self, entity: int | None) -> "Windows":
+        own = copy(self)
+        own.progress, own.delays, own.max_bytes = self.progress.copy(), self.delays.copy(), math.inf
+        own.entities, own.active = row_copy(self.entities, entity), np.zeros(1, np.int32)
+        own.progress["active"], own.panes = own.entities["is_active"], self.panes.copy_for(entity)
+        return own
 
     def observe(
         self, timeline: Timeline, entity: Array, values: Array, late: Array, *, last: bool = False

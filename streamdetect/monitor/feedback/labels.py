@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema
 from streamdetect.events.values import plain
 from streamdetect.monitor.clock import UNSET, Timeline
-from streamdetect.monitor.features.entities import EntityTable
+from streamdetect.monitor.features.entities import EntityTable, row_copy
 from streamdetect.stateful import ANY, State, Stateful, checked_array, stored, under
 
 MOST_SCHEDULED = 1_000_000  # labels whose time has not come
@@ -341,6 +342,14 @@ class _LabelCounter(Stateful):
         share = np.minimum(anomalous / np.maximum(events, 1.0), 1.0)
         return {"label_count": anomalous.round(_DECIMALS), "label_share": share.round(_DECIMALS), "exact": exact}
 
+    def query(self, timeline: Timeline, key: Array) -> dict[str, Array]:
+        """What `follow` would give one event, without counting it."""
+        own, row = copy(self), self.entities.row_of(int(key[0]))
+        own.entities, own.sums = EntityTable(1), row_copy(self.sums, row) if len(self.sums) else self.sums
+        own.counted = self.counted[self.counted["row"] == row]
+        own.counted["row"] = 0
+        return own.follow(timeline, key, np.zeros(0, LABEL_UPDATE), key[:0])
+
 
 @kernel
 def _uncount(label: Any, table: Array) -> None:
@@ -441,9 +450,17 @@ class Labels(Stateful):
             key: counter.follow(timeline, keys[counter.field], updates, labelled_keys[counter.field])
             for key, counter in self.counters.items()
         }
-        columns = {column: Column(counts[key][kind]) for column, (key, kind) in self._columns.items()}
-        columns[UNDERCOUNTED] = Column(np.full(len(batch), float(self.join.counts["cut_short"][0] > 0)))
+        columns = self._as_columns(counts, len(batch))
         return LabelUpdates(updates, ids != 0, self._oldest(timeline.position + len(batch)), self.share), columns
+
+    def query(self, event: Batch, timeline: Timeline) -> dict[str, Column]:
+        """One event's `label_count` and `label_share`. It changes nothing."""
+        counts = {key: each.query(timeline, event.column(each.field).codes) for key, each in self.counters.items()}
+        return self._as_columns(counts, 1)
+
+    def _as_columns(self, counts: dict[str, dict[str, Array]], size: int) -> dict[str, Column]:
+        columns = {column: Column(counts[key][kind]) for column, (key, kind) in self._columns.items()}
+        return columns | {UNDERCOUNTED: Column(np.full(size, float(self.join.counts["cut_short"][0] > 0)))}
 
     def _oldest(self, end: int) -> int:
         return int(self.join.waiting["position"][0]) if len(self.join.waiting) else end

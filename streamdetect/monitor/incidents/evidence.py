@@ -87,6 +87,18 @@ class EvidenceBuilder:
 
     def explain(self, row: int) -> tuple[str, Evidence]:
         """The summary and the evidence of an incident whose highest score is at this row."""
+        sentence, evidence = self.reason(row, self._shown(row))
+        entity = self.entity(row)
+        who = ", ".join(f"{name} {value}" for name, value in entity.items())
+        said = [*entity, *(field.field for field in evidence.fields if field.share >= _WORTH_NAMING)]
+        extra = ""
+        for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
+            extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
+        is_named = not who or sentence.startswith(f"{who} had ")
+        return printable(sentence + extra if is_named else f"{who}: {sentence}{extra}"), evidence
+
+    def reason(self, row: int, shown: list[Shown]) -> tuple[str, Evidence]:
+        """The part of a summary that says what was unusual."""
         explanation, step = self.scores.explain(row), int(self.observed.step[row])
         values, texts = self.observed.observations.values[row], self._texts(self.config.categories, row)
         evidence = Evidence(
@@ -98,20 +110,11 @@ class EvidenceBuilder:
             span=Span(*map(self._time_or_position, explanation.span)) if explanation.span else None,
             place=Area(*(round(float(number), 5) for number in explanation.place)) if explanation.place else None,
             members=[self.observed.events.category_names.text(code, step) for code in explanation.members],
-            shown=self._shown(row),
+            shown=shown,
         )
-        entity, rule = self.entity(row), self.config.rule
-        if rule:
-            sentence = self._reasons(rule, row, explanation)
-        else:
-            sentence = _finding(self.config, entity, evidence, explanation, self._label_clauses(row))
-        who = ", ".join(f"{name} {value}" for name, value in entity.items())
-        said = [*entity, *(field.field for field in evidence.fields if field.share >= _WORTH_NAMING)]
-        extra = ""
-        for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
-            extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
-        is_named = not who or sentence.startswith(f"{who} had ")
-        return printable(sentence + extra if is_named else f"{who}: {sentence}{extra}"), evidence
+        if rule := self.config.rule:
+            return self._reasons(rule, row, explanation), evidence
+        return _finding(self.config, self.entity(row), evidence, explanation, self._label_clauses(row)), evidence
 
     def _label_clauses(self, row: int) -> dict[str, str]:
         """For each label field, such as "terminal 4711 had 3 chargebacks in the last week", if it had any."""

@@ -23,6 +23,7 @@ from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedanc
 from streamdetect.monitor.incidents.tracker import DRIFT, MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
 from streamdetect.stateful import Stateful, stored
+from streamdetect.text import printable
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,15 @@ class IncidentPolicy(Stateful):
         if len(changes.due):
             self._write_notices(changes.due, observed, scores)
         return found.rows
+
+    def is_anomalous(self, observed: Observed, scores: Scores, row: int) -> bool:
+        """What `update` would decide of this row. It changes nothing."""
+        passes = self.threshold.is_passed_by(scores.score.item(row), scores.statistic.item(row))
+        return passes and bool(self._may_fire(np.array([row]), observed, scores)[0])
+
+    def reason(self, observed: Observed, scores: Scores, row: int) -> str:
+        """Such as "amount was 4,900 (usually 12 to 85)"."""
+        return printable(self._builder(observed, scores, {row: 0.0}).reason(row, [])[0])
 
     def add_verdict(self, records: list[IncidentRecord], verdict: Verdict) -> None:
         for record in records:

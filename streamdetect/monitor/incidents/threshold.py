@@ -79,6 +79,12 @@ class Threshold(Stateful):
         """The same with a budget so many times as large."""
         return _threshold_for(self.meter["rate"][0], self._target * factor)
 
+    def is_passed_by(self, score: float, statistic: float) -> bool:
+        """As `apply` would decide, if this were the next observation."""
+        return (
+            score >= self.score if math.isnan(self._fixed) else abs(statistic) > self._fixed and not math.isnan(score)
+        )
+
     def take_peak(self) -> float:
         peak, self._peak = self._peak, 0.0
         return peak

@@ -211,6 +211,9 @@ class Tracker(Stateful):
         """Enough for a storm."""
         return bool(self._config.by) and len(self._firing) >= (self._config.storm or math.inf)
 
+    def is_firing(self, key: int) -> bool:
+        return key in self.open and bool(self.open[key].id)
+
     def firing_ids(self) -> Set[str]:
         return self._firing.keys()
 

@@ -26,11 +26,13 @@ from streamdetect.detectors.contract import (
     PEEK,
     Assessment,
     Detector,
+    Explainer,
     Explanation,
     Guard,
     Layout,
     Observations,
     Parameters,
+    usual_ranges,
 )
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.detectors.statistical.predictive import SHARE
@@ -79,7 +81,7 @@ class Series(Detector):
         fields["growing"], fields["follows"], fields["memory"] = layout.growing_mask(), layout.follows, params.memory
         fields["counted"] = [name in ("count", "distinct") for name in aggregates]
         fields["averaged"] = [name not in ("", "count", "distinct", "sum") for name in aggregates]
-        self._step = np.zeros(1, STEP)
+        self._step, self._is_query = np.zeros(1, STEP), False
         self.entities = np.zeros(0, _ENTITY)
         # Each is by place, then by field.
         self.taken = np.zeros(0, np.bool_)
@@ -169,17 +171,30 @@ class Series(Detector):
             expected = own.events[:, None] * priors["mean"] * (1 - priors["mean"])
             values = np.where(shares & (expected < _BUSY), np.nan, values)
         positions, notes = self._positions(own), np.empty(values.shape, NOTE)
+        places, (tracks, shapes, slots) = self.entities["place"][own.entity] - 1, self._track_tables()
+        if self._is_query:  # a value is judged with the running means that it has moved, so it moves copies of them
+            tracks, shapes, slots = tracks[places], shapes[places], slots[places]
+            places = np.arange(len(places), dtype=places.dtype)
         score_and_learn(
             values, own.events, own.action, own.partial, positions, self._kinds(positions),
-            self.entities["place"][own.entity] - 1, priors, self._fields, self.tracks, self.seasons, self.slots,
-            self._step, notes,
+            places, priors, self._fields, tracks, shapes, slots, self._step, notes,
         )  # fmt: skip
         _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum)
 
         def explain(row: int) -> Explanation:
             return _explain(notes[rows.searchsorted(row)], plain.explain(row)) if tracked[row] else plain.explain(row)
 
-        return Assessment(raw_score, statistic, explain, stratum, excluded=excluded)
+        def ranges(asked: Array) -> Array:
+            found, is_tracked = usual_ranges(plain.explain, asked, values.shape[1]), tracked[asked] != 0
+            noted = notes[rows.searchsorted(asked[is_tracked])]
+            forecast = np.stack([noted["expected"], noted["low"], noted["high"]], axis=1)
+            found[is_tracked] = np.where(noted["chosen"][:, None] < 0, found[is_tracked], forecast)
+            return found
+
+        return Assessment(raw_score, statistic, Explainer(explain, ranges), stratum, excluded=excluded)
+
+    def begin_query(self, blank: int | None) -> None:
+        self._is_query = True
 
     def _track_tables(self) -> list[Array]:
         return [self.tracks, self.seasons, self.slots]
