@@ -1,6 +1,6 @@
 """A Kafka message for each change of an incident, keyed by its id so that its changes stay in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from kafka import KafkaProducer
@@ -28,19 +28,21 @@ class KafkaTopic(Sender):
     batch_size = 500
     is_pager = False
 
-    def __init__(self, connection: KafkaConnection, topic: str) -> None:
+    def __init__(self, connection: KafkaConnection, topic: str, **settings: int) -> None:
         timeouts = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms"), TIMEOUT_MS)
         self._settings = client_settings(connection) | SETTINGS | timeouts | {"delivery_timeout_ms": TIMEOUT_MS + 1}
+        self._settings |= settings
         self._topic = topic
         self._producer: KafkaProducer | None = None  # made when first needed: a dead broker must not stop the start
 
     def send(self, notices: Sequence[Notice]) -> None:
+        self.produce((incident.id.encode(), msgspec.json.encode(incident)) for incident, _ in notices)
+
+    def produce(self, messages: Iterable[tuple[bytes | None, bytes]]) -> None:
+        """Each is a key and a value. Returns once the brokers have them all."""
         try:
             producer = self._producer = self._producer or KafkaProducer(**self._settings)
-            sent = [
-                producer.send(self._topic, key=incident.id.encode(), value=msgspec.json.encode(incident))
-                for incident, _ in notices
-            ]
+            sent = [producer.send(self._topic, key=key, value=value) for key, value in messages]
             for message in sent:
                 message.get()
         except KafkaError as error:

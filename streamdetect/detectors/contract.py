@@ -259,10 +259,11 @@ class Detector(Stateful, ABC):
         self.refit()
         return self.assess(Observations.of(values, PEEK, codes), UNGUARDED).statistic
 
-    def begin_query(self, blank: int | None) -> None:
+    def begin_query(self, blank: int | None, action: int) -> None:
         """Until its attributes are set back, PEEK rows must change no array or other value in place.
 
         `blank` is an entity row that stands for an entity never seen, and whose `entity_tables` are zero meanwhile.
+        `action` is the one that the stream would give the rows, in case their scores depend on it.
         """
         self.layout = replace(self.layout, follows=False)
 

@@ -94,7 +94,7 @@ class PerEntity(Detector):
         self.forget(np.unique(sample.entity))
         return self.shared.adopt(sample)
 
-    def begin_query(self, blank: int | None) -> None:
+    def begin_query(self, blank: int | None, action: int) -> None:
         self.models = {entity: model for entity, model in self.models.items() if entity != blank}
         self.fitted_at = {entity: count for entity, count in self.fitted_at.items() if entity != blank}
 

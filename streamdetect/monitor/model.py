@@ -76,7 +76,7 @@ class WatchModel(Stateful):
         return self.scorer.score(observed.observations)
 
     @contextmanager
-    def querying(self, blank: int | None) -> Iterator[None]:
+    def querying(self, blank: int | None, action: int) -> Iterator[None]:
         """Within this, scoring PEEK rows changes nothing. The entity row `blank` is as if never seen."""
         attributes = [(part, vars(part).copy()) for part in parts_of(self.scorer)]
         tables = [] if blank is None else [table[blank : blank + 1] for table in self.scorer.detector.entity_tables()]
@@ -86,7 +86,7 @@ class WatchModel(Stateful):
                 row[:] = 0
             for part, _ in attributes:
                 if isinstance(part, Detector):
-                    part.begin_query(blank)
+                    part.begin_query(blank, action)
             yield
         finally:
             for row, before in borrowed:

@@ -11,6 +11,7 @@ from streamdetect.arrays import Array, grown
 from streamdetect.detectors.contract import usual_ranges
 from streamdetect.detectors.scorer import Scores
 from streamdetect.events import Batch, Rejection
+from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.event_scores import DECIMALS, EXPLAINED_FROM, LONGEST_ID, EventScore
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.features.names import texts_at
@@ -176,7 +177,11 @@ class Exported(_WatchSubscriber):
                 slot.held_until, self._unread[each] = observed.watermark[row] + HOLD_SECONDS, (observed, scores, row)
         for each, row in last_rows.items():
             slot = self._slots[each] = self._slots.pop(each)
-            now = observed.watermark.item(row)
+            now = (
+                watermark
+                if (watermark := observed.watermark.item(row)) > UNSET
+                else observed.observations.time.item(row)
+            )
             slot.gap, slot.seen = now - slot.seen if now > slot.seen else slot.gap, now
             if now >= slot.held_until:
                 self._unread[each] = observed, scores, row

@@ -182,7 +182,8 @@ class Watch(Stateful):
         asked = observed.observations._replace(
             entity=np.full(size, row, np.int32), action=np.full(size, PEEK, np.uint8)
         )
-        with self.model.querying(blank=None if known >= 0 else row):
+        action = self.feedback.limit_learning(observed, training=False).observations.action.item(-1)
+        with self.model.querying(None if known >= 0 else row, action):
             scores = self.model.score(observed._replace(observations=asked), is_query=True)
             suppressions = copy(self.feedback.suppressions)
             suppressions.used = {}

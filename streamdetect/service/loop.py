@@ -1,6 +1,7 @@
 """The live loop: read, and hand each read to the shard that it is for."""
 
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -9,13 +10,24 @@ from typing import TYPE_CHECKING
 
 from streamdetect.config.sources import KafkaSource
 from streamdetect.errors import FencedError, InputError, VerdictError
+from streamdetect.monitor.subscribers import ExportedEntity
 from streamdetect.service.loader import ShardLoader
 from streamdetect.service.shard import LiveShard, MemberContext, Tick
 from streamdetect.service.snapshot import Peaks, ShardStats, Snapshot
 from streamdetect.sources import Assigned, Events, Gap, Idle, Reader, Revoked
-from streamdetect.sources.reader import READ_SECONDS
+from streamdetect.sources.reader import READ_SECONDS, Read
 from streamdetect.state import Store
-from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ShardRequest, TryAgainError, VerdictRequest
+from streamdetect.web.incidents import (
+    ANSWER_SECONDS,
+    Answer,
+    Query,
+    ScoreQuery,
+    ShardRequest,
+    TryAgainError,
+    VerdictRequest,
+    count_missing,
+    score,
+)
 
 if TYPE_CHECKING:
     from streamdetect.service.split_keys import SplitKeys  # it imports redis-py, which is slow
@@ -30,7 +42,7 @@ STUCK_SECONDS = 120
 
 
 class LiveLoop:
-    """Only the thread that calls `step` touches a monitor. Other threads use `ask` and `snapshot`."""
+    """Only the thread that calls `step` changes a monitor. Other threads use `ask` and `snapshot`."""
 
     def __init__(
         self, connect: Callable[[], Reader], store: Store, member: MemberContext, split_keys: "SplitKeys | None" = None
@@ -56,10 +68,16 @@ class LiveLoop:
 
     def step(self) -> bool:
         """Handle one read. False once the input has ended."""
-        started = self._clock()
-        self._start_loaded()
-        self._serve_requests()
-        read = self._reader.read()
+        started, scores = self._clock(), self._member.scores
+        with self.inbox.turn:
+            self._start_loaded()
+            self._serve_requests()
+        is_paused = scores is not None and not scores.has_room(REVIEW_SECONDS)
+        read = Idle.WAITING if is_paused else self._reader.read()
+        with self.inbox.turn:
+            return self._handle(read, started, is_paused)
+
+    def _handle(self, read: Read, started: float, is_paused: bool) -> bool:
         self._note_source(up=read is not Idle.UNREACHABLE and not self._reader.is_partly_away())
         match read:
             case Assigned(name):
@@ -82,12 +100,21 @@ class LiveLoop:
             with self._unless_fenced(name):
                 shard.relearn(seconds)
         if self._clock() - self._reviewed >= REVIEW_SECONDS:
-            self._review(all_quiet=read is Idle.QUIET)
+            self._review(all_quiet=read is Idle.QUIET, is_paused=is_paused)
         return True
 
     def ask(self, request: ShardRequest, timeout: float = ANSWER_SECONDS) -> list[Answer]:
         """For other threads: the answers of this member's shards."""
-        return self.inbox.ask(request, timeout) if self.shards else []
+        if not isinstance(request, ScoreQuery):
+            return self.inbox.ask(request, timeout) if self.shards else []
+        # On the asker's own thread, since the loop may be waiting on a quiet source for a second.
+        answers: list[Answer] = []
+        with self.inbox.between_turns(timeout) as is_open:
+            for name, shard in self.shards.items() if is_open else ():
+                answers.append(score(name, shard.monitor, request))
+                if not count_missing(request, answers):
+                    break
+        return answers
 
     def flush(self, give_up: Callable[[float], bool]) -> None:
         """Wait until all changes are delivered, or until `give_up(seconds since the last delivery)`."""
@@ -141,9 +168,9 @@ class LiveLoop:
             try:
                 for name, shard in list(self.shards.items()):
                     with self._unless_fenced(name):
-                        if not isinstance(request, VerdictRequest):
+                        if isinstance(request, Query):
                             answers.append(shard.search(request))
-                        elif request.shard == name:
+                        elif isinstance(request, VerdictRequest) and request.shard == name:
                             answers.append(_give(shard, request))
             finally:
                 reply.set_result(answers)
@@ -200,9 +227,9 @@ class LiveLoop:
             log.warning("the source is not answering; event time stands still until it does")
         self.source_up = up
 
-    def _review(self, all_quiet: bool) -> None:
+    def _review(self, all_quiet: bool, is_paused: bool) -> None:
         elapsed, self._reviewed = self._clock() - self._reviewed, self._clock()
-        quiet = set(self.shards if all_quiet else self._reader.quiet_shards())
+        quiet = set(self.shards if all_quiet else () if is_paused else self._reader.quiet_shards())
         if self._fenced and (all_quiet or quiet & self._fenced):
             self._rejoin()
         if self._split_keys:
@@ -233,11 +260,19 @@ class LiveLoop:
                 )
                 next(iter(self.shards.values())).alerts.open("lost_deliveries", summary, route.name)
 
+    def _exported(self) -> dict[str, list[ExportedEntity]]:
+        found: dict[str, list[ExportedEntity]] = {}
+        for shard in self.shards.values():
+            for watch, exported in shard.exported.items():
+                found.setdefault(watch, []).extend(exported.entities(shard.monitor.clock.reached))
+        return found
+
     def _take_snapshot(self) -> None:
         self.snapshot = Snapshot(
             shards={name: (self._stats_at_load[name], ShardStats.of(shard)) for name, shard in self.shards.items()},
             waiting=len(self._loaders),
             peaks=self._peaks.update([shard.monitor for shard in self.shards.values()], self._clock()),
+            exported=self._exported(),
             lag=self._reader.lag(),
             ready=not self._loaders,
         )
@@ -258,6 +293,17 @@ class Inbox:
     def __init__(self) -> None:
         self._waiting: deque[tuple[ShardRequest, Future[list[Answer]]]] = deque()
         self._is_closed = False
+        self.turn = threading.Lock()  # the loop holds it, except while it reads
+
+    @contextmanager
+    def between_turns(self, timeout: float) -> Iterator[bool]:
+        """Whether the monitors may be read within this."""
+        has_turn = self.turn.acquire(timeout=timeout)
+        try:
+            yield has_turn and not self._is_closed
+        finally:
+            if has_turn:
+                self.turn.release()
 
     def ask(self, request: ShardRequest, timeout: float) -> list[Answer]:
         """A request that the loop has not taken in time is cancelled, so it never takes effect later."""
@@ -274,6 +320,7 @@ class Inbox:
                 yield request, reply
 
     def close(self) -> None:
-        self._is_closed = True
+        with self.turn:
+            self._is_closed = True
         for _, reply in self.take():
             reply.set_result([])

@@ -1,5 +1,7 @@
 """/metrics, /healthz and /ready. Metrics are read at each scrape from counts that are kept anyway."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +13,9 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from streamdetect.destinations import Dispatcher
+from streamdetect.monitor.subscribers import ExportedEntity
 from streamdetect.service.loop import LiveLoop
+from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.snapshot import ShardStats
 
 DESCRIPTIONS = {
@@ -49,7 +53,18 @@ DESCRIPTIONS = {
     "deliveries_total": "Changes of incidents that a destination is done with.",
     "deliveries_pending": "Changes of incidents waiting for a destination.",
     "delivery_failures_total": "Attempts to deliver that failed.",
+    "scores_up": "0 while the last attempt to write scores has failed.",
+    "scores_total": "Events whose scores were written or dropped.",
+    "scores_pending": "Events whose scores are waiting to be written.",
+    "exported_entities": "Entities that a watch with export publishes.",
+    "observed": "An exported entity's latest value.",
+    "expected": "What was expected of that value.",
+    "expected_low": "The low end of its usual range.",
+    "expected_high": "The high end of its usual range.",
+    "score": "An exported entity's latest score.",
+    "firing": "1 while an exported entity has an incident of its own.",
 }
+OWN_LABELS = ("monitor", "watch", "field", "entity")
 
 
 class MetricSample(NamedTuple):
@@ -97,6 +112,30 @@ def shard_samples(shard: ShardStats) -> Iterator[MetricSample]:
     yield MetricSample("checkpoint_duration_seconds", shard.saves.duration)
 
 
+def entity_labels(name: Mapping[str, str]) -> dict[str, str]:
+    """Each field under a name that Prometheus allows, and all of them in `entity`, for dashboards."""
+    labels = {"entity": ", ".join(f"{field} {value}" for field, value in name.items()) or "all"}
+    for field, value in name.items():
+        label = re.sub(r"\W", "_", field, flags=re.ASCII)
+        while label in labels or label in OWN_LABELS or not label[0].isalpha():
+            label = f"by_{label}"
+        labels[label] = value
+    return labels
+
+
+def exported_samples(watch: str, entities: list[ExportedEntity]) -> Iterator[MetricSample]:
+    # One entity may be on two shards, and Prometheus refuses a series that is given twice.
+    distinct = {tuple(each.name.values()): each for each in entities}.values()
+    yield MetricSample("exported_entities", len(distinct), {"watch": watch})
+    for entity in distinct:
+        labels = {"watch": watch} | entity_labels(entity.name)
+        samples = [MetricSample("score", entity.score, labels), MetricSample("firing", entity.is_firing, labels)]
+        for field, numbers in entity.fields.items():
+            names = zip(("observed", "expected", "expected_low", "expected_high"), numbers, strict=True)
+            samples += [MetricSample(name, number, labels | {"field": field}) for name, number in names]
+        yield from (sample for sample in samples if math.isfinite(sample.value or 0.0))
+
+
 def since(loaded: ShardStats, now: ShardStats) -> Iterator[MetricSample]:
     """Counters start at zero on loading. Prometheus would read a return to a saved count as a huge increase."""
     for before, sample in zip(shard_samples(loaded), shard_samples(now), strict=True):
@@ -105,9 +144,8 @@ def since(loaded: ShardStats, now: ShardStats) -> Iterator[MetricSample]:
 
 
 class MonitorCollector(Collector):
-    def __init__(self, loop: LiveLoop, dispatcher: Dispatcher) -> None:
-        self._loop = loop
-        self._dispatcher = dispatcher
+    def __init__(self, loop: LiveLoop, dispatcher: Dispatcher, scores: ScoreWriter | None) -> None:
+        self._loop, self._dispatcher, self._scores = loop, dispatcher, scores
 
     def collect(self) -> Iterator[Metric]:
         samples = defaultdict(list)
@@ -132,6 +170,12 @@ class MonitorCollector(Collector):
         for name, stats in now.shards.items():
             shard = {"shard": name} if self._loop.config.shard_by else {}
             yield from (sample._replace(labels={**shard, **sample.labels}) for sample in since(*stats))
+        for watch, entities in now.exported.items():
+            yield from exported_samples(watch, entities)
+        if scores := self._scores:
+            yield MetricSample("scores_up", scores.error is None)
+            yield from by("scores_total", "outcome", {"written": scores.sent, "dropped": scores.dropped})
+            yield MetricSample("scores_pending", scores.pending)
         for worker in self._dispatcher.workers:
             labels = {"destination": worker.route.name}
             yield MetricSample("destination_up", worker.route.error is None, labels)
@@ -140,9 +184,9 @@ class MonitorCollector(Collector):
             yield MetricSample("delivery_failures_total", worker.route.failures, labels)
 
 
-def add_probes(app: Flask, loop: LiveLoop, dispatcher: Dispatcher) -> None:
+def add_probes(app: Flask, loop: LiveLoop, dispatcher: Dispatcher, scores: ScoreWriter | None) -> None:
     registry = CollectorRegistry()
-    registry.register(MonitorCollector(loop, dispatcher))
+    registry.register(MonitorCollector(loop, dispatcher, scores))
     ProcessCollector(registry=registry)
 
     @app.get("/metrics")

@@ -1,11 +1,13 @@
 """Carries requests between the members of a monitor, through the Redis that holds their state.
 
 Every member reads one stream of requests, answers for the shards that it holds, and pushes that to the asker's list.
+Events to be scored may hold sensitive values, so those requests are published instead: Redis stores nothing of them.
 """
 
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -13,7 +15,7 @@ import msgspec
 from streamdetect.service.loop import LiveLoop
 from streamdetect.state import UnavailableError
 from streamdetect.state.redis import RedisStore
-from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ShardRequest, TryAgainError, count_missing
+from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ScoreQuery, ShardRequest, TryAgainError, count_missing
 
 BLOCK_SECONDS = 1  # less than the client's timeout
 KEEP_SECONDS = 60
@@ -34,8 +36,13 @@ class Relay:
         self._stream, self._member = f"{store.prefix}:questions", uuid.uuid4().hex
         self._stop = threading.Event()
         self._after: bytes | None = None  # the id of the last request read
-        self._thread = threading.Thread(target=self._listen, name="relay", daemon=True)
-        self._thread.start()
+        self._channel = f"{self._stream}:{store.database}"  # channels are shared by all databases
+        self._threads = [
+            threading.Thread(target=self._listen, args=(read,), name="relay", daemon=True)
+            for read in (self._read, self._read_channel)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def ask(self, request: ShardRequest) -> list[Answer]:
         """Ask this member's shards, and then the other members until every shard has answered or time is up."""
@@ -46,26 +53,30 @@ class Relay:
         envelope = _Envelope(self._member, f"{self._store.prefix}:answers:{uuid.uuid4().hex}", request)
         try:
             with self._store.reaching():
-                body = {_FIELD: msgspec.msgpack.encode(envelope)}
-                sending = client.pipeline().xadd(self._stream, body, maxlen=MOST_REQUESTS)
-                sending.expire(self._stream, KEEP_SECONDS).execute()
+                body = msgspec.msgpack.encode(envelope)
+                if isinstance(request, ScoreQuery):
+                    client.publish(self._channel, body)
+                else:
+                    sending = client.pipeline().xadd(self._stream, {_FIELD: body}, maxlen=MOST_REQUESTS)
+                    sending.expire(self._stream, KEEP_SECONDS).execute()
                 while count_missing(request, answers) and time.monotonic() < deadline and not self._stop.is_set():
                     if reply := client.blpop([envelope.reply_to], BLOCK_SECONDS):
                         answers = [*answers, *msgspec.msgpack.decode(reply[1], type=list[Answer])]
         except UnavailableError as error:
-            if not answers:
+            if not answers or isinstance(request, ScoreQuery):
                 raise TryAgainError(f"{error}, so the other members cannot be asked. Try again.") from None
         return answers
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
-    def _listen(self) -> None:
+    def _listen(self, read: Callable[[], None]) -> None:
         while not self._stop.is_set():
             try:
                 with self._store.reaching():
-                    self._read()
+                    read()
             except UnavailableError:  # which the saver reports
                 self._stop.wait(BLOCK_SECONDS)
 
@@ -79,6 +90,15 @@ class Relay:
                 with suppress(msgspec.DecodeError):  # from a member of another version
                     envelope = msgspec.msgpack.decode(fields[_FIELD], type=_Envelope)
                     self._answer(envelope, ANSWER_SECONDS - RETURN_SECONDS - age)
+
+    def _read_channel(self) -> None:
+        with self._store.client.pubsub(ignore_subscribe_messages=True) as channel:
+            channel.subscribe(self._channel)
+            while not self._stop.is_set():
+                if message := channel.get_message(timeout=BLOCK_SECONDS / 4):
+                    with suppress(msgspec.DecodeError):
+                        envelope = msgspec.msgpack.decode(message["data"], type=_Envelope)
+                        self._answer(envelope, ANSWER_SECONDS - RETURN_SECONDS)
 
     def _answer(self, envelope: _Envelope, timeout: float) -> None:
         if envelope.member != self._member and timeout > 0 and (answers := self._loop.ask(envelope.request, timeout)):

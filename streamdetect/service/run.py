@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from streamdetect.events import Decoder
 from streamdetect.monitor import Monitor, Shard
 from streamdetect.service.loop import LiveLoop
 from streamdetect.service.metrics import add_probes
+from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.shard import MemberContext
 from streamdetect.sources import open_source
 from streamdetect.state import Store, open_store
@@ -30,6 +32,9 @@ log = logging.getLogger(__name__)
 # How long to wait on destinations that take nothing: at the end of the input, and when told to stop.
 END_TIMEOUT_SECONDS = 30
 STOP_TIMEOUT_SECONDS = 3
+SCORES_SECONDS = 2.0
+# While the loop is busy, a request waits this long for the GIL, several times over. Python's default is 5 ms.
+SWITCH_SECONDS = 0.001
 
 
 def run(config: Config) -> None:
@@ -43,6 +48,7 @@ def run(config: Config) -> None:
         log.info("state is in a directory, so run one member only; a standby needs `state: redis://...`")
     # A whole monitor is built now, so that a standby reports a mistake in a watch at its start, not on taking over.
     decoder = Monitor(config, Shard()).decoder
+    sys.setswitchinterval(SWITCH_SECONDS)
     with ExitStack() as stack:
         stop = stack.enter_context(stop_on_signals())
         store = stack.enter_context(closing(open_store(config)))
@@ -51,10 +57,11 @@ def run(config: Config) -> None:
         access = Access(config.web, bound)
         dispatcher = stack.enter_context(closing(Dispatcher(config.destinations, page=access.url)))
         executor = stack.enter_context(ThreadPoolExecutor(1, "state"))
-        member = MemberContext(config, dispatcher, executor, time.monotonic, time.time)
+        scores = config.scores and stack.enter_context(closing(ScoreWriter(config.scores, time.monotonic)))
+        member = MemberContext(config, dispatcher, executor, time.monotonic, time.time, scores=scores)
         loop, shards = stack.enter_context(_live_loop(member, store, decoder))
         app = build_app(IncidentService(shards, time.time), access, config)
-        add_probes(app, loop, dispatcher)
+        add_probes(app, loop, dispatcher, scores)
         stack.enter_context(serving(app, listener))
         stack.callback(loop.inbox.close)
         log.info("metrics are at http://%s/metrics", bound)
@@ -67,11 +74,15 @@ def run(config: Config) -> None:
                 pass
         except StreamdetectError:
             # Save and deliver what was found before the source failed. After any other error the state may be corrupt.
-            wind_down(loop, stop)
+            wind_down(loop, stop, scores)
             raise
-        saved = wind_down(loop, stop)
+        saved = wind_down(loop, stop, scores)
         log.info("stopped after %s events in this run, %s of them rejected", f"{loop.events:,}", f"{loop.rejected:,}")
         raise_if_lost(config, dispatcher, saved=saved, ended=not stop.is_set())
+        if scores and scores.pending and config.storage.keep and stop.is_set():
+            log.warning("%s scores are saved, to be written after the next start", f"{scores.pending:,}")
+        elif scores and (unsent := scores.pending + (0 if stop.is_set() else scores.dropped)):
+            raise StreamdetectError(f"{unsent:,} scores were not written. Check `scores`.")
 
 
 @contextmanager
@@ -94,9 +105,11 @@ def _live_loop(member: MemberContext, store: Store, decoder: Decoder) -> Iterato
         yield loop, relay
 
 
-def wind_down(loop: LiveLoop, stop: threading.Event) -> bool:
+def wind_down(loop: LiveLoop, stop: threading.Event, scores: ScoreWriter | None) -> bool:
     """Save first, since whoever asked for the stop may not wait long. Returns whether that worked."""
     loop.inbox.close()
+    if scores and not scores.error:
+        scores.drain(SCORES_SECONDS)  # or the next start would send them again
     saved = loop.save_last(loop.shards)
     started = time.monotonic()
 
@@ -107,6 +120,9 @@ def wind_down(loop: LiveLoop, stop: threading.Event) -> bool:
         return (time.monotonic() - started if is_safe else stalled) > STOP_TIMEOUT_SECONDS
 
     loop.flush(give_up)
+    sent, sent_at = 0, time.monotonic()
+    while scores and not scores.drain(SCORES_SECONDS / 10) and not give_up(time.monotonic() - sent_at):
+        sent, sent_at = scores.sent, time.monotonic() if scores.sent > sent else sent_at
     return saved
 
 

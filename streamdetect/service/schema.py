@@ -73,6 +73,7 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     usual_shares: dict[str, UsualShare] = field(default_factory=dict)
     relearning: Relearning | None = None
     switches: list[TableSwitch] = field(default_factory=list)  # like `verdicts`
+    unsent_scores: list[bytes] = field(default_factory=list)  # JSON Lines
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """One shard while this member holds it: a monitor, its position in the source and its outbox, saved as one."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -17,6 +18,7 @@ from streamdetect.destinations import Dispatcher
 from streamdetect.errors import FencedError, InputError
 from streamdetect.events import Batch
 from streamdetect.monitor import Change, current_verdict
+from streamdetect.monitor.subscribers import Exported, ScoreEncoder
 from streamdetect.monitor.traces import Traces
 from streamdetect.service.alerts import Alerts, FiringAlerts
 from streamdetect.service.coverage import Coverage
@@ -24,6 +26,7 @@ from streamdetect.service.loader import LoadedShard
 from streamdetect.service.relearning import Relearner, plan
 from streamdetect.service.saver import Saver
 from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict, TableSwitch
+from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.tables import POLL_SECONDS, TableFiles
 from streamdetect.service.verdicts import VerdictLog
 from streamdetect.sources import Events, Position, Reader
@@ -56,6 +59,7 @@ class MemberContext:
     clock: Callable[[], float]
     wall_clock: Callable[[], float]
     alerts: dict[str, FiringAlerts] = field(default_factory=dict)  # by shard
+    scores: ScoreWriter | None = None
 
     @cached_property
     def table_files(self) -> TableFiles:
@@ -91,6 +95,14 @@ class LiveShard:
         self._traces = Traces(self.monitor, header.traces if header else None)
         deltas = [entry.outbox for entry in journal if entry.outbox]
         self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
+        self._scores = member.scores and (member.scores, ScoreEncoder(self.monitor))
+        if member.scores:
+            member.scores.open(name, header.unsent_scores if header else [])
+        self.exported = {
+            watch.name: Exported(watch, math.ceil(watch.config.export / self.monitor.shard.count))
+            for watch in self.monitor.watches.values()
+            if watch.config.export
+        }
         self._former = list(loaded.former)
         self._relearner: Relearner | None = None
         if header and not isinstance(reader.position(name), PipePosition):
@@ -135,7 +147,11 @@ class LiveShard:
             batch = batch.take(~(batch.time <= self._scanned_to))
         changes = []
         for part in self.verdicts.split(batch):  # one part, except in a replay
-            changes += self.monitor.process(part).changes + self.verdicts.replay(mid_batch=True)
+            result = self.monitor.process(part)
+            if self._scores:
+                writer, encoder = self._scores
+                writer.put(self.name, encoder.encode(part, result))
+            changes += result.changes + self.verdicts.replay(mid_batch=True)
             self._coverage.note(part)  # now that it has the fields that are looked up
         if batch.time is not None and not np.isnan(batch.time).all():
             self._quiet_seconds = 0.0
@@ -269,6 +285,8 @@ class LiveShard:
         for watch in self.monitor.restarted:
             log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
         self.alerts.resolve_except("broken_table", self.monitor.config.tables)
+        for problem in () if self._scores else ("unsent_scores", "paused_for_scores"):
+            self.alerts.resolve(problem)  # from before `scores` was removed
         self._take_labels()
         self._publish(self.monitor.leftovers)
         self._follow_tables()
@@ -286,6 +304,8 @@ class LiveShard:
         self._publish([])
         self._follow_tables()
         self._coverage.review()
+        if self._member.scores:
+            self._member.scores.report(self._member.config.name, self.alerts)
         self._collect_checkpoint()
         self.journal_outbox()
         if may_save and self._member.clock() >= self.saver.due:
@@ -316,6 +336,8 @@ class LiveShard:
     def close(self) -> None:
         self._outbox.close()
         self.alerts.close()
+        if self._member.scores:
+            self._member.scores.release(self.name)
         if self._labels:
             self._labels.close()
         if self._relearner:
@@ -356,6 +378,7 @@ class LiveShard:
             traces=self._traces.save(),
             usual_shares=self._coverage.save(),
             relearning=self._relearner.task if self._relearner else None,
+            unsent_scores=self._member.scores.unsent(self.name) if self._member.scores else [],
         )
         self.saver.begin(header, self.monitor.state(), started)
 

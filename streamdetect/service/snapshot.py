@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from streamdetect.monitor import LabelStatus, Monitor, WatchStatus
+from streamdetect.monitor.subscribers import ExportedEntity
 from streamdetect.service.saver import SaveStats
 from streamdetect.service.shard import LiveShard
 
@@ -47,6 +48,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     shards: dict[str, tuple[ShardStats, ShardStats]] = {}  # as each was loaded, and as it is now
     waiting: int = 0  # shards assigned and not yet loaded
     peaks: dict[str, float] = {}  # by watch
+    exported: dict[str, list[ExportedEntity]] = {}  # by watch
     lag: int | None = None
     ready: bool = False
 

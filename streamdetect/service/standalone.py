@@ -9,7 +9,7 @@ from streamdetect.monitor.traces import Traces
 from streamdetect.service.verdicts import apply_verdict
 from streamdetect.sources import ALL
 from streamdetect.web.access import Access
-from streamdetect.web.incidents import Answer, IncidentService, ShardRequest, VerdictRequest, search
+from streamdetect.web.incidents import Answer, IncidentService, ScoreQuery, ShardRequest, VerdictRequest, score, search
 from streamdetect.web.routes import build_app
 
 
@@ -29,6 +29,8 @@ class StandalonePage:
     def ask(self, request: ShardRequest) -> list[Answer]:
         with self.lock:
             self.was_visited = True
+            if isinstance(request, ScoreQuery):
+                return [score(ALL, self._monitor, request)]
             if not isinstance(request, VerdictRequest):
                 return [search(ALL, self._monitor, self._traces, request)]
             self.note(apply_verdict(self._monitor, request))

@@ -91,7 +91,7 @@ def describe(error: RedisError, server: RedisServer) -> str:
 class RedisStore:
     def __init__(self, server: RedisServer, monitor: str) -> None:
         self.place = str(server)
-        self._server = server
+        self._server, self.database = server, server.database
         self.prefix = f"streamdetect:{quote(monitor, safe='')}"
         self.client = connect(server, TIMEOUT_SECONDS)
         # An unreachable Redis is waited for. A wrong login fails now, or a standby would find out only on taking over.

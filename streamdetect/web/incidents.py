@@ -9,10 +9,11 @@ from itertools import islice
 from typing import Literal, Protocol
 
 import msgspec
+import numpy as np
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.errors import StreamdetectError, UnknownIncidentError, VerdictError
-from streamdetect.monitor import Incident, Monitor, iso
+from streamdetect.monitor import EventScore, Incident, Monitor, iso
 from streamdetect.monitor.traces import Trace, Traces
 
 ANSWER_SECONDS = 10.0  # how long a request waits for the shards
@@ -53,8 +54,15 @@ class VerdictRequest(msgspec.Struct, frozen=True, tag="verdict"):
     at: str
 
 
+class ScoreQuery(msgspec.Struct, frozen=True, tag="score"):
+    """A shard scores the events whose entities it knows, or with `anywhere`, all of them."""
+
+    events: list[bytes]  # as they came, sensitive fields and all, so this must never be stored
+    anywhere: bool = False
+
+
 Query = ListQuery | IdQuery
-ShardRequest = Query | VerdictRequest
+ShardRequest = Query | VerdictRequest | ScoreQuery
 _ERRORS: dict[str, type[StreamdetectError]] = {
     error.__name__: error for error in (VerdictError, UnknownIncidentError, TryAgainError)
 }
@@ -66,6 +74,7 @@ class Answer(msgspec.Struct, frozen=True):
     incidents: list[Incident] = []
     trace: Trace | None = None  # when an IdQuery has found just one
     refusal: tuple[str, str] | None = None  # the class and the text of an error
+    scores: list[EventScore | None] = []  # for each event of a ScoreQuery
 
     def unless_refused(self) -> list[Incident]:
         if self.refusal:
@@ -87,6 +96,18 @@ class IncidentList(msgspec.Struct, frozen=True):
 class IncidentService:
     def __init__(self, shards: Shards, wall_clock: Callable[[], float]) -> None:
         self._shards, self._wall_clock = shards, wall_clock
+
+    def score(self, events: Sequence[bytes]) -> Sequence[EventScore]:
+        """A producer chooses an entity's partition, so only the shards can say which of them has it."""
+        found: dict[int, EventScore] = {}
+        for anywhere in (False, True):
+            if left := [place for place in range(len(events)) if place not in found]:
+                query = ScoreQuery([events[place] for place in left], anywhere)
+                if count_missing(query, answers := self._shards.ask(query)):
+                    raise TryAgainError("a shard did not answer: it is starting, stopping or moving. Try again.")
+                for answer in answers:
+                    found |= {place: each for place, each in zip(left, answer.scores, strict=True) if each}
+        return [found[place] for place in range(len(events))]
 
     def list(self, query: ListQuery) -> IncidentList:
         if query.group:
@@ -132,6 +153,8 @@ def count_missing(request: ShardRequest, answers: list[Answer]) -> int:
         each.id == request.prefix for answer in answers for each in answer.incidents
     ):
         return 0
+    if isinstance(request, ScoreQuery) and answers and all(map(any, zip(*(a.scores for a in answers), strict=True))):
+        return 0
     wanted = 1 if isinstance(request, VerdictRequest) else max((answer.shards for answer in answers), default=1)
     return max(0, wanted - len({answer.shard for answer in answers}))
 
@@ -144,6 +167,16 @@ def in_order(incidents: Iterable[Incident]) -> list[Incident]:
         key=lambda each: (each.status == "firing", (each.opened or "").rstrip("Z"), each.position, each.id),
         reverse=True,
     )
+
+
+def score(shard: str, monitor: Monitor, query: ScoreQuery) -> Answer:
+    """One shard's answer."""
+    batch, own = monitor.decoder.messages(query.events), np.ones(len(query.events), np.bool_)
+    if monitor.shard.count > 1 and not query.anywhere:
+        monitor.tables.join(batch)
+        own = np.any([watch.features.rows_of(batch) >= 0 for watch in monitor.watches.values()], axis=0)
+    scores = iter(monitor.score(batch.take(own)) if own.any() else ())
+    return Answer(shard, monitor.shard.count, scores=[next(scores) if is_own else None for is_own in own])
 
 
 def search(shard: str, monitor: Monitor, traces: Traces, query: Query, own_alerts: Sequence[Incident] = ()) -> Answer:

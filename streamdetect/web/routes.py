@@ -27,7 +27,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-MOST_LISTED = 1000
+MOST_LISTED, MOST_SCORED = 1000, 100
 Name = Annotated[str, msgspec.Meta(max_length=100)]
 Shape = TypeVar("Shape")
 
@@ -64,7 +64,7 @@ def build_app(service: IncidentService, access: Access, config: Config) -> Flask
             raise TryAgainError("too many requests are waiting for the monitor. Try again.")
         g.has_slot = True
 
-    for blueprint in (_api(service), _pages(service, renderer, config.name)):
+    for blueprint in (_api(service, config), _pages(service, renderer, config.name)):
         blueprint.before_request(admit)
         app.register_blueprint(blueprint)
 
@@ -100,7 +100,7 @@ def build_app(service: IncidentService, access: Access, config: Config) -> Flask
     return app
 
 
-def _api(service: IncidentService) -> Blueprint:
+def _api(service: IncidentService, config: Config) -> Blueprint:
     api = Blueprint("api", __name__, url_prefix="/api")
 
     @api.get("/incidents")
@@ -119,6 +119,22 @@ def _api(service: IncidentService) -> Blueprint:
     @api.post("/incidents/<prefix>/undo")
     def undo(prefix: str) -> Response:
         return _as_json(service.give(prefix, "undone", _author(_body(_UndoBody).by)))
+
+    @api.post("/score")
+    def score() -> Response:
+        body = bytes(_body(msgspec.Raw))
+        is_list = body.lstrip().startswith(b"[")
+        events = list(map(bytes, _parse(body, list[msgspec.Raw]))) if is_list else [body]
+        if len(events) > MOST_SCORED:
+            raise BadRequest(
+                f"send at most {MOST_SCORED} events at once, since the stream waits while they are scored."
+            )
+        if config.format:  # each event is a line of a text log
+            events = [_parse(event, str).encode() for event in events]
+        scores = service.score(events)
+        if not is_list and scores[0].rejected:
+            raise BadRequest(f"the event cannot be read: {scores[0].rejected}.")
+        return _as_json(scores if is_list else scores[0])
 
     return api
 

@@ -15,7 +15,7 @@ from streamdetect.config import Address
 from streamdetect.errors import StreamdetectError
 from streamdetect.web.routes import MOST_AT_ONCE
 
-MOST_BODY = 16_384
+MOST_BODY = 262_144  # under the size from which waitress would put a request, and its sensitive fields, on disk
 
 
 def bind(address: Address) -> socket.socket:

@@ -60,6 +60,17 @@ def test_the_answer_is_what_the_stream_would_give_and_nothing_changes(events, sa
     assert first.rejected == ("bad_time" if "ts" in change else None)
 
 
+@pytest.mark.parametrize("method", ["baseline", "series"])
+def test_the_answer_follows_a_drift_in_counts(method):
+    monitor, random = (
+        Monitor.from_config({"watches": {"w": {"fields": ["n"], "method": method}}}),
+        np.random.default_rng(0),
+    )
+    monitor.process({"n": random.poisson(4, 3000)})
+    for count in random.poisson(7, 60).tolist():
+        assert monitor.score({"n": count})[0].score == pytest.approx(monitor.process({"n": count}).score[0], abs=1e-4)
+
+
 def test_behaviour_that_was_marked_normal_is_no_anomaly(events):
     monitor = Monitor.from_config({"time": "ts", "watches": {"amount": WATCHES["amount"]}})
     incident = monitor.process(events).incidents[-1]

@@ -9,6 +9,7 @@ from streamdetect.config import load_config
 from streamdetect.destinations import Dispatcher
 from streamdetect.events import Decoder
 from streamdetect.service.loop import LiveLoop
+from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.shard import MemberContext
 from streamdetect.sources import Assigned, Events, Idle
 from streamdetect.state import UnavailableError, open_store
@@ -62,7 +63,10 @@ class Rig:
 
     def _start(self):
         self._store, self._dispatcher = open_store(self.config), Dispatcher(self.config.destinations)
-        member = MemberContext(self.config, self._dispatcher, self, lambda: self.now, lambda: 1.8e9 + self.now)
+        self.scores = self.config.scores and ScoreWriter(self.config.scores, lambda: self.now)
+        member = MemberContext(
+            self.config, self._dispatcher, self, lambda: self.now, lambda: 1.8e9 + self.now, scores=self.scores
+        )
         self.loop = LiveLoop(lambda: self, self._store, member)
         for self._read in (Assigned("all"), Idle.WAITING):
             self._seconds = 0
@@ -72,6 +76,8 @@ class Rig:
         self.loop.close()
         self._dispatcher.close()
         self._store.close()
+        if self.scores:
+            self.scores.close()
 
     def submit(self, job):
         """As the executor."""

@@ -150,7 +150,7 @@ class WindowedDetector(Detector):
         found.raw_score[clock < self.unscored_windows * self.decay.steps] = np.nan
         return found
 
-    def begin_query(self, blank: int | None) -> None:
+    def begin_query(self, blank: int | None, action: int) -> None:
         own_arrays(self)
 
     def adopt(self, sample: Observations) -> bool:

@@ -76,6 +76,10 @@ class Baseline(Detector):
         self.entities = np.zeros((0, layout.numbers), ENTITY)
         self.groups = np.zeros((1, layout.numbers), GROUP)
         self.opening, self.fitted_on = [], 0
+        self._query_action = PEEK
+
+    def begin_query(self, blank: int | None, action: int) -> None:
+        self._query_action = action
 
     def forget(self, entities: Array) -> None:
         super().forget(entities)
@@ -138,12 +142,17 @@ class Baseline(Detector):
     def _run(self, observations: Observations, guard: Guard) -> tuple[Array, Array, Array, Array]:
         (raw_score, statistic), learned = np.empty((2, observations.size)), np.empty(observations.size, np.bool_)
         notes = np.empty(observations.values.shape, NOTE)
+        tables = self.fields, self.entities, self.groups
+        if self._query_action != PEEK:  # only a value that is learned is randomised and adds to a drift, so use copies
+            tables = self.fields.copy(), self.entities[observations.entity], self.groups.copy()
+            rows, action = np.arange(observations.size, dtype=np.int32), observations.action + self._query_action
+            observations = observations._replace(entity=rows, action=action)
         score_and_learn(
             observations.values, observations.events, observations.entity, observations.peers, observations.action,
             observations.partial, self.layout.direction != "down", self.layout.direction != "up", guard.low, guard.high,
-            float(self.params.memory), self.fields, self.entities, self.groups, raw_score, statistic, notes, learned,
+            float(self.params.memory), *tables, raw_score, statistic, notes, learned,
         )  # fmt: skip
-        return raw_score, statistic, notes, learned
+        return raw_score, statistic, notes, learned & (self._query_action == PEEK)
 
 
 def _choose_law(field: Any, aggregate: str, values: Array, events: Array) -> None:

@@ -81,7 +81,8 @@ class Series(Detector):
         fields["growing"], fields["follows"], fields["memory"] = layout.growing_mask(), layout.follows, params.memory
         fields["counted"] = [name in ("count", "distinct") for name in aggregates]
         fields["averaged"] = [name not in ("", "count", "distinct", "sum") for name in aggregates]
-        self._step, self._is_query = np.zeros(1, STEP), False
+        self._step = np.zeros(1, STEP)
+        self._query_action: int | None = None
         self.entities = np.zeros(0, _ENTITY)
         # Each is by place, then by field.
         self.taken = np.zeros(0, np.bool_)
@@ -172,7 +173,8 @@ class Series(Detector):
             values = np.where(shares & (expected < _BUSY), np.nan, values)
         positions, notes = self._positions(own), np.empty(values.shape, NOTE)
         places, (tracks, shapes, slots) = self.entities["place"][own.entity] - 1, self._track_tables()
-        if self._is_query:  # a value is judged with the running means that it has moved, so it moves copies of them
+        if self._query_action is not None:  # a value is judged by the running means that it has moved, so copy them
+            own = own._replace(action=np.full_like(own.action, self._query_action))
             tracks, shapes, slots = tracks[places], shapes[places], slots[places]
             places = np.arange(len(places), dtype=places.dtype)
         score_and_learn(
@@ -193,8 +195,8 @@ class Series(Detector):
 
         return Assessment(raw_score, statistic, Explainer(explain, ranges), stratum, excluded=excluded)
 
-    def begin_query(self, blank: int | None) -> None:
-        self._is_query = True
+    def begin_query(self, blank: int | None, action: int) -> None:
+        self._query_action = action
 
     def _track_tables(self) -> list[Array]:
         return [self.tracks, self.seasons, self.slots]
