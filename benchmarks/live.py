@@ -10,7 +10,8 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -18,12 +19,19 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import urllib3
 
 from benchmarks import command
 from benchmarks.feeds import PARTITIONS, AvroFeed, KafkaFeed, ProtobufFeed, RedisFeed
 from benchmarks.figures import Figure, parse_arguments, report
 from benchmarks.speed import PAYMENTS, race, write_payments
-from tests.servers import Receiver, Redis, any_kafka, get
+from streamdetect import Monitor
+from streamdetect.config import load_config
+from streamdetect.config.reading import Node
+from streamdetect.config.service import read_scores
+from streamdetect.destinations.lines import open_scores
+from streamdetect.monitor.subscribers import ScoreEncoder
+from tests.servers import Receiver, Redis, Topic, any_kafka, get
 from tests.service.running import Running
 
 EVENTS, EVENTS_PER_WRITE = 1_000_000, 1000
@@ -134,6 +142,61 @@ def latency(kind: str, folder: Path) -> Iterator[Figure]:
     yield Figure(f"{kind}, half load: ms to the webhook, p99", np.percentile(delays, 99), 1000, 100, True)
 
 
+def api_latency(folder: Path) -> Iterator[Figure]:
+    """Requests to score one event, 50 a second on one connection, while a Redis stream is read at half load."""
+    rate, packed, delays = capacity("Redis", folder) / 2, writes("Redis", folder), []
+    with (folder / "payments.jsonl").open("rb") as lines:
+        asked = list(islice(lines, EVENTS - 1000, None))
+    with serving("Redis", folder, packed[:WARM_WRITES]) as feed, Running(folder, settings_for(feed)) as monitor:
+        monitor.reach(WARM_WRITES * EVENTS_PER_WRITE)
+        client = urllib3.PoolManager(headers={"Content-Type": "application/json"})
+        post = partial(client.request, "POST", f"http://{monitor.address}/api/score")
+        post(body=asked[0])  # loads the kernels that only requests use
+
+        def write_all() -> None:
+            start = time.monotonic()
+            for turn, write in enumerate(packed[WARM_WRITES:]):
+                time.sleep(max(0, start + turn * EVENTS_PER_WRITE / rate - time.monotonic()))
+                feed.send(write)
+
+        with ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(write_all)
+            while not writing.done():
+                start = time.monotonic()
+                assert post(body=asked[len(delays) % len(asked)]).status == 200
+                delays.append(1000 * (time.monotonic() - start))
+                time.sleep(max(0, start + 0.02 - time.monotonic()))
+            writing.result()
+    yield Figure("POST /api/score, half load: events written a second", rate)
+    yield Figure("POST /api/score, half load: ms, median", np.median(delays))
+    yield Figure(f"POST /api/score, half load: ms, p99 of {len(delays)}", np.percentile(delays, 99), 20, 5, True)
+
+
+def scores_cost(kind: str, folder: Path) -> Iterator[Figure]:
+    """Processor time to encode and write one event's scores, without the server's."""
+    config = load_config(PAYMENTS | {"id": "card"})
+    monitor, data = (
+        Monitor.from_config(config),
+        write_payments(folder / "some.jsonl", 100_000).read_bytes().splitlines(),
+    )
+    encoder, chunks, encoding = ScoreEncoder(monitor), [], 0.0
+    for start in range(0, len(data), 2000):
+        result = monitor.process(batch := monitor.decoder.messages(data[start : start + 2000]))
+        began = time.process_time()
+        chunks.append(encoder.encode(batch, result))
+        encoding += time.process_time() - began
+    with any_kafka(folder / uuid.uuid4().hex) if kind == "Kafka" else Redis(folder / uuid.uuid4().hex) as server:
+        url = Topic(server, None, PARTITIONS).url if kind == "Kafka" else f"{server.url}/scores"
+        with closing(open_scores(read_scores(Node(url)))) as sender:
+            sender.send(chunks[0])
+            began = time.process_time()
+            for chunk in chunks:
+                sender.send(chunk)
+            sending = time.process_time() - began
+    yield Figure(f"scores to {kind}: µs an event, encoding", 1e6 * encoding / len(data))
+    yield Figure(f"scores to {kind}: µs an event, writing", 1e6 * sending / len(data))
+
+
 def share_backlog(folder: Path, count: int) -> tuple[float, float]:
     """The processor seconds of the busiest of `count` members, and the seconds by the clock, to read the payments."""
     packed = writes("Kafka", folder)
@@ -176,6 +239,9 @@ SUITES = {
     "redis": partial(throughput, "Redis"),
     "kafka-latency": partial(latency, "Kafka"),
     "redis-latency": partial(latency, "Redis"),
+    "api-latency": api_latency,
+    "kafka-scores": partial(scores_cost, "Kafka"),
+    "redis-scores": partial(scores_cost, "Redis"),
     "shards": shards,
 }
 

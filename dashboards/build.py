@@ -278,6 +278,38 @@ def health() -> list[list[Json]]:
     ]
 
 
+ENTITY = 'watch="$watch", entity=~"$entity"'
+
+
+def bands() -> list[list[Json]]:
+    """A chart for each entity. `max` joins the series of members that have held it in turn."""
+    names = {"high": "expected_high", "low": "expected_low", "expected": "expected", "observed": "observed"}
+    queries = {legend: f'max(@{name}{{{ENTITY}, field="$field"}})' for legend, name in names.items()}
+    band = chart("$entity: $field", "The band holds about 95% of ordinary values.", queries, "short")
+    del band["fieldConfig"]["defaults"]["min"]
+    edge = {"custom.lineWidth": 0, "color": {"mode": "fixed", "fixedColor": "blue"}}
+    styles = {
+        "high": edge | {"custom.fillBelowTo": "low", "custom.fillOpacity": 20},
+        "low": edge,
+        "expected": edge | {"custom.lineWidth": 1, "custom.lineStyle": {"fill": "dash", "dash": [10, 10]}},
+        "observed": {"custom.lineWidth": 2, "color": {"mode": "fixed", "fixedColor": "green"}},
+    }
+    band["fieldConfig"]["overrides"] = [
+        {
+            "matcher": {"id": "byName", "options": name},
+            "properties": [{"id": key, "value": value} for key, value in style.items()],
+        }
+        for name, style in styles.items()
+    ]
+    queries = {
+        "{{entity}}": f"max by (entity) (max_over_time(@score{{{ENTITY}}}[$__rate_interval]))",
+        "threshold": 'max(@threshold{watch="$watch"})',
+    }
+    scored = chart("Scores", "6 is one in a million.", queries)
+    scored["fieldConfig"]["defaults"]["custom"]["scaleDistribution"] = {"type": "symlog", "log": 10}
+    return [[band | {"repeat": "entity", "repeatDirection": "h", "maxPerRow": 2}], [scored]]
+
+
 def laid_out(rows: list[list[Json]]) -> list[Json]:
     panels: list[Json] = []
     top = 0
@@ -297,8 +329,8 @@ def choice(label: str, metric: str) -> Json:
     return {"name": label, "label": label.capitalize()} | found
 
 
-def annotations() -> list[Json]:
-    firing = "sum by (watch) (max_over_time(@incidents_firing[$__interval])) > 0"
+def annotations(metric: str, label: str) -> list[Json]:
+    firing = f"sum by ({label}) (max_over_time({metric}[$__interval])) > 0"
     return [
         {
             "name": "Incidents firing",
@@ -307,8 +339,8 @@ def annotations() -> list[Json]:
             "datasource": SOURCE,
             "expr": promql(firing),
             "step": "60s",
-            "titleFormat": "{{watch}}",
-            "tagKeys": "watch",
+            "titleFormat": "{{" + label + "}}",
+            "tagKeys": label,
         },
         {
             "name": "Incident summaries",  # written by the monitor's `grafana` destination
@@ -320,7 +352,13 @@ def annotations() -> list[Json]:
     ]
 
 
-def dashboard(name: str, title: str, rows: list[list[Json]], *variables: Json) -> Json:
+def dashboard(
+    name: str,
+    title: str,
+    rows: list[list[Json]],
+    *variables: Json,
+    firing: tuple[str, str] = ("@incidents_firing", "watch"),
+) -> Json:
     source = {"name": "datasource", "label": "Data source", "type": "datasource", "query": "prometheus"}
     link = {"title": "", "type": "dashboards", "tags": ["streamdetect"], "icon": "dashboard", "tooltip": ""}
     link |= {"asDropdown": False, "targetBlank": False, "includeVars": True, "keepTime": True}
@@ -335,7 +373,7 @@ def dashboard(name: str, title: str, rows: list[list[Json]], *variables: Json) -
         "time": {"from": "now-6h", "to": "now"},
         "links": [link],
         "templating": {"list": [source, choice("monitor", "streamdetect_source_up"), *variables]},
-        "annotations": {"list": annotations()},
+        "annotations": {"list": annotations(*firing)},
         "panels": laid_out(rows),
     }
 
@@ -343,7 +381,13 @@ def dashboard(name: str, title: str, rows: list[list[Json]], *variables: Json) -
 def dashboards() -> dict[str, Json]:
     every = {"multi": True, "includeAll": True, "current": {"text": "All", "value": "$__all"}}
     watch = choice("watch", "@peak_score") | every | {"label": "Scores of"}
+    exported = (
+        choice("watch", "@observed"),
+        choice("field", '@observed{watch="$watch"}'),
+        choice("entity", '@observed{watch="$watch"}') | every,
+    )
     return {
+        "bands.json": dashboard("bands", "bands", bands(), *exported, firing=(f"@firing{{{ENTITY}}}", "entity")),
         "on-call.json": dashboard("on-call", "on call", on_call(), watch),
         "health.json": dashboard("health", "health", health()),
     }

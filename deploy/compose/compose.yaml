@@ -7,9 +7,9 @@ x-service: &service
   logging: {driver: local}
 
 services:
-  monitor:
+  monitor: &monitor
     <<: *service
-    build: {context: ../.., dockerfile: deploy/Dockerfile}
+    build: &build {context: ../.., dockerfile: deploy/Dockerfile}
     environment:
       REDIS_PASSWORD: &redis-password ${REDIS_PASSWORD:?run deploy/compose/make-secrets first}
       STREAMDETECT_TOKEN: ${STREAMDETECT_TOKEN:?run deploy/compose/make-secrets first}
@@ -22,6 +22,23 @@ services:
     depends_on:
       topic: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
+
+  # Simulated payments and a monitor of their own, so that they never mix with yours.
+  demo-monitor:
+    <<: *monitor
+    ports: ["127.0.0.1:9465:9464"]
+    volumes: ["./demo.yaml:/etc/streamdetect/monitor.yaml:ro"]
+
+  demo-events:
+    <<: *service
+    build: *build
+    command: [demo, --to, "kafka://kafka:19092/demo-payments"]
+    healthcheck: {disable: true}
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    depends_on:
+      topic: {condition: service_completed_successfully}
 
   kafka:
     <<: *service
@@ -49,8 +66,11 @@ services:
 
   topic:
     image: *kafka
-    entrypoint: [/opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092"]
-    command: [--create, --if-not-exists, --topic, payments, --partitions, "4"]
+    entrypoint: [sh, -ec]
+    command:
+      - for topic in payments demo-payments demo-scores; do
+        /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --create --if-not-exists --topic $$topic --partitions 4;
+        done
     depends_on:
       kafka: {condition: service_healthy}
 

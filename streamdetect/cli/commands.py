@@ -52,13 +52,24 @@ def _input_files(context: click.Context, parameter: click.Parameter, names: tupl
     metavar="DIR",
     help="Write the events and the config to DIR, to try `scan` on, instead of playing them.",
 )
-def demo(speed: float, seed: int, stay: bool, folder: Path | None) -> None:
+@click.option(
+    "--to", metavar="URL", help="Produce live payments to this kafka://HOST:9092/TOPIC instead, until Ctrl-C."
+)
+def demo(speed: float, seed: int, stay: bool, folder: Path | None, to: str | None) -> None:
     """Watch a simulated payment stream with planted incidents.
 
     Needs no service, and ends by itself in about half a minute, saying what was found and what was missed.
     """
     if folder:
         _write_demo(folder, seed)
+    elif to:
+        from streamdetect.config.destinations import read_topic
+        from streamdetect.config.reading import Node
+        from streamdetect.demo.feed import produce
+        from streamdetect.service.run import stop_on_signals
+
+        with stop_on_signals() as stop:
+            produce(*read_topic(Node(to, "--to")), seed, stop)
     else:
         from streamdetect.cli.playback import play
 

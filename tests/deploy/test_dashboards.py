@@ -8,12 +8,20 @@ import urllib3
 import yaml
 
 from tests.servers import Prometheus, get, wait_for
-from tests.service.payments import PAYMENTS, Payments
+from tests.service.payments import AMOUNT, PAYMENTS, Payments
 from tests.service.running import Running
 
 ROOT = Path(__file__).parents[2]
 DASHBOARDS = {path.name: json.loads(path.read_text()) for path in (ROOT / "dashboards").glob("*.json")}
-CHOSEN = {"monitor": "payments", "watch": "amount", "__range": "6h", "__interval": "1m", "__rate_interval": "1m"}
+CHOSEN = {
+    "monitor": "payments",
+    "watch": "amount",
+    "field": "amount",
+    "entity": "card c3",
+    "__range": "6h",
+    "__interval": "1m",
+    "__rate_interval": "1m",
+}
 
 
 def filled(query, **chosen):
@@ -45,7 +53,10 @@ def test_the_files_are_what_the_script_writes():
 def test_every_query_gets_data_from_a_running_monitor(tmp_path, redis):
     payments = Payments()
     redis.add("payments", payments.more(5000))
-    run = Running(tmp_path, PAYMENTS | {"source": f"{redis.url}/payments", "checkpoint_every": "1s"})
+    watches = PAYMENTS["watches"] | {"amount": AMOUNT | {"export": True}}
+    run = Running(
+        tmp_path, PAYMENTS | {"watches": watches, "source": f"{redis.url}/payments", "checkpoint_every": "1s"}
+    )
     with Prometheus(tmp_path / "prometheus", run.address) as prometheus, run:
         run.until(lambda: prometheus.value("streamdetect_events_total") == 5000)
         redis.add("payments", payments.more(1000, {990: "c3"}))
@@ -68,6 +79,11 @@ def test_every_query_gets_data_from_a_running_monitor(tmp_path, redis):
 
         (incident,) = run.until(lambda: [each for each in run.printed if each["watch"] == "amount"])
         assert prometheus.value(filled(query_of("Scores: $watch"))) == pytest.approx(incident["score"], abs=0.01)
+        band = {each["legendFormat"]: each["expr"] for each in DASHBOARDS["bands.json"]["panels"][0]["targets"]}
+        (field,) = incident["evidence"]["fields"]
+        assert {name: prometheus.value(filled(query)) for name, query in band.items()} == pytest.approx(
+            {name: field[name] for name in band}
+        )
         span = payments.events[-1]["ts"] - payments.events[0]["ts"]
         allowed = run.metric("budget_incidents_total", watch="amount")
         assert allowed == pytest.approx(span / (7 * 86_400) / len(PAYMENTS["watches"]), rel=8 / 6000)

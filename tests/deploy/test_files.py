@@ -5,11 +5,16 @@ import runpy
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
 
+from streamdetect.config.destinations import read_topic
+from streamdetect.config.reading import Node
+from streamdetect.demo import feed
 from streamdetect.detectors import catalogue
 from streamdetect.service.metrics import DESCRIPTIONS
 from tests.servers import Redis, program
@@ -96,6 +101,23 @@ def test_the_config_runs_and_answers_the_probes(folder, tmp_path, new_topic, ale
                 assert run.status(container[probe]["httpGet"]["path"]) == 200
             assert run.status("/api/incidents") == 401
             assert run.stop() == 0
+
+
+def test_the_stacks_demo_flows_in_and_is_scored_and_exported(tmp_path, new_topic, monkeypatch):
+    monkeypatch.setenv("STREAMDETECT_TOKEN", "0123456789abcdef")
+    monkeypatch.setattr(feed, "HISTORY", 4 * 3600)
+    config, events, scores, stop = read("compose/demo.yaml"), new_topic(1), new_topic(1), threading.Event()
+    assert read("compose/compose.yaml")["services"]["demo-events"]["command"] == ["demo", "--to", config.pop("source")]
+    del config["listen"]
+    config |= {"name": events.name, "source": events.url, "scores": scores.url, "state": "none"}
+    with ThreadPoolExecutor(1) as pool, Running(tmp_path, config) as run:
+        producing = pool.submit(feed.produce, *read_topic(Node(events.url)), 1, stop)
+        try:
+            run.until(lambda: run.metric("expected_high", watch="bank-traffic", bank="birch") or producing.done())
+            assert run.until(lambda: run.metric("scores_total", outcome="written")) > 0
+        finally:
+            stop.set()
+            producing.result()
 
 
 def test_the_image_has_a_valid_watch_to_compile_each_method_with():
