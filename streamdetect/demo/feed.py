@@ -39,7 +39,7 @@ def produce(connection: KafkaConnection, topic: str, seed: int, stop: threading.
 
 
 def payments_between(simulation: Simulation, start: float, stop: float, began: float) -> Iterator[dict[str, object]]:
-    """The simulation repeats itself. From `began` on, it also has large purchases and a bank's outages, by the clock."""
+    """The simulation repeats itself. From `began` on, large purchases and a bank's outages come regularly."""
     for shift in np.arange((start - START) // CYCLE, (stop - START) // CYCLE + 1) * CYCLE:
         times = simulation.times + shift
         first, last = times.searchsorted([start, stop]).tolist()
