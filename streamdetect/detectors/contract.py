@@ -180,7 +180,8 @@ class Explanation(NamedTuple):
         return cls(unknown, unknown, unknown, weight, **details)
 
 
-class Explainer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Explainer:
     """An `explain` that can also give many rows' usual ranges at once. See `usual_ranges`."""
 
     explain: Callable[[int], Explanation]

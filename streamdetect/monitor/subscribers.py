@@ -166,7 +166,7 @@ class Exported(_WatchSubscriber):
         room = self._most - len(self._slots)
         newcomers = list(dict.fromkeys(entity[wanted & ~self._has_slot[entity]].tolist()))[:room] if room else []
         for each in (*newcomers, *entity[anomalous].tolist()):
-            self._slots[each] = self._slots.pop(each, None) or _Slot(int(keys[each]))
+            self._slots[each] = self._slots.pop(each, _Slot(int(keys[each])))
             self._has_slot[each] = True
             if len(self._slots) > self._most:
                 self.forget(np.array([next(iter(self._slots))]))

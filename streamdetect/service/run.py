@@ -57,7 +57,7 @@ def run(config: Config) -> None:
         access = Access(config.web, bound)
         dispatcher = stack.enter_context(closing(Dispatcher(config.destinations, page=access.url)))
         executor = stack.enter_context(ThreadPoolExecutor(1, "state"))
-        scores = config.scores and stack.enter_context(closing(ScoreWriter(config.scores, time.monotonic)))
+        scores = stack.enter_context(closing(ScoreWriter(config.scores, time.monotonic))) if config.scores else None
         member = MemberContext(config, dispatcher, executor, time.monotonic, time.time, scores=scores)
         loop, shards = stack.enter_context(_live_loop(member, store, decoder))
         app = build_app(IncidentService(shards, time.time), access, config)
