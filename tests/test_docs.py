@@ -90,7 +90,9 @@ def test_commands_work(script, request):
             case ["curl", url]:
                 assert urllib3.request("GET", url).json()["incidents"]
             case ["curl", url, "--json", body]:
-                assert urllib3.request("POST", url, json=json.loads(body)).json()["verdicts"]
+                assert urllib3.request("POST", url, json=json.loads(body)).json()[
+                    "scores" if url.endswith("/score") else "verdicts"
+                ]
             case [_, "run", config]:
                 Path(config).write_text(Path(config).read_text() + f"source: -\nlisten: {HOST}:0\n")
                 events = Path("export.csv").read_bytes()
