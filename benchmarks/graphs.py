@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,15 +29,17 @@ PUBLISHED = 2_000_000  # edges a second, of rcf3's MStream when the targets were
 
 
 def accounts(options: argparse.Namespace) -> Iterator[Figure]:
+    return named_accounts(options.data, {method: {"method": method} for method in METHODS})
+
+
+def named_accounts(data: Path, watches: dict[str, dict[str, Any]]) -> Iterator[Figure]:
     """Among the accounts that incidents name, and among as many top scorers as there are laundering accounts."""
-    nodes, transfers = (
-        pd.read_csv(files(options.data / "amlsim", f"{name}.csv.gz")[0]) for name in ("nodes", "transactions")
-    )
+    nodes, transfers = (pd.read_csv(files(data / "amlsim", f"{name}.csv.gz")[0]) for name in ("nodes", "transactions"))
     laundering = set(nodes["nodeid"][nodes["label"] == 1].astype(str))
     ends = transfers[["sourceNodeId", "targetNodeId"]].astype(str).set_axis(["source", "target"], axis=1)
     events = ends.assign(time=1_700_006_400 + 86_400 * transfers["time"])
     each_end = pd.DataFrame({"time": events["time"].repeat(2).to_numpy(), "account": ends.to_numpy().ravel()})
-    runs = {method: (events, {"method": method, "categories": ["source", "target"]}) for method in METHODS}
+    runs = {name: (events, watch | {"categories": ["source", "target"]}) for name, watch in watches.items()}
     runs["count per account"] = each_end, {"fields": ["count()"], "by": ["account"], "direction": "up"}
 
     def precision_at_the_top(scores: pd.Series) -> float:
@@ -62,11 +65,11 @@ def accounts(options: argparse.Namespace) -> Iterator[Figure]:
         )
 
 
-def edges_per_second(method: str) -> float:
+def edges_per_second(method: str, params: dict[str, Any] | None = None) -> float:
     """With the peer's ticks as windows, learning included."""
     ends, ticks = edges()
     layout = Layout(0, 2, window=60.0, step=60.0, local_time=np.asarray, follows=True)
-    scorer = Scorer(catalogue.build(method, layout, {}))
+    scorer = Scorer(catalogue.build(method, layout, params or {}))
     events = Observations.of(np.zeros((len(ends), 0)), codes=scrambled(ends))._replace(time=60.0 * ticks)
     young = len(ends) // 4  # loads the compiled code, and a young detector refits far more often than it later will
     scorer.score(events.take(slice(young)))

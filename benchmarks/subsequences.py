@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,20 +17,24 @@ from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout, Observations
 from streamdetect.detectors.scorer import Scorer
 
-CONFIG = {"watches": {"shape": {"fields": ["value"], "method": "subsequence"}}}
 STUMPY = 12_800  # events a second, as measured on one thread of an AMD EPYC; used where it is not installed
 
 
 def ucr(options: argparse.Namespace) -> Iterator[Figure]:
+    return discords(options.data, {"method": "subsequence"}, "subsequence", floor=1)
+
+
+def discords(data: Path, watch: dict[str, Any], title: str, floor: int | None = None) -> Iterator[Figure]:
     """Incidents are ranked by score, and one is right if the span that it names overlaps the labelled one."""
-    for path in files(options.data, "ucr/*.csv.gz"):
-        table, name = pd.read_csv(path), f"ucr {path.name.split('_')[0]}"
+    for path in files(data, "ucr/*.csv.gz"):
+        table, name = pd.read_csv(path), f"ucr {path.name.split('_')[0]}, {title}"
         labelled = np.flatnonzero(table["label"])
-        incidents = sorted(scan(table[["value"]], CONFIG).incidents, key=lambda incident: -incident["score"])
+        found = scan(table[["value"]], {"watches": {"shape": watch | {"fields": ["value"]}}})
+        incidents = sorted(found.incidents, key=lambda incident: -incident["score"])
         spans = [incident["evidence"].get("span") for incident in incidents]
         right = [bool(span) and span["start"] <= labelled[-1] and span["end"] >= labelled[0] for span in spans]
         rank = right.index(True) + 1 if any(right) else np.inf
-        yield Figure(f"{name}: rank of the labelled span", rank, floor=1, lower_is_better=True)
+        yield Figure(f"{name}: rank of the labelled span", rank, floor, lower_is_better=True)
         yield Figure(f"{name}: incidents elsewhere", right.count(False))
 
 

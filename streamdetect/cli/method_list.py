@@ -74,17 +74,27 @@ def show_method(console: Console, name: str) -> None:
         kind = catalogue.find(name)
     except ValueError as error:
         raise ConfigError(str(error)) from None
+    show_form(console, name, kind)
+    for parameter, value in catalogue.VARIANTS.get(name, ()):
+        title = f"{name} with {parameter}: {value or 'NAME'}"
+        console.print()
+        show_form(console, title, catalogue.variant(name, {parameter: value}), known=kind.parameters.__struct_fields__)
+
+
+def show_form(console: Console, name: str, kind: type[Detector], known: tuple[str, ...] = ()) -> None:
+    """The `known` parameters have been listed already."""
+    fields = [field for field in msgspec.structs.fields(kind.parameters) if field.name not in known]
     console.print(Text.assemble((name, "bold"), f" takes {inputs(kind.takes)}"))
     width = min(console.width, WIDEST_PROSE)
     for paragraph in paragraphs(kind):
         console.print("\n" + textwrap.fill(paragraph, width))
     rows = table(column("parameter"), column("default", wrap=True), column("allowed", wrap=True))
-    for field in sorted(msgspec.structs.fields(kind.parameters), key=lambda each: is_sampling(kind, each.name)):
+    for field in sorted(fields, key=lambda each: is_sampling(kind, each.name)):
         meaning = f": {SAMPLING[field.name]}" if is_sampling(kind, field.name) and field.name in SAMPLING else ""
         rows.add_row(field.name, brief(default(field)), allowed(types.type_info(field.type)) + meaning)
     console.print()
     console.print(Indented(rows, by=0) if rows.row_count else "It has no parameters.")
-    for field in msgspec.structs.fields(kind.parameters):
+    for field in fields:
         if len(default(field)) > LONGEST_CELL:
             console.print("\n" + textwrap.fill(f"{field.name}: {default(field)}", width, subsequent_indent="  "))
 

@@ -33,13 +33,14 @@ METHODS = {
     "optics": "clustering.density:Optics",
     "denclue": "clustering.denclue:Denclue",
     "cluster": "clustering.cluster:Cluster",
+    "projected_cluster": "clustering.projected:ProjectedCluster",
     "isolation_forest": "boundary.isolation_forest:IsolationForest",
     "one_class_svm": "boundary.one_class_svm:OneClassSvm",
     "ocnn": "boundary.ocnn:Ocnn",
     "pca": "reconstruction.pca:Pca",
     "robust_pca": "reconstruction.pca:RobustPca",
     "autoencoder": "reconstruction.autoencoder:Autoencoder",
-    "embedding": "reconstruction.autoencoder:Embedding",
+    "embedding": "embedding.dense:Embedding",
     "exception": "deviation.exception:SequentialException",
     "subspace": "deviation.subspace:Subspace",
     "rare": "categorical.rare:Rare",
@@ -66,6 +67,14 @@ METHODS = {
     "river.anomaly.LODA": "from_river:Loda",
     "river.anomaly.OneClassSVM": "from_river:RiverOneClassSvm",
     "river.anomaly.StandardAbsoluteDeviation": "from_river:StandardAbsoluteDeviation",
+}
+# Some methods have other forms, chosen by a parameter: by its value, or with None by its being given at all.
+VARIANTS: dict[str, dict[tuple[str, str | None], str]] = {
+    "embedding": {
+        ("encoder", "convolution"): "embedding.sequence:ConvolutionEmbedding",
+        ("encoder", "recurrent"): "embedding.sequence:RecurrentEmbedding",
+        ("encoder", "graph"): "embedding.graph:GraphEmbedding",
+    },
 }
 LEARN_FROM_LABELS = [name for name, place in METHODS.items() if place.startswith("supervised.")]
 _UNSUPPORTED = {
@@ -102,13 +111,25 @@ def automatic(layout: Layout) -> str:
 def find(method: str) -> type[Detector]:
     """Raise ValueError, saying why, for a method that is unknown or cannot be loaded."""
     if method in METHODS:
-        module, name = METHODS[method].split(":")
-        return getattr(importlib.import_module(f"streamdetect.detectors.{module}"), name)
+        return _built_in(METHODS[method])
     if method in plugin_names():
         return _plugin(method)
     if method in _UNSUPPORTED:
         raise ValueError(f"{method} is not supported: {_UNSUPPORTED[method]}.")
     raise ValueError(f"there is no method {method!r}. {suggest(method, names() + plugin_names())}")
+
+
+def variant(method: str, params: Mapping[str, Any]) -> type[Detector]:
+    """Like `find`, but the form of the method that these parameters choose."""
+    for (name, value), place in VARIANTS.get(method, {}).items():
+        if name in params and value in (None, params[name]):
+            return _built_in(place)
+    return find(method)
+
+
+def _built_in(place: str) -> type[Detector]:
+    module, name = place.split(":")
+    return getattr(importlib.import_module(f"streamdetect.detectors.{module}"), name)
 
 
 def _plugin(method: str) -> type[Detector]:
@@ -125,7 +146,7 @@ def _plugin(method: str) -> type[Detector]:
 
 def parameters(method: str, params: Mapping[str, Any]) -> Parameters:
     """Raise ValueError, saying why, for an unknown method or a wrong parameter."""
-    kind = find(method).parameters
+    kind = variant(method, params).parameters
     known = kind.__struct_fields__
     for name in params:
         if name not in known:
@@ -138,11 +159,11 @@ def parameters(method: str, params: Mapping[str, Any]) -> Parameters:
 
 def build(method: str, layout: Layout, params: Mapping[str, Any]) -> Detector:
     """Raise ValueError, saying why, for an unknown method, a wrong parameter or a use that it cannot serve."""
-    checked = parameters(method, params)
+    kind, checked = variant(method, params), parameters(method, params)
     try:
-        detector = find(method)(layout, checked)
+        detector = kind(layout, checked)
     except ValueError as error:
         raise ValueError(f"{method}: {error}") from None
     if isinstance(detector, SampleDetector) and detector.params.per_entity and layout.per_entity:
         detector = PerEntity(detector)
-    return AgainstPeers(detector) if layout.against_peers and not find(method).takes.own_peers else detector
+    return AgainstPeers(detector) if layout.against_peers and not kind.takes.own_peers else detector

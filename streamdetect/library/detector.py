@@ -49,7 +49,7 @@ class Detector:
                 catalogue.parameters(self.method, self.params)
             except ValueError as error:
                 raise ConfigError(str(error)) from None
-        self._takes_numbers = method == "auto" or catalogue.find(self.method).takes.numbers[1] > 0
+        self._takes_numbers = method == "auto" or catalogue.variant(self.method, self.params).takes.numbers[1] > 0
         self._fields: list[str] = []
         self._categories: list[str] = []
         self._entities = EntityTable(MOST_ENTITIES)

@@ -35,7 +35,7 @@ class WatchModel(Stateful):
         self.method = catalogue.automatic(self.layout) if config.method == "auto" else config.method
         self._rule = config.rule and WatchRule(self.layout, config.rule)
         self.scorer = Scorer(self._rule or catalogue.build(self.method, self.layout, config.params))
-        self.kind = WatchRule if self._rule else catalogue.find(self.method)
+        self.kind = WatchRule if self._rule else catalogue.variant(self.method, config.params)
         self._supervised = _supervised_in(self.scorer.detector)
         self.examples = self._supervised.examples if self._supervised else None
         self.kept_calibration = None

@@ -5,16 +5,20 @@ import numpy as np
 from streamdetect.detectors import catalogue
 from tests.streams import START, part
 
+VARIANTS = {encoder: ("embedding", {"encoder": encoder}) for encoder in ("convolution", "recurrent", "graph")}
+FORMS = [*catalogue.names(), *VARIANTS]
 
-def scenario_for(method):
-    takes = catalogue.find(method).takes
+
+def scenario_for(form):
+    method, params = VARIANTS.get(form, (form, {}))
+    takes = catalogue.variant(method, params).takes
     if not takes.own_window:
         kind = Journeys if takes.needs_entity and takes.numbers == (2, 2) else Numbers if takes.numbers[1] else Names
     elif takes.numbers[0]:
         kind = Places
     else:
         kind = Mixes if takes.categories[0] < 2 else Edges if takes.categories[1] == 2 else Cells
-    return kind(method, takes)
+    return kind(method, takes, params)
 
 
 def beyond_arrays(takes):
@@ -32,17 +36,18 @@ class Numbers:
     sizes = (9, 100, 1e6, 1e60)  # of ever larger anomalies; None where they have no size
     usual_size, gross_size = 30, 3000
 
-    def __init__(self, method, takes):
-        self.method, self.takes = method, takes
+    def __init__(self, method, takes, params):
+        self.method, self.takes, self.params = method, takes, params
 
     def watch(self, **settings):
         """As many of three numbers and three categories as the method takes."""
         watch = {"method": self.method, **self._inputs(["x", "y", "z"], ["a", "b", "c"]), **settings}
+        watch = {"params": self.params} | watch if self.params else watch
         return watch | {"by": watch.get("by") or ["everyone"]} if self.takes.needs_entity else watch
 
     def window_watches(self):
         windowed = self._inputs(["sum(x)", "max(y)", "count()"], []) | {"window": "10m", "by": ["c"]}
-        return {"window": {"method": self.method, **windowed}} if self.takes.numbers[1] else {}
+        return {"window": {"method": self.method, "params": self.params, **windowed}} if self.takes.numbers[1] else {}
 
     def _inputs(self, numbers, categories):
         context = numbers[1:][: self.takes.context[1]]

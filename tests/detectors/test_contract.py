@@ -11,15 +11,14 @@ import numpy as np
 import pytest
 
 from streamdetect import Monitor
-from streamdetect.detectors import catalogue
-from tests.detectors.scenarios import Numbers, scenario_for
+from tests.detectors.scenarios import FORMS, Numbers, scenario_for
 from tests.streams import assert_same, replay
 
 LEARNED = 3000
 CLAUSE = re.compile(r"\w+ was (\S+) \(usually (\S+) to ([^\s)]+)\)")
 
 
-@pytest.fixture(scope="module", params=catalogue.names())
+@pytest.fixture(scope="module", params=FORMS)
 def scenario(request):
     return scenario_for(request.param)
 

@@ -7,15 +7,16 @@ from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Layout
 from streamdetect.detectors.scorer import Scorer
 from streamdetect.errors import StateError
-from tests.detectors.scenarios import scenario_for
+from tests.detectors.scenarios import FORMS, scenario_for
 
 
 def scorer_for(method):
-    watch, takes = scenario_for(method).watch(), catalogue.find(method).takes
+    scenario = scenario_for(method)
+    watch, takes = scenario.watch(), scenario.takes
     numbers, context, categories = (len(watch.get(key, ())) for key in ("fields", "context", "categories"))
     window = 60.0 * takes.own_window
     layout = Layout(numbers + context, categories, True, window=window, step=window, context=context, local_time=abs)
-    scorer = Scorer(catalogue.build(method, layout, {}))
+    scorer = Scorer(catalogue.build(scenario.method, layout, scenario.params))
     scorer.reserve(5, 0)
     return scorer
 
@@ -29,7 +30,7 @@ def arrays(tree, path=()):
             yield from arrays(value, (*path, key))
 
 
-@pytest.mark.parametrize("method", catalogue.names())
+@pytest.mark.parametrize("method", FORMS)
 def test_an_array_of_the_wrong_type_or_shape_is_refused_by_name(method):
     state = scorer_for(method).state()
     scorer_for(method).restore(state)
@@ -42,7 +43,7 @@ def test_an_array_of_the_wrong_type_or_shape_is_refused_by_name(method):
         holder[path[-1]] = right
 
 
-@pytest.mark.parametrize("method", catalogue.names())
+@pytest.mark.parametrize("method", FORMS)
 def test_a_table_that_lacks_an_entity_is_refused(method):
     state = scorer_for(method).state()
     by_entity = [(path, holder) for path, holder in arrays(state["detector"]) if len(holder[path[-1]]) == 5]

@@ -15,12 +15,11 @@ import numpy as np
 import pytest
 
 from streamdetect import Monitor
-from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Detector
 from streamdetect.errors import StateError
 from streamdetect.state.migrations import FORMAT
 from streamdetect.stateful import Stateful, pack, schema
-from tests.detectors.scenarios import scenario_for
+from tests.detectors.scenarios import FORMS, scenario_for
 
 PINNED = Path(__file__).with_name("schema.txt")
 FULL = {
@@ -118,7 +117,7 @@ def find(kind, owner):
 
 def current():
     outline = Outline()
-    watches = {name: scenario_for(name).watch(by=["key"]) for name in catalogue.names()}
+    watches = {name: scenario_for(name).watch(by=["key"]) for name in FORMS}
     watches["per-entity"] = watches["knn"] | {"params": {"per_entity": True}}
     watches["against-peers"] = watches["zscore"] | {"against": "peers"}
     monitor = Monitor.from_config({"time": "ts", "watches": watches})

@@ -1,33 +1,23 @@
-"""A network trained to rebuild each point from a short code, and any other method run on that code."""
+"""A network trained to rebuild each point from a short code."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors import catalogue
-from streamdetect.detectors.contract import MANY, Layout
+from streamdetect.detectors.contract import MANY
 from streamdetect.detectors.reconstruction.pca import Bottleneck, principal_axes
 from streamdetect.detectors.shared.network import TANH, Layer, Loss, run, train
-from streamdetect.detectors.shared.points import Centring, Scaling, without_extremes
-from streamdetect.detectors.shared.sampled import (
-    SMALL_REFIT_SHARE,
-    Model,
-    SampleDetector,
-    SampleParameters,
-    median_and_scale,
-)
+from streamdetect.detectors.shared.points import Centring, without_extremes
+from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, SampleDetector, SampleParameters
 
 _BATCH = 48
 _RATE = 0.06
 _FEW_FIELDS = 2  # with more, each weight takes smaller steps, since their effects add up
 _LONGEST_DEFAULT_CODE = 8
 _NEARLY_STRAIGHT = 0.2  # the size of a sum that tanh hardly bends
-
-_ORDINARY = 2.0  # in scales
-_DIGITS = 11  # equal points need equal codes, and a product's last digits vary with the place in the batch
 
 
 class AutoencoderParameters(SampleParameters, frozen=True):
@@ -93,66 +83,3 @@ class Autoencoder(SampleDetector):
 
     def fit(self, sample: Array) -> AutoencoderModel:
         return AutoencoderModel(sample, self.params)
-
-
-class EmbeddingParameters(AutoencoderParameters, frozen=True):
-    method: str = "knn"
-    params: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
-
-
-class Embedded(Model):
-    is_local = True
-
-    def __init__(self, sample: Array, coder: AutoencoderModel, inner: SampleDetector) -> None:
-        self.coder = coder
-        codes, residuals = coder.encode(sample)
-        self.scaling = Scaling(codes.round(_DIGITS), "both")
-        self.model = inner.fit(self._points(codes))
-        self.fitted = self.model.score_sample(self._points(codes))
-        self.median, self.scale = median_and_scale(self.fitted[0])
-        self.median_error, self.error_scale = median_and_scale(coder.distance(codes, residuals))
-
-    def score(self, points: Array) -> tuple[Array, Array]:
-        codes, residuals = self.coder.encode(points)
-        distance, statistic = self.model.score(self._points(codes))
-        return self._extended(distance, codes, residuals), statistic
-
-    def score_sample(self, sample: Array) -> tuple[Array, Array]:
-        distance, statistic = self.fitted
-        return self._extended(distance, *self.coder.encode(sample)), statistic
-
-    def _extended(self, distance: Array, codes: Array, residuals: Array) -> Array:
-        """Adds the reconstruction error, since an extreme point may have an ordinary code.
-
-        An arcsinh shortens the inner method's long tail, in which a point 30 deviations out would be lost.
-        """
-        rebuilt = (self.coder.distance(codes, residuals) - self.median_error) / self.error_scale
-        own = _ORDINARY * np.arcsinh((distance - self.median) / self.scale / _ORDINARY)
-        return own + np.maximum(rebuilt - _ORDINARY, 0.0)
-
-    def _points(self, codes: Array) -> Array:
-        return self.scaling.apply(codes.round(_DIGITS))
-
-
-class Embedding(SampleDetector):
-    """Finds what another method finds, among the few numbers to which an autoencoder reduces many fields.
-
-    It misses a small departure that the code drops; a point rebuilt worse than nearly all of the sample scores high
-    whatever its code. `method` is any method that is fitted to a sample, and `params` its parameters. The statistic
-    is that method's. `code`, `hidden` and `steps` are as in `autoencoder`.
-    """
-
-    parameters = EmbeddingParameters
-
-    def __init__(self, layout: Layout, params: EmbeddingParameters) -> None:
-        super().__init__(layout, params)
-        inner = catalogue.build(params.method, Layout(params.code_size(layout.numbers)), params.params)
-        if not isinstance(inner, SampleDetector):
-            raise ValueError(f"{params.method} is not fitted to a sample, so it cannot run on a code. Try knn or lof")
-        for name in SampleParameters.__struct_fields__:
-            if name in params.params:
-                raise ValueError(f"the sample is shared, so put `{name}` beside `method`, not in the inner `params`")
-        self.inner = inner
-
-    def fit(self, sample: Array) -> Embedded:
-        return Embedded(sample, AutoencoderModel(sample, self.params), self.inner)

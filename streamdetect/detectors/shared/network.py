@@ -1,7 +1,7 @@
 """The small network that the neural methods share: dense layers, backpropagation and Adam (Kingma and Ba, 2015)."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,7 +35,16 @@ def _through_tanh(_sums: Array, out: Array, delta: Array) -> None:
         delta[place] -= delta[place] * out[place] * out[place]
 
 
+def _softsign(sums: Array, out: Array) -> Array:
+    return np.divide(sums, 1 + np.abs(sums), out)
+
+
+def _through_softsign(_sums: Array, out: Array, delta: Array) -> None:
+    delta *= (1 - np.abs(out)) ** 2
+
+
 TANH, BELL = Activation(np.tanh, _through_tanh), Activation(_bell, _through_bell)
+SOFTSIGN = Activation(_softsign, _through_softsign)  # shaped like tanh, at a fraction of its cost
 
 
 class Layer(NamedTuple):
@@ -61,10 +70,20 @@ def run(layers: Sequence[Layer], points: Array) -> Array:
     return points
 
 
-class Trainer:
-    """A network in training, laid out so that a step makes few NumPy calls, which cost more than its arithmetic.
+class Differentiable(Protocol):
+    """A network in training. All its weights lie in `values`, and their derivatives in `gradient`."""
 
-    All weights lie in `values`, and their derivatives in `gradient`. A bias is the weight of an input that is always 1.
+    values: Array
+    gradient: Array
+
+    def backpropagate(self, rows: Array, loss: Loss) -> None:
+        """Write into `gradient` the gradient of these rows' loss."""
+
+
+class Trainer:
+    """Dense layers in training, laid out so that a step makes few NumPy calls, which cost more than its arithmetic.
+
+    A bias is the weight of an input that is always 1.
     """
 
     def __init__(self, layers: Sequence[Layer], sample: Array, batch: int) -> None:
@@ -79,7 +98,6 @@ class Trainer:
             signal = self.stages[-1].onward
 
     def backpropagate(self, rows: Array, loss: Loss) -> None:
-        """Write into `gradient` the gradient of these rows' loss."""
         self.sample.take(rows, 0, self.inputs, "clip")
         for stage in self.stages:
             stage.weights.T.dot(stage.inputs, stage.sums)
@@ -116,11 +134,17 @@ class _Buffers:
 def train(
     layers: Sequence[Layer], sample: Array, batches: Array, loss: Loss, rate: float, decay: float = 0.0
 ) -> list[Layer]:
-    """Take a step of Adam for each row of `batches`, which lists rows of the sample. The loss sees single precision.
-
-    The loss is increased by `pull` times half the squared distance of the weights from their initial values.
-    """
+    """The layers after `descend`. The loss sees single precision."""
     trainer = Trainer(layers, sample.astype(np.float32), batches.shape[1])
+    descend(trainer, batches, loss, rate, decay)
+    return trainer.layers()
+
+
+def descend(trainer: Differentiable, batches: Array, loss: Loss, rate: float, decay: float = 0.0) -> None:
+    """Take a step of Adam for each row of `batches`, which lists rows of the sample.
+
+    The loss is increased by `decay` times half the squared distance of the weights from their initial values.
+    """
     initial, (momentum, squares) = trainer.values.copy(), np.zeros((2, len(trainer.values)), np.float32)
     steps = np.arange(1, len(batches) + 1)
     unbiased = (1 - _BETA1) / (1 - _BETA1**steps)
@@ -130,7 +154,6 @@ def train(
     for rows, step_size in zip(batches, (rate * schedule * unbiased).tolist(), strict=True):
         trainer.backpropagate(rows, loss)
         _adam(trainer.values, trainer.gradient, initial, decay, momentum, squares, step_size)
-    return trainer.layers()
 
 
 @kernel

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy import signal
 
 from streamdetect.detectors.boundary.ocnn import one_class
 from streamdetect.detectors.reconstruction.autoencoder import squared_error
-from streamdetect.detectors.shared.network import BELL, TANH, Layer, Trainer, run, train
+from streamdetect.detectors.shared.network import BELL, SOFTSIGN, TANH, Layer, Trainer, run, train
+from streamdetect.detectors.shared.sequence_layers import Convolution, Recurrent, SequenceTrainer
 
 SAMPLE, ROWS = np.random.default_rng(0).normal(size=(50, 3)), np.arange(5, 38)
 
@@ -18,7 +20,7 @@ def one_class_objective(outputs):
     return min(np.maximum(level - outputs, 0).mean() / 0.2 - level for level in outputs[:, 0])
 
 
-@pytest.mark.parametrize("activation", [TANH, BELL])
+@pytest.mark.parametrize("activation", [TANH, BELL, SOFTSIGN])
 @pytest.mark.parametrize(
     ("outputs", "loss", "objective"),
     [
@@ -28,12 +30,37 @@ def one_class_objective(outputs):
 )
 def test_gradients_match_finite_differences(activation, outputs, loss, objective):
     trainer = Trainer(network(activation, outputs), SAMPLE, len(ROWS))
+    check_gradient(trainer, loss, lambda layers: objective(run(layers, SAMPLE[ROWS])))
+
+
+@pytest.mark.parametrize("length", [4, 16, 19])
+@pytest.mark.parametrize("kind", [Convolution, Recurrent])
+def test_a_sequence_networks_gradients_match_finite_differences(kind, length):
+    random, first = np.random.default_rng(0), kind(length, 2, 3)
+    sequences = random.normal(size=(50, length, 2))
+    layers = [first.initial(random), Layer.random(random, first.outputs, 2), *network(SOFTSIGN, 3)[2:]]
+
+    def objective(layers):
+        outputs = run(layers[1:], first.forward(layers[0], sequences[ROWS])[0])
+        return ((outputs - SAMPLE[ROWS]) ** 2).sum(axis=1).mean() / 2
+
+    check_gradient(SequenceTrainer(first, layers, sequences), squared_error(SAMPLE), objective)
+
+
+def test_a_convolution_is_scipys_at_every_second_step():
+    random, first = np.random.default_rng(0), Convolution(16, 2, 1)
+    layer, sequence = first.initial(random), random.normal(size=(16, 2))
+    sums = signal.correlate(sequence, layer.weights.reshape(4, 2), "valid")[::2, 0]
+    np.testing.assert_allclose(first.forward(layer, sequence[None])[0][0], sums / (1 + abs(sums)))
+
+
+def check_gradient(trainer, loss, objective):
     trainer.backpropagate(ROWS, loss)
     for place, found in enumerate(trainer.gradient):
         ends = []
         for nudge in (1e-6, -2e-6):
             trainer.values[place] += nudge
-            ends.append(objective(run(trainer.layers(), SAMPLE[ROWS])))
+            ends.append(objective(trainer.layers()))
         trainer.values[place] += 1e-6
         assert found == pytest.approx((ends[0] - ends[1]) / 2e-6, abs=1e-6)
 
