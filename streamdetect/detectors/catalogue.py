@@ -75,6 +75,7 @@ VARIANTS: dict[str, dict[tuple[str, str | None], str]] = {
         ("encoder", "recurrent"): "embedding.sequence:RecurrentEmbedding",
         ("encoder", "graph"): "embedding.graph:GraphEmbedding",
     },
+    "series": {("model", None): "contextual.river_series:RiverSeries"},
 }
 LEARN_FROM_LABELS = [name for name, place in METHODS.items() if place.startswith("supervised.")]
 _UNSUPPORTED = {

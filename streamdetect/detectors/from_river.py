@@ -1,82 +1,169 @@
-"""River's detectors as methods. Each is trained afresh on the sample at every refit, so none is ever pickled."""
+"""River's detectors as methods. One River model scores each observation and then learns it, for as long as it runs.
+
+It is never pickled. Its structure follows from its seed, and what it has learned is saved as an array of numbers.
+"""
 
 import importlib
-from abc import abstractmethod
-from collections.abc import Callable
-from typing import Annotated, Any
+from abc import ABC, abstractmethod
+from copy import copy
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.contract import Layout
-from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
+from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Guard, Layout, Observations
+from streamdetect.detectors.shared.sampled import FittedModel, Model, SampleDetector, SampleParameters, blank
+from streamdetect.stateful import State, checked_arrays, stored, under
 
-Scoring = Callable[[Array], list[float]]
 _FURTHEST = 4.0  # the most that River's score alone can add to the distance
+
+
+def _river(module: str) -> Any:
+    """River takes a second to import, which listing the methods should not."""
+    return importlib.import_module(f"river.{module}")
 
 
 class RiverParameters(SampleParameters, frozen=True):
     sample: Annotated[int, msgspec.Meta(ge=32, le=100_000)] = 512
 
 
-class RiverMethod(SampleDetector):
-    parameters = RiverParameters
+class _Learner(ABC):
+    """One of River's detectors, with the input that it needs."""
 
-    def __init__(self, layout: Layout, params: RiverParameters) -> None:
-        super().__init__(layout, params)
-        self.anomaly: Any = importlib.import_module("river.anomaly")  # takes a second, so listing methods does not
+    model: Any
 
     @abstractmethod
-    def train(self, sample: Array) -> Scoring:
-        """Train a new River detector on these standardised points. Returns its scoring: higher is more anomalous."""
+    def __init__(self, params: Any, fields: int) -> None: ...
 
-    def fit(self, sample: Array) -> Model:
-        return _RiverModel(sample, self.train)
+    @abstractmethod
+    def numbers(self) -> Array:
+        """All that it has learned, in a shape that follows from its parameters."""
+
+    @abstractmethod
+    def load(self, numbers: Array) -> None:
+        """Into a model that has been started."""
+
+    def inputs(self, standardised: Array, _shares: Array) -> Array:
+        """From points in standard deviations, and as shares of the sample's range."""
+        return standardised
+
+    def start(self, inputs: Array) -> None:
+        for row in inputs.tolist():
+            self.learn(row)
+
+    def learn(self, row: list[float]) -> None:
+        self.model.learn_one(dict(enumerate(row)))
+
+    def score(self, row: list[float]) -> float:
+        """Higher is more anomalous."""
+        return float(self.model.score_one(dict(enumerate(row))))
 
 
 class _RiverModel(Model):
-    """Most of River's scores level off, so the distance adds how far a point lies outside the sample's range."""
+    """A detector that has learned just the sample. It gives the running one its scaling, and explains its scores.
 
-    def __init__(self, sample: Array, train: Callable[[Array], Scoring]) -> None:
-        self.low, self.high = sample.min(axis=0), sample.max(axis=0)
-        self.mean, self.deviation = sample.mean(axis=0), np.where(self.high > self.low, sample.std(axis=0), 1.0)
-        self.scoring = train(self._standardised(sample))
-        self.own = np.array(self.scoring(self._standardised(sample)))
+    Most of River's scores level off, so the distance adds how far a point lies outside the sample's range.
+    """
+
+    def __init__(self, sample: Array, learner: _Learner) -> None:
+        self.low, self.high, self.learner = sample.min(axis=0), sample.max(axis=0), learner
+        self.varies = self.high > self.low
+        self.mean, self.deviation = sample.mean(axis=0), np.where(self.varies, sample.std(axis=0), 1.0)
+        self.trained_on = self.inputs(sample)
+        learner.start(self.trained_on)
+        self.own = np.array([learner.score(row) for row in self.trained_on.tolist()])
         self.median, self.scale = np.median(self.own), self.own.std()
 
     def score(self, points: Array) -> tuple[Array, Array]:
-        statistic = np.array(self.scoring(self._standardised(points)), np.float64)
-        return self._distance(points, statistic), statistic
+        statistic = np.array([self.learner.score(row) for row in self.inputs(points).tolist()], np.float64)
+        return self.inside(statistic) + self.outside(points), statistic
 
     def score_sample(self, sample: Array) -> tuple[Array, Array]:
-        return self._distance(sample, self.own), self.own
+        return self.inside(self.own) + self.outside(sample), self.own
 
-    def _standardised(self, points: Array) -> Array:
-        return (points - self.mean) / self.deviation
+    def inputs(self, points: Array) -> Array:
+        shares = (points - self.low) / np.where(self.varies, self.high - self.low, 1.0)
+        return self.learner.inputs((points - self.mean) / self.deviation * self.varies, shares)
 
-    def _distance(self, points: Array, statistic: Array) -> Array:
+    def inside(self, statistic: Any) -> Any:
         # Where all the sample scored alike, River's score has no scale, and a tiny change would look enormous.
-        inside = np.tanh((statistic - self.median) / (_FURTHEST * self.scale)) if self.scale > 1e-9 else 0.0
-        return _FURTHEST * inside + np.linalg.norm(points - np.clip(points, self.low, self.high), axis=1)
+        return _FURTHEST * np.tanh((statistic - self.median) / (_FURTHEST * self.scale)) if self.scale > 1e-9 else 0.0
+
+    def outside(self, points: Array) -> Array:
+        return np.asarray(np.linalg.norm(points - np.clip(points, self.low, self.high), axis=1))
 
 
-def _trained(detector: Any, sample: Array, inputs: Callable[[Array], Array] = np.asarray) -> Scoring:
-    for row in inputs(sample).tolist():
-        detector.learn_one(dict(enumerate(row)))
-    return lambda points: [detector.score_one(dict(enumerate(row))) for row in inputs(points).tolist()]
+class _Online(Model):
+    """Scores each point with the running detector, which then learns it if its distance is within its `limit`."""
+
+    def __init__(self, sampled: _RiverModel, running: _Learner, limits: Array) -> None:
+        self.sampled, self.running, self.limits = sampled, running, limits
+
+    def score(self, points: Array) -> tuple[Array, Array]:
+        distance, statistic = self.sampled.outside(points), np.empty(len(points))
+        for place, row in enumerate(self.sampled.inputs(points).tolist()):
+            statistic[place] = own = self.running.score(row)
+            distance[place] += self.sampled.inside(own)
+            if distance[place] <= self.limits[place]:
+                self.running.learn(row)
+        return distance, statistic
 
 
-def _trained_per_field(make: Callable[[], Any], sample: Array) -> Scoring:
-    """For River's detectors of a single number: one for each field that varies, and the highest of their scores."""
-    detectors = {field: make() for field in np.flatnonzero(np.ptp(sample, axis=0)).tolist()}
-    for field, detector in detectors.items():
-        for value in sample[:, field].tolist():
-            detector.learn_one(None, value)
-    return lambda points: [
-        max((detector.score_one(None, row[field]) for field, detector in detectors.items()), default=0.0)
-        for row in points.tolist()
-    ]
+class RiverMethod(SampleDetector):
+    """The running detector starts from the sample, and starts again only when its inputs change their meaning.
+
+    That is at each refit until the sample is full, and when a field starts or stops being constant.
+    """
+
+    parameters = RiverParameters
+    learner: ClassVar[type[_Learner]]
+    learned: list[Array] = stored("learned")  # the running detector's numbers, if there is one
+
+    def __init__(self, layout: Layout, params: RiverParameters) -> None:
+        super().__init__(layout, params)
+        self.learned = []
+        self._running: _Learner | None = None
+
+    def fit(self, sample: Array) -> _RiverModel:
+        return _RiverModel(sample, self.learner(self.params, sample.shape[1]))
+
+    def state(self) -> State:
+        self.learned = [self._running.numbers()] if self._running else []
+        return super().state()
+
+    def restore(self, state: State) -> None:
+        # Format 1 does not say which method it holds, so no migration can add this key. It has only the sample.
+        super().restore({"learned": []} | state)
+        self._start()
+        if self._running and self.learned:
+            with under("learned"):
+                self._running.load(*checked_arrays(self.learned, [self._running.numbers()]))
+
+    def refit(self) -> None:
+        was_full, before = self.fitted_at >= self.params.sample, self._sampled
+        super().refit()
+        if not (was_full and before and self._sampled and (before.varies == self._sampled.varies).all()):
+            self._start()
+
+    def judge(self, fitted: FittedModel, points: Array, rows: Observations, guard: Guard) -> tuple[Array, Array]:
+        assert self._sampled
+        assert self._running
+        action, farthest = np.where(blank(rows.values), PEEK, rows.action), fitted.median + fitted.scale * guard.high
+        limits = np.select([action == TRUST, action == LEARN], [np.inf, farthest], -np.inf)
+        online = copy(fitted)
+        online.model = _Online(self._sampled, self._running, limits)
+        return super().judge(online, points, rows, guard)
+
+    def _start(self) -> None:
+        self._running = None
+        if sampled := self._sampled:
+            self._running = self.learner(self.params, self.layout.numbers)
+            self._running.start(sampled.trained_on)
+
+    @property
+    def _sampled(self) -> _RiverModel | None:
+        return self._fitted.model if self._fitted and isinstance(self._fitted.model, _RiverModel) else None
 
 
 class HalfSpaceTreesParameters(RiverParameters, frozen=True):
@@ -86,27 +173,60 @@ class HalfSpaceTreesParameters(RiverParameters, frozen=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
+class _Trees(_Learner):
+    def __init__(self, params: HalfSpaceTreesParameters, fields: int) -> None:
+        trees = _river("anomaly").HalfSpaceTrees
+        self.model = trees(params.n_trees, params.height, params.window_size, seed=params.seed)
+
+    def inputs(self, _standardised: Array, shares: Array) -> Array:
+        return shares
+
+    def start(self, inputs: Array) -> None:
+        """Exactly one window, since the trees score 0 until that is complete."""
+        size = self.model.window_size
+        super().start(inputs[np.arange(size) * len(inputs) // size])
+
+    def numbers(self) -> Array:
+        return np.array([(node.r_mass, node.l_mass) for tree in self.model.trees for node in tree.iter_dfs()], np.int32)
+
+    def load(self, numbers: Array) -> None:
+        nodes = [node for tree in self.model.trees for node in tree.iter_dfs()]
+        for node, masses in zip(nodes, numbers.tolist(), strict=True):
+            node.r_mass, node.l_mass = masses
+        self.model.counter = nodes[0].l_mass % self.model.window_size  # every point passes through a root
+
+
 class HalfSpaceTrees(RiverMethod):
     """Finds points in thinly filled cells of random trees, with River's half-space trees.
 
     It misses a broken relation among many fields. The statistic is River's score, from 0 to 1. There are `n_trees`
-    trees of `height` levels, drawn with `seed`, which count `window_size` points of the sample.
+    trees of `height` levels, drawn with `seed`, which count the points in windows of `window_size`.
     """
 
-    parameters = HalfSpaceTreesParameters
-
-    def train(self, sample: Array) -> Scoring:
-        params, low, high = self.params, sample.min(axis=0), sample.max(axis=0)
-        size = min(params.window_size, len(sample))  # the trees score 0 until a window is complete
-        trees = self.anomaly.HalfSpaceTrees(params.n_trees, params.height, size, seed=params.seed)
-        window = sample[np.arange(size) * len(sample) // size]
-        return _trained(trees, window, lambda points: (points - low) / np.where(high > low, high - low, 1.0))
+    parameters, learner = HalfSpaceTreesParameters, _Trees
 
 
 class LodaParameters(RiverParameters, frozen=True):
     n_bins: Annotated[int, msgspec.Meta(ge=2, le=1000)] = 10
     n_random_cuts: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 10
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class _Histograms(_Learner):
+    def __init__(self, params: LodaParameters, fields: int) -> None:
+        self.model = _river("anomaly").LODA(params.n_bins, params.n_random_cuts, params.seed)
+
+    def numbers(self) -> Array:
+        bins = np.zeros((self.model.n_random_cuts, self.model.n_bins, 3))
+        for own, histogram in zip(bins, self.model.histograms_, strict=True):
+            own[: len(histogram)] = [(each.left, each.right, each.count) for each in histogram]
+        return bins
+
+    def load(self, numbers: Array) -> None:
+        kind = _river("sketch.histogram").Bin
+        for own, histogram in zip(numbers.tolist(), self.model.histograms_, strict=True):
+            histogram.data = [kind(left, right, count) for left, right, count in own if count > 0]
+            histogram.n = sum(each.count for each in histogram)
 
 
 class Loda(RiverMethod):
@@ -116,14 +236,29 @@ class Loda(RiverMethod):
     `n_random_cuts` directions, drawn with `seed`, with `n_bins` bins each. River's own 100 take ten times as long.
     """
 
-    parameters = LodaParameters
-
-    def train(self, sample: Array) -> Scoring:
-        return _trained(self.anomaly.LODA(self.params.n_bins, self.params.n_random_cuts, self.params.seed), sample)
+    parameters, learner = LodaParameters, _Histograms
 
 
 class RiverSvmParameters(RiverParameters, frozen=True):
     nu: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
+
+
+class _Plane(_Learner):
+    def __init__(self, params: RiverSvmParameters, fields: int) -> None:
+        self.model, self.fields = _river("anomaly").OneClassSVM(params.nu), fields
+
+    def inputs(self, standardised: Array, _shares: Array) -> Array:
+        return 1 / (1 + standardised**2 / 4)
+
+    def score(self, row: list[float]) -> float:
+        return -super().score(row)
+
+    def numbers(self) -> Array:
+        return np.array([self.model.intercept, *(self.model.weights[field] for field in range(self.fields))])
+
+    def load(self, numbers: Array) -> None:
+        self.model.intercept, *weights = numbers.tolist()
+        self.model._weights = _river("utils").VectorDict(dict(enumerate(weights)))
 
 
 class RiverOneClassSvm(RiverMethod):
@@ -133,11 +268,32 @@ class RiverOneClassSvm(RiverMethod):
     The statistic is River's score negated, so that higher is odder. `nu` is roughly the share left outside.
     """
 
-    parameters = RiverSvmParameters
+    parameters, learner = RiverSvmParameters, _Plane
 
-    def train(self, sample: Array) -> Scoring:
-        scoring = _trained(self.anomaly.OneClassSVM(self.params.nu), sample, lambda points: 1 / (1 + points**2 / 4))
-        return lambda points: [-score for score in scoring(points)]
+
+class _EachField(_Learner):
+    """For River's detectors of a single number: one for each field, and the highest of their scores."""
+
+    def learn(self, row: list[float]) -> None:
+        for detector, value in zip(self.model, row, strict=True):
+            detector.learn_one(None, value)
+
+    def score(self, row: list[float]) -> float:
+        """A field that the sample holds constant comes as 0, and is left out."""
+        scores = (detector.score_one(None, value) for detector, value in zip(self.model, row, strict=True) if value)
+        return float(max(scores, default=0.0))
+
+
+class _Gaussians(_EachField):
+    def __init__(self, params: RiverParameters, fields: int) -> None:
+        self.model = [_river("anomaly").GaussianScorer(grace_period=0) for _ in range(fields)]
+
+    def numbers(self) -> Array:
+        return np.array([(each.gaussian.n_samples, each.gaussian.mu, each.gaussian.sigma**2) for each in self.model])
+
+    def load(self, numbers: Array) -> None:
+        for detector, moments in zip(self.model, numbers.tolist(), strict=True):
+            detector.gaussian = detector.gaussian._from_state(*moments, ddof=1)
 
 
 class GaussianScorer(RiverMethod):
@@ -146,8 +302,20 @@ class GaussianScorer(RiverMethod):
     It misses broken relations. The statistic is the share of the curve that is nearer to the mean, from 0 to 1.
     """
 
-    def train(self, sample: Array) -> Scoring:
-        return _trained_per_field(lambda: self.anomaly.GaussianScorer(grace_period=0), sample)
+    learner = _Gaussians
+
+
+class _Deviations(_EachField):
+    def __init__(self, params: RiverParameters, fields: int) -> None:
+        self.model = [_river("anomaly").StandardAbsoluteDeviation() for _ in range(fields)]
+
+    def numbers(self) -> Array:
+        return np.array([(each.variance.n, each.sub_stat.get(), each.variance.get()) for each in self.model])
+
+    def load(self, numbers: Array) -> None:
+        for detector, (count, mean, variance) in zip(self.model, numbers.tolist(), strict=True):
+            detector.variance = detector.variance._from_state(count, mean, variance)
+            detector.sub_stat = detector.sub_stat._from_state(count, mean)
 
 
 class StandardAbsoluteDeviation(RiverMethod):
@@ -156,5 +324,4 @@ class StandardAbsoluteDeviation(RiverMethod):
     It misses broken relations. The statistic is the distance in standard deviations.
     """
 
-    def train(self, sample: Array) -> Scoring:
-        return _trained_per_field(self.anomaly.StandardAbsoluteDeviation, sample)
+    learner = _Deviations

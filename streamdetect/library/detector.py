@@ -10,6 +10,15 @@ from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import LEARN, PEEK, TRUST, Layout, Observations
 from streamdetect.detectors.contract import Detector as Method
 from streamdetect.detectors.scorer import Scorer, Scores
+from streamdetect.detectors.supervised.base import SupervisedDetector
+from streamdetect.detectors.supervised.examples import (
+    ANOMALOUS,
+    LABEL_UPDATE,
+    NORMAL,
+    UNLABELLED,
+    Examples,
+    LabelUpdates,
+)
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.events.decoder import count_rows, read_column
 from streamdetect.library.table import Table, columns_of, holds_names, is_matrix, read, read_matrix
@@ -60,6 +69,10 @@ class Detector:
         settings = self.params | ({} if self.direction == "both" else {"direction": self.direction})
         return f"Detector({', '.join([repr(self.method), *(f'{name}={each!r}' for name, each in settings.items())])})"
 
+    @property
+    def takes_labels(self) -> bool:
+        return self.method in catalogue.LEARN_FROM_LABELS
+
     def fit_score(self, X: Any, categories: Any = None) -> Array:  # noqa: N803
         """The method's own statistic for each row, judged against the whole table. Streaming calls are unaffected."""
         table = self._read(X, categories, flat=True)
@@ -78,13 +91,18 @@ class Detector:
         """Score rows by what was learned so far, and learn nothing."""
         return self._stream(X, categories, entities, PEEK)
 
-    def learn(self, X: Any, categories: Any = None, entities: Any = None, *, normal: bool = False) -> None:  # noqa: N803
-        """Learn the rows that do not look anomalous, or all of them if they are known to be `normal`."""
-        self._stream(X, categories, entities, TRUST if normal else LEARN)
+    def learn(
+        self, X: Any, categories: Any = None, entities: Any = None, *, normal: bool = False, labels: Any = None  # noqa: N803
+    ) -> None:  # fmt: skip
+        """Learn the rows that do not look anomalous, or all of them if they are known to be `normal`.
 
-    def score_and_learn(self, X: Any, categories: Any = None, entities: Any = None) -> Array:  # noqa: N803
-        """Score each row by those before it, then learn it. How rows are cut into calls makes no difference."""
-        return self._stream(X, categories, entities, LEARN)
+        A method that learns from `labels` takes one for each row: 1 for anomalous, 0 for normal, None for unknown.
+        """
+        self._stream(X, categories, entities, TRUST if normal else LEARN, labels)
+
+    def score_and_learn(self, X: Any, categories: Any = None, entities: Any = None, *, labels: Any = None) -> Array:  # noqa: N803
+        """Score each row by those before it, then learn it and its label. How rows are cut makes no difference."""
+        return self._stream(X, categories, entities, LEARN, labels)
 
     def explain(self, row: int = -1) -> Reason:
         """Explain a row of the latest streaming call."""
@@ -113,6 +131,7 @@ class Detector:
             "per_entity": self._scorer.detector.layout.per_entity,
             "entities": self._entities.state(),
             "model": self._scorer.state(),
+            "examples": _examples(self._scorer).state() if self.takes_labels else None,
         }
         settings = {"method": self.method, "direction": self.direction, "params": self.params}
         return {"format": FORMAT, **settings, "learned": learned}
@@ -122,6 +141,8 @@ class Detector:
         Detector.__init__(self, state["method"], direction=state["direction"], **state["params"])
         if learned := state["learned"]:
             scorer = self._start(learned["fields"], learned["categories"], per_entity=learned["per_entity"])
+            if learned["examples"]:
+                _examples(scorer).restore(learned["examples"])
             scorer.restore(learned["model"])
             self._entities.restore(learned["entities"])
 
@@ -154,11 +175,15 @@ class Detector:
             names = {name: numbers.pop(name) for name in texts} | names
         return read(numbers, names)
 
-    def _stream(self, given: Any, categories: Any, entities: Any, action: int) -> Array:
+    def _stream(self, given: Any, categories: Any, entities: Any, action: int, labels: Any = None) -> Array:
         # Alone, a flat array could be one row as well as one field.
         flat = categories is not None or entities is not None or len(self._fields + self._categories) == 1
         table = self._read(given, categories, flat=flat)
         keys = None if entities is None else _keys(entities, len(table.values))
+        if labels is not None and not self.takes_labels:
+            raise InputError(f"{self.method} takes no labels. These do: {', '.join(catalogue.LEARN_FROM_LABELS)}.")
+        known = np.full(len(table.values), NORMAL if action == TRUST else UNLABELLED)
+        known = known if labels is None else _labels(labels, known)
         scorer = self._scorer or self._start(table.fields, table.categories, per_entity=keys is not None)
         if scorer.detector.layout.per_entity != (keys is not None):
             raise InputError("Pass `entities` in every streaming call or in none.")
@@ -171,7 +196,8 @@ class Detector:
             observations.entity[:] = self._rows_of(keys, learning=action != PEEK)
             observations.action[keys == 0] = PEEK
             scorer.reserve(1 << len(self._entities).bit_length(), 0)
-        self._latest = scorer.score(observations)
+        is_taught = self.takes_labels and action != PEEK
+        self._latest = _taught(scorer, observations, known) if is_taught else scorer.score(observations)
         self._latest.score[blank] = np.nan
         return self._latest.score.copy()
 
@@ -196,6 +222,38 @@ class Detector:
                 raise InputError(f"A Detector holds up to {MOST_ENTITIES:,} entities. A Monitor evicts idle ones.")
             rows, _ = self._entities.place(keys, np.zeros(len(keys)))
         return rows + 1
+
+
+def _examples(scorer: Scorer) -> Examples:
+    assert isinstance(scorer.detector, SupervisedDetector)
+    return scorer.detector.examples
+
+
+def _taught(scorer: Scorer, observations: Observations, labels: Array) -> Scores:
+    """Each label is in force from the next row on. No later label can come, so only labelled rows are kept."""
+    examples, counted = _examples(scorer), observations.action != PEEK
+    first, labelled = scorer.seen, counted & (labels != UNLABELLED)
+    positions = first + np.cumsum(counted) - counted  # a row that is not learned has that of the next
+    updates = np.zeros(np.count_nonzero(labelled), LABEL_UPDATE)
+    updates["position"], updates["label"] = positions[labelled], labels[labelled]
+    updates["before"] = updates["position"] + 1
+    examples.begin(first, LabelUpdates(updates, labelled[counted], first, 1.0))
+    examples.expect(positions, labelled)
+    scores = scorer.score(observations)
+    examples.end(scorer.seen, scorer.seen)
+    return scores
+
+
+def _labels(given: Any, otherwise: Array) -> Array:
+    columns = columns_of(given, "labels", "labels", flat=True)
+    if len(columns) != 1 or count_rows(columns) != len(otherwise):
+        raise InputError(f"labels must be one column, with 1, 0 or None for each of the {len(otherwise)} rows.")
+    column = read_column(columns, next(iter(columns)), len(otherwise))
+    if len(wrong := np.flatnonzero(~(column.missing | np.isin(column.numbers, (0, 1))))):
+        raise InputError(
+            f"A label is 1 for anomalous, 0 for normal or None, but row {wrong[0]} has {column.value(wrong[0])!r}."
+        )
+    return np.select([column.numbers == 1, column.numbers == 0], [ANOMALOUS, NORMAL], otherwise)
 
 
 def _keys(entities: Any, rows: int) -> Array:

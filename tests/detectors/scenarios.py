@@ -6,6 +6,7 @@ from streamdetect.detectors import catalogue
 from tests.streams import START, part
 
 VARIANTS = {encoder: ("embedding", {"encoder": encoder}) for encoder in ("convolution", "recurrent", "graph")}
+VARIANTS["forecaster"] = "series", {"model": {"river.time_series.HoltWinters": {"alpha": 0.1}}}
 FORMS = [*catalogue.names(), *VARIANTS]
 
 

@@ -1,3 +1,6 @@
+import pickle
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from river import anomaly
@@ -7,6 +10,7 @@ from streamdetect import ConfigError, Detector
 from streamdetect.detectors import catalogue
 
 SUPPORTED = [name for name in catalogue.names() if name.startswith("river.")]
+SMALL = {"river.anomaly.HalfSpaceTrees": {"height": 4, "window_size": 40}}
 
 
 def cloud():
@@ -34,3 +38,22 @@ def test_the_statistic_is_rivers_on_scaled_input():
 def test_an_unsupported_detector_is_refused_with_what_to_use():
     with pytest.raises(ConfigError, match=r"not supported: .* Use lof"):
         Detector("river.anomaly.LocalOutlierFactor")
+
+
+@pytest.mark.parametrize("method", SUPPORTED)
+def test_one_model_learns_each_event_through_refits_and_restarts(method):
+    table, detector = (
+        np.random.default_rng(0).normal(size=(400, 2)),
+        Detector(method, sample=64, **SMALL.get(method, {})),
+    )
+    detector.learn(table[:100], normal=True)
+    twin = deepcopy(detector._scorer.detector._running)
+    for rows in table[100:250, None]:
+        fitted = detector._scorer.detector._fitted
+        [inputs] = fitted.model.inputs(fitted.scaling.apply(rows)).tolist()
+        detector.learn(rows, normal=True)
+        assert detector.explain().statistic == pytest.approx(twin.score(inputs))
+        twin.learn(inputs)
+    restored = pickle.loads(pickle.dumps(detector))
+    assert b"river." not in pickle.dumps(detector).replace(method.encode(), b"")
+    np.testing.assert_allclose(restored.score_and_learn(table[250:]), detector.score_and_learn(table[250:]), atol=1e-9)

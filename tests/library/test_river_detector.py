@@ -24,8 +24,11 @@ def check(detector, monkeypatch, events, names="abcde", **constants):
     """
     source = SimpleNamespace(take=lambda _: ((x | constants, label) for x, label in labelled(events, names)))
     monkeypatch.setattr(datasets, "CreditCard", lambda: source)
+    if len(names) >= 3 and not constants:
+        checks.check_estimator(detector)
+        return
     for each in checks.yield_checks(detector):
-        if each is checks.common.check_learn_one_constant and (len(names) < 3 or constants):
+        if each is checks.common.check_learn_one_constant:
             with pytest.raises(ConfigError, match=f"{detector.method}: it (takes|needs) .*It was given"):
                 each(detector.clone())
         else:

@@ -33,7 +33,7 @@ UNCHANGED = {
         *(method + by for method in ("zscore", "mad", "iqr", "grubbs") for by in ("", " by host")),
         *(method + by for method in ("rare", "compression", "markov") for by in ("", " by host")),
         *("ensemble", "mahalanobis", "angle", "isolation_forest", "one_class_svm", "ocnn", "pca", "robust_pca"),
-        *("autoencoder", "GaussianScorer", "HalfSpaceTrees", "LODA", "OneClassSVM", "regression", "rare with peers"),
+        *("autoencoder", "regression", "rare with peers"),
         *("travel", "cube", "chi_square", "region", "dense_subgraph", "subgraph"),
     ],
     "incidents": ["ring"],

@@ -1,14 +1,15 @@
 """Behaviour that departs from what an additive model predicts from its context."""
 
-import importlib
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contextual.conditional import ConditionalDetector, Expectation, Relation
 from streamdetect.detectors.contract import Inputs, Layout
+from streamdetect.detectors.shared import river_models
 from streamdetect.detectors.shared.points import least_variance
+from streamdetect.detectors.shared.river_models import ModelSpec
 from streamdetect.detectors.shared.sampled import SampleParameters
 from streamdetect.detectors.statistical import transforms
 
@@ -19,13 +20,6 @@ _POOLING = 4.0  # the ridge penalty, in points, that shrinks each context's scal
 _ROUNDS = 4
 _LOG_NOISE = 1.23  # the variance of the logarithm of a normal variable's size
 
-Regressor = Literal[
-    "additive",
-    "river.linear_model.LinearRegression",
-    "river.linear_model.BayesianLinearRegression",
-    "river.tree.HoeffdingTreeRegressor",
-    "river.forest.AMFRegressor",
-]
 _RIVER_LIMIT = 10.0  # in scales: values are clipped to this for River's regressors
 _CLEARLY_LIKELIER = 0.02  # log-likelihood, for each point
 
@@ -180,7 +174,7 @@ def _precision(columns: Array, point_weights: Array, prior: float) -> Array:
 
 
 class RegressionParameters(SampleParameters, frozen=True):
-    model: Regressor = "additive"
+    model: ModelSpec = "additive"
 
 
 class Regression(ConditionalDetector):
@@ -191,8 +185,8 @@ class Regression(ConditionalDetector):
     widens it, so an odd context is itself no anomaly. It misses effects that two contexts have only together. The
     statistic is the largest residual, in spreads.
 
-    `model` can name one of River's regressors, whose prediction then joins the sum. Its tree and forest do see joint
-    effects, at a tenth of the speed or less.
+    `model` can be any of River's regressors, as a name or {name: arguments}, whose prediction then joins the sum. Its
+    trees and forests do see joint effects, at a tenth of the speed or less.
     """
 
     parameters = RegressionParameters
@@ -202,6 +196,8 @@ class Regression(ConditionalDetector):
         super().__init__(layout, params)
         if not layout.context + layout.categories:
             raise ValueError("it needs something to predict from; list numbers in `context`, or `categories`")
+        if params.model != "additive":
+            river_models.check(params.model, forecasters=False)
 
     def relate(self, sample: Array, values: Array, widths: list[int]) -> Relation:
         return _Residuals(sample, values, self.layout, widths, self.params.model)
@@ -242,7 +238,7 @@ def _transforms(scaled: Array, values: Array) -> list[_Transform]:
 
 
 class _Residuals(Relation):
-    def __init__(self, sample: Array, values: Array, layout: Layout, widths: list[int], model: Regressor) -> None:
+    def __init__(self, sample: Array, values: Array, layout: Layout, widths: list[int], model: ModelSpec) -> None:
         self.behaviours, self.regressors = layout.numbers - layout.context, []
         if model != "additive":
             # River trains on half of the sample, so that the other half's residuals are out of sample.
@@ -283,22 +279,18 @@ class _Residuals(Relation):
         context = points[:, self.behaviours :]
         rows = _for_river(context) if self.regressors else []
         predicted = ([regressor.predict_one(row) for row in rows] for regressor in self.regressors)
-        return np.column_stack([*(np.array(each, np.float64) for each in predicted), context])
+        bounded = (np.nan_to_num(np.clip(each, -_RIVER_LIMIT, _RIVER_LIMIT)) for each in predicted)  # it may diverge
+        return np.column_stack([*bounded, context])
 
 
-def _trained(model: str, context: Array, target: Array) -> Any:
+def _trained(model: ModelSpec, context: Array, target: Array) -> Any:
     """Trained afresh at every refit, so that it need never be pickled."""
-    module, _, name = model.rpartition(".")
-    regressor = getattr(importlib.import_module(module), name)()
-    if hasattr(regressor, "seed"):
-        regressor = regressor.clone({"seed": 0})
-    if hasattr(regressor, "grace_period"):  # its own waits for far more points than a sample has
-        regressor = regressor.clone({"grace_period": 20, "delta": 0.1, "tau": 0.5})
+    regressor = river_models.build(model)
     known = np.abs(target) < _RIVER_LIMIT
     for row, value in zip(_for_river(context[known]), target[known].tolist(), strict=True):
         regressor.learn_one(row, value)
     return regressor
 
 
-def _for_river(context: Array) -> list[dict[int, float]]:
-    return [dict(enumerate(row)) for row in np.nan_to_num(np.clip(context, -_RIVER_LIMIT, _RIVER_LIMIT)).tolist()]
+def _for_river(context: Array) -> list[dict[str, float]]:
+    return [river_models.features(row) for row in np.nan_to_num(np.clip(context, -_RIVER_LIMIT, _RIVER_LIMIT)).tolist()]

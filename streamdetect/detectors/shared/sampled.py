@@ -228,7 +228,8 @@ class SampleDetector(Detector):
         counted, codes, partial = np.flatnonzero(observations.action != PEEK), observations.codes, observations.partial
         points = dither.dithered(observations.values, lattices, counted, self.drawn)
         self.drawn += len(counted)
-        raw_score, statistic = fitted.assess(points, codes, partial) if fitted else np.full((2, len(points)), np.nan)
+        unscored = np.full((2, len(points)), np.nan)
+        raw_score, statistic = self.judge(fitted, points, observations, guard) if fitted else unscored
 
         def explain(row: int) -> Explanation:
             assert fitted
@@ -253,6 +254,10 @@ class SampleDetector(Detector):
             return found._replace(explain=explain_in_own_units, youth=None)
         explainer = Explainer(explain_in_own_units, lambda rows: usual_ranges(by_entity.explain, rows, values.shape[1]))
         return found._replace(explain=explainer, youth=by_entity.youth)
+
+    def judge(self, fitted: FittedModel, points: Array, rows: Observations, guard: Guard) -> tuple[Array, Array]:
+        """The raw scores and statistics of these rows' dithered values. A method may also learn from them here."""
+        return fitted.assess(points, rows.codes, rows.partial)
 
     def reconsider(self, observations: Observations, alone: Assessment, guard: Guard) -> Assessment:
         """A method may revise the raw scores by the order of the observations, which a model does not see."""

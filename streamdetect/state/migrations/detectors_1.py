@@ -66,6 +66,7 @@ def library(attributes: State) -> State:
             "per_entity": layout.per_entity,
             "entities": {key: vars(attributes["_entities"])[key] for key in ("rows", "free", "vacant", "evicted")},
             "model": model(unpack(packed)),
+            "examples": None,
         }
     return {key: attributes[key] for key in ("method", "direction", "params")} | {"learned": learned}
 

@@ -1,5 +1,3 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -7,7 +5,6 @@ from sklearn.linear_model import LinearRegression
 
 from streamdetect import ConfigError, Monitor
 from streamdetect.detectors import catalogue
-from streamdetect.detectors.contextual.regression import Regressor
 from streamdetect.detectors.contract import Layout
 from tests.detectors.planted import changed, only_incident, watching
 from tests.streams import DAY, START, assert_same, replay, series
@@ -71,7 +68,16 @@ def test_residuals_on_a_plane_are_those_of_least_squares():
     assert np.abs(on_table("regression", target, *context.T) - residual / residual.std()).mean() < 0.1
 
 
-@pytest.mark.parametrize("model", get_args(Regressor)[1:])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "river.linear_model.BayesianLinearRegression",
+        "river.forest.AMFRegressor",
+        "river.facto.FFMRegressor",
+        {"river.ensemble.BaggingRegressor": {"model": "river.tree.HoeffdingTreeRegressor", "n_models": 2}},
+        {"river.linear_model.LinearRegression": {"optimizer": {"river.optim.SGD": {"lr": 50}}}},  # which diverges
+    ],
+)
 def test_rivers_regressors_serve_and_survive_a_restart(model):
     events = changed(power(700), 650, x=75, temperature=17)
     config = watching(**LOAD, params={"model": model, "sample": 256})
