@@ -173,7 +173,7 @@ class HalfSpaceTreesParameters(RiverParameters, frozen=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
-class _Trees(_Learner):
+class _HalfSpaces(_Learner):
     def __init__(self, params: HalfSpaceTreesParameters, fields: int) -> None:
         trees = _river("anomaly").HalfSpaceTrees
         self.model = trees(params.n_trees, params.height, params.window_size, seed=params.seed)
@@ -203,7 +203,7 @@ class HalfSpaceTrees(RiverMethod):
     trees of `height` levels, drawn with `seed`, which count the points in windows of `window_size`.
     """
 
-    parameters, learner = HalfSpaceTreesParameters, _Trees
+    parameters, learner = HalfSpaceTreesParameters, _HalfSpaces
 
 
 class LodaParameters(RiverParameters, frozen=True):
@@ -305,16 +305,17 @@ class GaussianScorer(RiverMethod):
     learner = _Gaussians
 
 
-class _Deviations(_EachField):
+class _AbsoluteDeviations(_EachField):
     def __init__(self, params: RiverParameters, fields: int) -> None:
         self.model = [_river("anomaly").StandardAbsoluteDeviation() for _ in range(fields)]
 
     def numbers(self) -> Array:
-        return np.array([(each.variance.n, each.sub_stat.get(), each.variance.get()) for each in self.model])
+        return np.array([(each.variance.n, each.sub_stat.get(), each.variance._population_var) for each in self.model])
 
     def load(self, numbers: Array) -> None:
         for detector, (count, mean, variance) in zip(self.model, numbers.tolist(), strict=True):
-            detector.variance = detector.variance._from_state(count, mean, variance)
+            detector.variance = detector.variance._from_state(count, mean, 0.0)
+            detector.variance._population_var = variance  # which `_from_state` would round
             detector.sub_stat = detector.sub_stat._from_state(count, mean)
 
 
@@ -324,4 +325,4 @@ class StandardAbsoluteDeviation(RiverMethod):
     It misses broken relations. The statistic is the distance in standard deviations.
     """
 
-    learner = _Deviations
+    learner = _AbsoluteDeviations

@@ -72,6 +72,7 @@ class SequenceEmbedding(Detector):
     """One network serves all entities, on the normal scores that each entity's baseline gives its values.
 
     The baseline alone judges an extreme value, an open window, and an entity whose sequence is not yet `length` long.
+    The statistic is then 0.
     """
 
     parameters = SequenceParameters
@@ -167,7 +168,7 @@ class SequenceEmbedding(Detector):
 
         # Raw scores from the baseline alone are distributed otherwise, so they are calibrated apart.
         youth = np.isnan(statistic) * (1 if by_value.youth is None else 1 + (by_value.youth > 0))
-        return Assessment(raw_score, statistic, explain, youth.astype(np.uint8))
+        return Assessment(raw_score, np.where(np.isnan(statistic), 0.0, statistic), explain, youth.astype(np.uint8))
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from contextlib import suppress
 from typing import Any
 
 # A name, such as "river.tree.HoeffdingTreeRegressor", or {name: arguments}. An argument may be a ModelSpec too.
@@ -18,7 +19,7 @@ def build(spec: Any) -> Any:
         return [build(each) for each in spec]
     name, arguments = next(iter(spec.items())) if isinstance(spec, dict) and len(spec) == 1 else (spec, {})
     if not (isinstance(name, str) and name.startswith("river.")):
-        return spec
+        return _typed(spec) if isinstance(spec, str) else spec
     module, _, attribute = name.rpartition(".")
     try:
         kind = getattr(importlib.import_module(module), attribute)
@@ -30,6 +31,14 @@ def build(spec: Any) -> Any:
     defaults = {"seed": 0} | (_EAGER if "grace_period" in known and hasattr(kind, "predict_one") else {})
     defaults = {key: value for key, value in defaults.items() if key in known}
     return kind(**defaults | {key: build(value) for key, value in arguments.items()})
+
+
+def _typed(text: str) -> Any:
+    """A config file gives every argument as text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return {"true": True, "false": False, "null": None}.get(text.lower(), text)
 
 
 def is_forecaster(model: Any) -> bool:
