@@ -95,6 +95,28 @@ def _gather(source: Chars, stops: Rows, ends: Rows, chars: Chars) -> None:
 
 
 @kernel
+def _short_decimals(chars: Chars, ends: Rows, numbers: Numbers) -> bool:
+    """Read texts that are all empty, or digits with at most one point. False at the first that is not, or is too long.
+
+    While the digits and the power of ten are exact as floats, their quotient is correctly rounded (Clinger, 1990).
+    """
+    start = 0
+    for row in range(len(ends)):
+        digits, scale = 0, 0.0
+        for at in range(start, ends[row]):
+            if 48 <= chars[at] <= 57 and at - start < 18:
+                digits, scale = 10 * digits + int(chars[at]) - 48, 10 * scale
+            elif chars[at] == 46 and not scale and at > start:
+                scale = 1.0
+            else:
+                return False
+        if digits > 2**53:
+            return False
+        numbers[row], start = digits / (scale or 1.0) if ends[row] > start else np.nan, ends[row] + 1
+    return True
+
+
+@kernel
 def _nonzero_hash(code: np.uint64) -> np.uint64:
     """Mix the bits. The result is never 0, which is the code of a missing value."""
     return _mixed(code) or np.uint64(1)
@@ -157,6 +179,11 @@ class Column:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def is_numbers(self) -> bool:
+        """Whether it is held as an array of numbers."""
+        return not isinstance(self, TextColumn) and isinstance(self.values, np.ndarray)
+
     @cached_property
     def numbers(self) -> Numbers:
         """NaN where the value is missing, is not a number or is beyond LARGEST_NUMBER."""
@@ -176,13 +203,17 @@ class Column:
     @cached_property
     def codes(self) -> Codes:
         """A hash of the text; 0 where it is missing."""
-        codes = np.empty(len(self), np.uint64)
+        codes = np.zeros(len(self), np.uint64)
+        if self.is_numbers and np.isnan(self.values).all():
+            return codes
         hash_texts(*self.packed(), codes)
         return codes
 
     @cached_property
     def missing(self) -> Mask:
         """Where there is no value of any kind."""
+        if self.is_numbers:
+            return ~np.isfinite(self.values)
         if not (len(self) and isinstance(self.value(0), float)):
             return self.codes == 0
         # Writing numbers as text is slow, so only the values that are not numbers are hashed.
@@ -251,7 +282,10 @@ class Column:
     def concat(columns: Sequence["Column"]) -> "Column":
         columns = [column for column in columns if len(column)] or columns
         if all(isinstance(column, TextColumn) for column in columns):
-            return TextColumn(PackedTexts.concat([column.packed() for column in columns]))
+            whole = TextColumn(PackedTexts.concat([column.packed() for column in columns]))
+            if all("codes" in vars(column) for column in columns):
+                vars(whole)["codes"] = np.concatenate([column.codes for column in columns])
+            return whole
         if any(isinstance(column.values, list) for column in columns):
             return Column(list(chain.from_iterable(column.as_list() for column in columns)))
         return Column(np.concatenate([column.values for column in columns]))
@@ -272,6 +306,8 @@ class TextColumn(Column):
 
     @cached_property
     def numbers(self) -> Numbers:
+        if _short_decimals(*self._packed, plain := np.empty(len(self))):
+            return plain
         numbers = self._packed.json_numbers()
         return Column(self.values).numbers if numbers is None else real(numbers)
 

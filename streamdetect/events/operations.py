@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamdetect.compiled import kernel
 from streamdetect.events.column import Column, Mask, Numbers, Rows, combine_codes, find_distinct
 from streamdetect.events.values import LARGEST_NUMBER
 
@@ -20,7 +21,7 @@ def calculate(function: Callable[..., Numbers], *operands: Column) -> Column:
     known = np.abs(result) <= LARGEST_NUMBER
     if function is np.power:  # which makes 1 of NaN ** 0
         known &= ~np.isnan(operands[0].numbers + operands[1].numbers)
-    return Column(np.where(known, result, np.nan))
+    return _computed(np.where(known, result, np.nan))
 
 
 def bucket(numbers: Numbers, width: Numbers) -> Numbers:
@@ -29,7 +30,17 @@ def bucket(numbers: Numbers, width: Numbers) -> Numbers:
 
 
 def truth(holds: Mask, unknown: Mask) -> Column:
-    return Column(np.where(unknown, np.nan, holds))
+    answers = holds.astype(np.float64)
+    if unknown.any():
+        answers[unknown] = np.nan
+    return _computed(answers)
+
+
+def _computed(numbers: Numbers) -> Column:
+    """For numbers that are known to be in range, which spares the column from checking."""
+    column = Column(numbers)
+    vars(column)["numbers"] = numbers
+    return column
 
 
 def order(compare: Callable[[Numbers, Numbers], Mask], left: Column, right: Column) -> Column:
@@ -42,13 +53,25 @@ def negate(column: Column) -> Column:
 
 def all_of(*columns: Column) -> Column:
     """False if any is false, even when another is unknown."""
-    numbers = np.array([column.numbers for column in columns])
-    false = (numbers == 0).any(axis=0)
-    return truth(~false, ~false & np.isnan(numbers).any(axis=0))
+    return _decided(False, columns)
 
 
 def any_of(*columns: Column) -> Column:
-    return negate(all_of(*map(negate, columns)))
+    return _decided(True, columns)
+
+
+def _decided(deciding: bool, columns: Sequence[Column]) -> Column:
+    answers = np.full(len(columns[0]), float(not deciding))
+    for column in columns:
+        _decide(float(deciding), column.numbers, answers)
+    return _computed(answers)
+
+
+@kernel
+def _decide(deciding: float, numbers: Numbers, answers: Numbers) -> None:
+    for row in range(len(answers)):
+        answer = np.nan if np.isnan(numbers[row]) else 1.0 * (numbers[row] != 0)
+        answers[row] = answers[row] if answers[row] == deciding or answer == 1 - deciding else answer
 
 
 def is_missing(column: Column) -> Column:
@@ -97,7 +120,7 @@ def _is_in(values: np.ndarray, choices: np.ndarray) -> Mask:
 
 def choose(condition: Column, when_true: Column, when_false: Column) -> Column:
     chosen = pick(condition.numbers != 0, when_true, when_false)
-    return chosen.without(np.isnan(condition.numbers).nonzero()[0])
+    return chosen.without(unknown) if len(unknown := np.isnan(condition.numbers).nonzero()[0]) else chosen
 
 
 def coalesce(first: Column, *others: Column) -> Column:
@@ -107,6 +130,10 @@ def coalesce(first: Column, *others: Column) -> Column:
 
 
 def pick(mask: Mask, when_true: Column, when_false: Column) -> Column:
+    if mask.all() or not mask.any():
+        return when_true if mask.all() else when_false
+    if when_true.is_numbers and when_false.is_numbers:
+        return Column(np.where(mask, when_true.values, when_false.values))
     rows = np.arange(len(mask))
     return Column.concat([when_true, when_false]).take(np.where(mask, rows, rows + len(mask)))
 

@@ -79,8 +79,9 @@ class EntityNames(Stateful):
             steps = np.flatnonzero((entity >= 0) & self._lacking[entity, column] & ~batch.column(field).missing)
             rows, first = np.unique(entity[steps], return_index=True)
             self._lacking[rows, column] = False
-            for row, step in zip(rows.tolist(), steps[first].tolist(), strict=True):
-                texts[row], self._arrived[field, row] = texts_at([field], batch, step)[0], step
+            values = batch.column(field).take(steps[first]).texts
+            for row, step, text in zip(rows.tolist(), steps[first].tolist(), values, strict=True):
+                texts[row], self._arrived[field, row] = _shortened(text), step
 
     def name(self, entity: int) -> list[str]:
         return [texts[entity] for texts in self.texts[: len(self._by)]]
