@@ -53,6 +53,7 @@ METHODS = {
     "cube": "contextual.cube:Cube",
     "subsequence": "collective.subsequence:Subsequence",
     "segment": "collective.segment:Segment",
+    "beacon": "collective.beacon:Beacon",
     "chi_square": "collective.chi_square:ChiSquare",
     "region": "collective.region:Region",
     "dense_subgraph": "collective.dense_subgraph:DenseSubgraph",

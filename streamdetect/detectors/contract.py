@@ -243,6 +243,7 @@ class Detector(Stateful, ABC):
     names: ClassVar[int] = 0  # how many of the latest category values' texts to keep, if it gives `members`
     separates: ClassVar[bool] = False  # incidents and verdicts go by `members` or `place`, not by the entity alone
     recognises: ClassVar[bool] = False  # only verdicts go by them, since an entity has one such finding at a time
+    accumulates: ClassVar[bool] = False  # its score grows as an anomaly lasts, so a higher one is no worse anomaly
 
     def __init__(self, layout: Layout, params: Any) -> None:
         """Raise ValueError, saying why, for a layout that the method cannot serve."""

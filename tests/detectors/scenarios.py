@@ -1,5 +1,7 @@
 """For each kind of input that a method can declare: an ordinary stream, its kind of anomaly, and a different one."""
 
+import re
+
 import numpy as np
 
 from streamdetect.detectors import catalogue
@@ -13,7 +15,9 @@ FORMS = [*catalogue.names(), *VARIANTS]
 def scenario_for(form):
     method, params = VARIANTS.get(form, (form, {}))
     takes = catalogue.variant(method, params).takes
-    if not takes.own_window:
+    if takes.needs_entity and takes.numbers == (0, 1):
+        kind = Pulses
+    elif not takes.own_window:
         kind = Journeys if takes.needs_entity and takes.numbers == (2, 2) else Numbers if takes.numbers[1] else Names
     elif takes.numbers[0]:
         kind = Places
@@ -139,6 +143,38 @@ class Journeys(Numbers):
 
     def is_named(self, incident):
         return incident.evidence.fields[0].field in self.fields and " km " in incident.summary
+
+
+class Pulses(Numbers):
+    """An hour has 60 events, at random times. In an anomalous one, the last `size` are one entity's, a minute apart."""
+
+    span, sizes, fields = 60, (40, 50, 60), ("x", "a", "b")
+    usual_size = gross_size = 60
+
+    def window_watches(self):
+        return {}
+
+    def ordinary(self, size, seed=0, start=0):
+        rows = np.arange(start, start + size)
+        hours = np.sort(rows // 60 + np.random.default_rng([seed, 1]).random(size))
+        return super().ordinary(size, seed, start) | {"ts": START + 3600 * hours}
+
+    def _tamper(self, events, size, different):
+        events["key"][:] = 3
+        events["ts"][:] = self.changed_for_good(events)["ts"]
+        events["ts"][:-size] = events["ts"][0]
+        events["x"][:], events["a"][:], events["b"][:] = 400, "orange" if different else "violet", "west"
+
+    def changed_for_good(self, events):
+        hour = (events["ts"][0] - START) // 3600
+        return events | {"ts": START + 3600 * hour + 60.0 * np.arange(len(events["ts"]))}
+
+    def in_other_units(self, events):
+        """A size has a true zero."""
+        return events | {"x": events["x"] * 1e6}
+
+    def is_named(self, incident):
+        return bool(re.search(r"every (59|60)(\.\d)? s", incident.summary))
 
 
 class Gathered(Numbers):

@@ -66,7 +66,7 @@ class Feedback(Stateful):
         self._separates, self._maintenance = kind.separates, MaintenanceSchedule(monitor, name)
         self.adoption, self.suppressions = (
             Adoption(self._config, durations, entities),
-            Suppressions(self._config, growing),
+            Suppressions(self._config, growing, accumulates=kind.accumulates),
         )
         self._durations, self.blocks, self.adopted = durations, {}, 0
 

@@ -76,8 +76,8 @@ class Suppressions(Stateful):
     patterns: dict[int, dict[str, _Pattern]] = stored("patterns")  # by entity key or EVERYONE, then by incident
     used: dict[int, str] = stored("used")  # by key, the incident whose pattern last suppressed one of its observations
 
-    def __init__(self, config: WatchConfig, growing: Array) -> None:
-        self._config, self._growing = config, growing
+    def __init__(self, config: WatchConfig, growing: Array, *, accumulates: bool = False) -> None:
+        self._config, self._growing, self._accumulates = config, growing, accumulates
         self.patterns, self.used = {}, {}
 
     def add(self, record: IncidentRecord) -> None:
@@ -85,6 +85,8 @@ class Suppressions(Stateful):
         if not record.samples:
             return
         pattern = _Pattern.of(self._config, record)
+        if self._accumulates:
+            pattern.ceiling = math.inf
         patterns = self.patterns[record.key] = self.patterns.pop(record.key, {}) | {record.incident.id: pattern}
         if len(patterns) > _MOST_PER_ENTITY:
             del patterns[next(iter(patterns))]
