@@ -5,26 +5,19 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from streamdetect import Monitor
 from tests.cli.calls import START, as_lines, call
-from tests.cli.proposal.traffic import HOUR, PLANTED, as_zeek, connections
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+HOUR = 3600
 
 
 def found(events, example):
-    config = ["-c", EXAMPLES / example] if example else []
-    result = call("scan", "-", *config, "--incidents", "-", stdin=events)
+    result = call("scan", "-", "-c", EXAMPLES / example, "--incidents", "-", stdin=events)
     assert result.exit_code == 0, result.output
     incidents = map(json.loads, result.stdout.splitlines())
     return {(incident["watch"], " ".join(incident["entity"].values())) for incident in incidents}
-
-
-@pytest.mark.parametrize("example", ["zeek-connections.yaml", None])
-def test_zeek_connections(example):
-    assert found(as_zeek(connections()), example) == PLANTED
 
 
 def test_card_payments(monkeypatch):

@@ -95,21 +95,23 @@ def _write_demo(folder: Path, seed: int) -> None:
 
 
 @click.command()
-@click.argument("file", type=INPUT, required=False)
+@click.argument("files", metavar="[FILE]...", type=INPUT, nargs=-1)
 @click.option("--source", metavar="SOURCE", help="Read this instead of a file: a config's `source`, on one line.")
 @click.option("--label", "labels", metavar="FIELD", multiple=True, help="Keep this field out of every watch.")
-def init(file: Path | None, source: str | None, labels: tuple[str, ...]) -> None:
+def init(files: tuple[Path, ...], source: str | None, labels: tuple[str, ...]) -> None:
     """Propose a config for the events in a file, or in a source.
 
     FILE is CSV, JSON Lines or a log, gzipped or not; - is standard input. The config is printed, with every
     guess written down: streamdetect init events.csv > monitor.yaml
+
+    A network log gets a preset. Give one file of each kind, such as conn.log and dns.log, for one config for all.
     """
     from streamdetect.cli.proposal import propose
     from streamdetect.cli.proposal.sample import SAMPLE_BYTES
 
-    if file and not source:
-        text = propose(_on_disk(file, 2 * SAMPLE_BYTES), _name_of(file), labels).text()
-    elif source and not file:
+    if files and not source:
+        text = propose(_on_disk(files[0], 2 * SAMPLE_BYTES), _name_of(files[0]), labels, files[1:]).text()
+    elif source and not files:
         from streamdetect.cli.proposal.source import propose_for_source
 
         text = propose_for_source(source, labels)
@@ -127,7 +129,7 @@ def _proposed_config(files: tuple[Path, ...], label: str | None) -> tuple[tuple[
 
     first = _on_disk(files[0])
     labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []
-    draft = propose(first, _name_of(files[0]), labels)
+    draft = propose(first, _name_of(files[0]), labels, files[1:])
     text = draft.text()
     click.get_current_context().meta["left out"] = draft.warnings()
     click.echo(

@@ -127,6 +127,10 @@ def parse_terms(text: str) -> ast.expr:
     return parse(_VERBATIM.sub(lambda call: f"{call[1]}({call[2].strip()!r})" if call[1] else call[0], text))
 
 
+def is_comparison(text: str) -> bool:
+    return isinstance(parse_terms(text), ast.Compare)
+
+
 def measure_of(node: ast.expr, scope: Scope, *, number: bool = True) -> Measure:
     if term := _term(node, scope):
         return term
@@ -147,7 +151,8 @@ def formula_of(node: ast.expr, scope: Scope, *, number: bool = True) -> Formula:
             return node if field_name(node) else self.generic_visit(node)
 
     tree = TermsToNames().visit(copy.deepcopy(node))
-    return Formula(Expression(source_of(tree, None), scope.times, condition=number, tree=tree), tuple(terms.values()))
+    expression = Expression(source_of(tree, None), scope.times, scope.home, condition=number, tree=tree)
+    return Formula(expression, tuple(terms.values()))
 
 
 def _split(text: str, functions: tuple[str, ...]) -> tuple[Any, str]:

@@ -10,7 +10,7 @@ name the watch or the line.
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import NoneType, UnionType
@@ -73,6 +73,7 @@ class Scope:
     timezone: str = "UTC"
     times: TimeReader | None = None
     watches: Collection[str] = ()
+    home: Sequence[str] = ("private",)
 
 
 @dataclass(frozen=True, repr=False)

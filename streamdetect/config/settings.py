@@ -35,6 +35,7 @@ from streamdetect.errors import ConfigError, suggest
 from streamdetect.events import Column, Expression, Schema, TimeReader
 from streamdetect.events.expression import EventTime
 from streamdetect.events.masking import Masks
+from streamdetect.events.text_functions import read_networks
 from streamdetect.events.text_logs import FORMATS, LineFormat, pattern_format
 from streamdetect.events.times import check_time_format, find_zone
 
@@ -46,6 +47,7 @@ _SIGN_OF_CONDITION = re.compile(r"[=<>`]| in ")
 TimeField = Annotated[str, checked(lambda text: EventTime(text, TimeReader()))]
 TimeFormat = Annotated[str, checked(check_time_format)]
 Timezone = Annotated[str, checked(find_zone)]
+Home = list[Annotated[str, checked(lambda text: read_networks([text]))]]
 
 
 def parse_label(text: str) -> Expression:
@@ -177,7 +179,7 @@ def _read_derive(node: Node) -> dict[str, Expression]:
     derive: dict[str, Expression] = {}
     lengths: dict[str, int] = {}
     for name, child in children.items():
-        derive[name] = expression = child.parse(Expression, node.scope.times)
+        derive[name] = expression = child.parse(Expression, node.scope.times, node.scope.home)
         lengths[name] = len(expression.text) + sum(
             lengths.get(each, 0) * uses for each, uses in expression.uses.items()
         )
@@ -206,6 +208,8 @@ class Config(Settings, frozen=True, kw_only=True):
     holidays: Annotated[Holidays, read_holidays] | None = None
     decimal: Literal[".", ","] | None = None
     units: dict[str, str] = {}
+    optional: Names = []
+    home: Home = []  # expressions have it from their scope
     budget: Rate = parse_budget("1/week", has_time=True)
     lateness: Annotated[float, _read_lateness] | None = None
     listen: Annotated[Address, lambda node: node.parse(parse_listen)] = Address("127.0.0.1", 9464)
@@ -298,6 +302,7 @@ class Config(Settings, frozen=True, kw_only=True):
             year=self.year,
             units=self.units,
             masks=self.sensitive,
+            optional=self.optional,
         )
 
     def completed(self, node: Node) -> Self:
@@ -401,4 +406,6 @@ def load_config(
     times = TimeReader(read(root["time_format"], TimeFormat) if "time_format" in root else None, timezone)
     watches = root["watches"].mapping("`amount: {fields: [amount]}`") if "watches" in root else {}
     scope = Scope(environment, live, "time" in root, timezone, times, list(watches))
+    if "home" in root:
+        scope = dataclasses.replace(scope, home=read(dataclasses.replace(root, scope=scope)["home"], Home))
     return read(dataclasses.replace(root, scope=scope), Config)

@@ -71,7 +71,9 @@ def _read_params(node: Node) -> dict[str, Any]:
     return {name: child.value for name, child in node.mapping("{k: 20}").items()}
 
 
-Condition = Annotated[Expression, lambda node: node.parse(Expression, node.scope.times, condition=True)]
+Condition = Annotated[
+    Expression, lambda node: node.parse(Expression, node.scope.times, node.scope.home, condition=True)
+]
 
 
 class WatchConfig(Settings, frozen=True, kw_only=True):
@@ -97,6 +99,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     budget: Rate | None = None
     min_change: Annotated[MinChange, lambda node: node.parse(parse_min_change)] | None = None
     min_count: Count = 1
+    early: bool = True
     for_: Duration = field(name="for", default=0.0)
     resolve_after: Duration | None = None
     max_entities: Count = 1_000_000
@@ -185,6 +188,8 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
             raise node["peers"].error("peers are groups of entities, so the watch needs `by`, such as `by: [card]`.")
 
     def _check_window(self, node: Node) -> None:
+        if "early" in node and not self.aggregated:
+            raise node["early"].error("this is for a watch that scores windows. Remove it.")
         if self.step is None:
             return
         if self.window is None:

@@ -7,7 +7,7 @@ import ast
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -176,8 +176,8 @@ def source_of(node: ast.expr, longest: int | None = 200) -> str:
 class Compiler:
     """Builds the steps of one expression, and counts the fields that they read."""
 
-    def __init__(self, times: TimeReader) -> None:
-        self._times = times
+    def __init__(self, times: TimeReader, home: Sequence[str] = ("private",)) -> None:
+        self._times, self._home = times, home
         self.fields: Counter[str] = Counter()
         self.exposed: set[str] = set()  # the fields whose whole value the result may hold
         self.lookups: list[Lookup] = []
@@ -286,6 +286,10 @@ class Compiler:
             return self._calculate(_ON_NUMBERS[function], *arguments)
         if function in _ON_TEXTS:
             return self._on_texts(_ON_TEXTS[function], *arguments)
+        if function == "in_network":
+            named = [each for name in _literals(arguments[1:]) for each in (self._home if name == "home" else [name])]
+            test = partial(text_functions.in_network, text_functions.read_networks(named))
+            return self._on_texts(operations.cached(test), arguments[0])
         if function in _WITH_SETTINGS:
             return self._on_texts(operations.cached(_WITH_SETTINGS[function](arguments[1:])), arguments[0])
         if function == "lookup":
@@ -364,10 +368,6 @@ def _extract(settings: list[ast.expr]) -> Callable[[str], Any]:
     return partial(text_functions.extract, compile_pattern(_quoted(settings[0], "a pattern")))
 
 
-def _in_network(settings: list[ast.expr]) -> Callable[[str], Any]:
-    return partial(text_functions.in_network, text_functions.read_networks(_literals(settings)))
-
-
 def _subnet(settings: list[ast.expr]) -> Callable[[str], Any]:
     bits = list(map(_literal, settings))
     if not all(type(each) is int and 0 <= each <= 128 for each in bits):
@@ -376,4 +376,4 @@ def _subnet(settings: list[ast.expr]) -> Callable[[str], Any]:
 
 
 # Functions of one text, whose other arguments are constants that are checked and prepared once.
-_WITH_SETTINGS = {"extract": _extract, "in_network": _in_network, "subnet": _subnet}
+_WITH_SETTINGS = {"extract": _extract, "subnet": _subnet}

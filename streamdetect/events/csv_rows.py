@@ -41,6 +41,10 @@ class CsvHeader(NamedTuple):
     def fit(self) -> tuple[int, int]:
         return len(self.positions), len(self.cells)
 
+    def has(self, required: Sequence[str], wanted: Sequence[str]) -> bool:
+        """If every field is optional, a header must still name one, to be told from a title."""
+        return bool(self.positions if wanted else self.cells) and all(field in self.positions for field in required)
+
 
 def read_header(lines: Sequence[str], fields: Sequence[str]) -> CsvHeader:
     """The first of these lines as a header, with the separator that suits it best."""
@@ -125,6 +129,19 @@ def _bytes_of(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def unquoted_cells(data: bytes, separator: bytes, width: int) -> PackedTexts | None:
+    """All cells, row after row, with no object for each. None unless every line is a whole row of valid text."""
+    if len(separator) != 1 or width < 1 or not data.endswith(b"\n") or b"\0" in data or not is_utf8(data):
+        return None
+    chars = np.frombuffer(data, np.uint8)
+    line_ends = chars == _NEWLINE
+    cells = PackedTexts(chars, (line_ends | (chars == ord(separator))).nonzero()[0])
+    last_cells = cells.ends[width - 1 :: width]
+    if len(cells.ends) != np.count_nonzero(line_ends) * width or not line_ends[last_cells].all():
+        return None
+    return cells if np.diff(last_cells, prepend=0).max() <= MAX_EVENT_BYTES else None
+
+
 class CsvRows:
     def __init__(self, decoder: Decoder, header: CsvHeader, name: str) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_EVENT_BYTES))
@@ -139,7 +156,7 @@ class CsvRows:
         self._waiting: list[str] = []  # the lines of a row whose quote is still open
         self._number_formats = {
             field: NumberFormat(f"{name}, column {field!r}", schema.decimal, header.separator)
-            for field in schema.fields
+            for field in header.positions
             if field not in schema.names
         }
         self._time_field = schema.time if schema.time in header.positions and not schema.time_format else None
@@ -158,18 +175,11 @@ class CsvRows:
 
     def _unquoted_columns(self, data: bytes) -> dict[str, Column] | None:
         """The fastest path, which makes no object for a cell: each line is an event, and nothing is quoted."""
-        if self._waiting or not data.endswith(b"\n") or b'"' in data or b"\0" in data or not is_utf8(data):
-            return None
-        chars, width = np.frombuffer(data, np.uint8), self._width
-        line_ends = chars == _NEWLINE
-        cells = PackedTexts(chars, (line_ends | (chars == ord(self._header.separator))).nonzero()[0])
-        rows, last_cells = np.count_nonzero(line_ends), cells.ends[width - 1 :: width]
-        if len(cells.ends) != rows * width or not line_ends[last_cells].all():
-            return None
-        if np.diff(last_cells, prepend=0).max() > MAX_EVENT_BYTES:
+        width, separator = self._width, self._header.separator.encode()
+        if self._waiting or b'"' in data or not (cells := unquoted_cells(data, separator, width)):
             return None
         positions = {field: position for field, (position,) in self._header.positions.items()}
-        columns = {at: _stripped(cells.take(np.arange(at, rows * width, width))) for at in {0, *positions.values()}}
+        columns = {at: _stripped(cells.take(np.arange(at, len(cells.ends), width))) for at in {0, *positions.values()}}
         if np.isin(columns[0].codes, self._suspect_codes).any():
             return None
         return {field: columns[at] for field, at in positions.items()}

@@ -88,6 +88,7 @@ class Decoder:
 
     def assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
         """Add the derived fields and the time to a column for each of the schema's fields."""
+        columns |= {field: Column.compact([""] * rows) for field in self.schema.optional.difference(columns)}
         for field in self.schema.units.keys() & columns:
             columns[field] = self._numbers.measure(columns[field], self.schema.units[field])
         rejected = np.zeros(rows, np.uint8)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -23,13 +23,20 @@ _SIGN_OF_EXPRESSION = re.compile(rf"`|^[^(]*(?:[+*]| [-/] |/\d)|^\(|^(?:{'|'.joi
 class Expression:
     """Checked when it is made, so that evaluating it cannot fail. `times` serves hour(), weekday() and epoch().
 
+    `home` are the networks that in_network() knows by that name.
     A `tree` is compiled in place of the text, for a caller that has replaced parts of it with columns of its own.
     """
 
     def __init__(
-        self, text: str, times: TimeReader | None = None, *, condition: bool = False, tree: ast.expr | None = None
+        self,
+        text: str,
+        times: TimeReader | None = None,
+        home: Sequence[str] = ("private",),
+        *,
+        condition: bool = False,
+        tree: ast.expr | None = None,
     ) -> None:
-        compiler = Compiler(times or TimeReader())
+        compiler = Compiler(times or TimeReader(), home)
         self.text = text
         self._step = (compiler.number if condition else compiler.value)(tree or parse(text))
         self.uses = compiler.fields
@@ -104,6 +111,7 @@ class Schema:
 
     `names` are the fields never read as numbers, whose text a CSV reader leaves as it is.
     `decimal` is the decimal mark in CSV files, if the config sets it. `units` are those in which to read fields.
+    An input may lack the `optional` fields altogether.
     """
 
     def __init__(
@@ -119,6 +127,7 @@ class Schema:
         year: int | None = None,
         units: Mapping[str, str] | None = None,
         masks: Masks | None = None,
+        optional: Iterable[str] = (),
     ) -> None:
         self.derive = dict(derive or {})
         self.time = time
@@ -138,6 +147,8 @@ class Schema:
             inputs += [field for field in expression.fields if field not in derived]
             derived.add(name)
         self.fields = list(dict.fromkeys(inputs))
+        self.optional = frozenset(optional).intersection(self.fields)
+        self.required = [field for field in self.fields if field not in self.optional]
 
         self.masks = masks or Masks()
         self.sensitive = [field for field in self.fields if self.masks.kind_of(field)]

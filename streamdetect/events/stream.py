@@ -83,7 +83,7 @@ class StreamReader:
             return opening
         raw = opening_lines(opening, final)
         lines = list(map(text_line, raw))
-        fields = self._decoder.schema.fields
+        fields, required = self._decoder.schema.fields, self._decoder.schema.required
         refuse_json_array(lines, self._name)
         candidates: list[CsvHeader] = []
         for number, line in enumerate(lines):
@@ -96,16 +96,16 @@ class StreamReader:
             row = read_header(lines[number:], fields)
             above = [each for each in candidates if any(each.cells) and len(each.cells) == len(row.cells)]
             headers = [row, *(stacked([*above[-count:], row], fields) for count in range(1, MAX_HEADER_ROWS))]
-            if header := next((each for each in headers if each.cells and len(each.positions) == len(fields)), None):
-                check_header(header, fields, self._name)
+            if header := next((each for each in headers if each.has(required, fields)), None):
+                check_header(header, required, self._name)
                 self._lines = LineBuffer(any_line_end=True)
                 self._read = CsvRows(self._decoder, header, self._name).read
                 return opening[sum(map(len, raw[: number + header.lines])) :]
             candidates.append(row)
-            if _starts_a_table(candidates[-3:], len(fields)):
-                check_header(candidates[-3], fields, self._name)
+            if _starts_a_table(candidates[-3:], len(required)):
+                check_header(candidates[-3], required, self._name)
         if candidates and (final or len(lines) == MAX_OPENING_LINES):
-            check_header(max(candidates, key=lambda header: header.fit), fields, self._name)
+            check_header(max(candidates, key=lambda header: header.fit), required or fields, self._name)
         if final or len(lines) == MAX_OPENING_LINES:  # nothing but blank lines so far
             self._opening[:] = rest = opening[sum(map(len, raw)) :].lstrip()
             return self._open(rest, final) if rest else b""

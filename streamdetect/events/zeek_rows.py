@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
+
 from streamdetect.events.batch import Batch
-from streamdetect.events.column import Column
-from streamdetect.events.csv_rows import check_header, header_of
+from streamdetect.events.column import Column, TextColumn
+from streamdetect.events.csv_rows import check_header, header_of, unquoted_cells
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_EVENT_BYTES, Rejection, Rejects
 from streamdetect.events.values import INDEX, values_at
@@ -12,6 +14,7 @@ from streamdetect.events.values import INDEX, values_at
 ZEEK_START = b"#separator"
 
 _ESCAPED = re.compile(rb"\\x([0-9a-fA-F]{2})")
+_DIRECTIVE = re.compile(rb"\n(#[^\n]*)")
 _BOOLEANS = {"T": "true", "F": "false"}
 
 
@@ -29,17 +32,13 @@ class ZeekRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
-        batches = []
-        lines: list[bytes] = []
-        for line in data.split(b"\n"):
-            if line.startswith(b"#"):
-                if lines:
-                    batches.append(self._events(lines))
-                    lines = []
-                self._read_directive(line)
-            elif line.strip():
-                lines.append(line)
-        return Batch.concat([*batches, self._events(lines)])
+        batches, start = [], 0
+        for directive in _DIRECTIVE.finditer(b"\n" + data):
+            if start < directive.start():
+                batches.append(self._events(data[start : directive.start()]))
+            self._read_directive(directive[1])
+            start = directive.end()
+        return Batch.concat([*batches, self._events(data[start:])])
 
     def _read_directive(self, line: bytes) -> None:
         if line.startswith(ZEEK_START):
@@ -49,28 +48,41 @@ class ZeekRows:
         key, *rest = line.split(self._separator)
         values = [value.decode(errors="backslashreplace") for value in rest]
         if key == b"#fields":
-            fields = self._decoder.schema.fields
-            cells = {field: INDEX.sub("", field) for field in fields}  # answers[0] is in the column `answers`
-            header = header_of(values, "", 1, wanted := list(dict.fromkeys(cells.values())))
-            check_header(header, wanted, self._name)
+            schema = self._decoder.schema
+            cells = {field: INDEX.sub("", field) for field in schema.fields}  # answers[0] is in the column `answers`
+            header = header_of(values, "", 1, list(cells.values()))
+            check_header(header, list(dict.fromkeys(map(cells.__getitem__, schema.required))), self._name)
             self.columns, self._types = values, []
-            self._positions = {field: header.positions[cell][0] for field, cell in cells.items()}
+            self._positions = {
+                field: header.positions[cell][0] for field, cell in cells.items() if cell in header.positions
+            }
         elif key == b"#types":
             self._types = values
         elif key in self._marks and values:
             self._marks[key] = values[0]
 
-    def _events(self, lines: list[bytes]) -> Batch:
-        fields = self._decoder.schema.fields
+    def _events(self, data: bytes) -> Batch:
+        if cells := unquoted_cells(data, self._separator, width := len(self.columns)):
+            rows = len(cells.ends) // width
+            columns = {
+                field: self._column(field, TextColumn(cells.take(np.arange(position, rows * width, width))))
+                for field, position in self._positions.items()
+            }
+            return self._decoder.assemble(columns, rows, {})
+        fields = list(self._positions) or self._decoder.schema.fields
+        lines = [line for line in data.split(b"\n") if line.strip()]
         rejects: Rejects = {}
         table: list[str] = []
         for number, line in enumerate(lines):
-            row = self._row(line, len(self.columns))
+            row = self._row(line, width)
             if isinstance(row, Rejection):
                 rejects[number] = (row, line)
                 row = [""] * len(fields)
             table += row
-        columns = {field: self._column(field, table[first :: len(fields)]) for first, field in enumerate(fields)}
+        columns = {
+            field: self._column(field, Column.compact(table[first :: len(fields)]))
+            for first, field in enumerate(fields)
+        }
         return self._decoder.assemble(columns, len(lines), rejects)
 
     def _row(self, line: bytes, width: int) -> list[str] | Rejection:
@@ -86,11 +98,15 @@ class ZeekRows:
         except UnicodeDecodeError:
             return Rejection.INVALID_UTF8
 
-    def _column(self, field: str, values: list[str]) -> Column:
+    def _column(self, field: str, written: Column) -> Column:
         position = self._positions.get(field, 0)
         meanings = dict.fromkeys(self._marks.values(), "")
         if self._types[position : position + 1] == ["bool"]:
             meanings |= _BOOLEANS
         if index := INDEX.search(field):
-            values = [each or "" for each in values_at([value.split(",") for value in values], index[0])]
-        return Column(list(map(meanings.get, values, values)))
+            vectors = [value.split(",") for value in written.as_list()]
+            written = Column.compact([each or "" for each in values_at(vectors, index[0])])
+        rows, meant = np.arange(len(written)), Column.compact(list(meanings.values()))
+        for number, code in enumerate(Column(list(meanings)).codes, len(written)):
+            rows[written.codes == code] = number
+        return written if (rows < len(written)).all() else Column.concat([written, meant]).take(rows)

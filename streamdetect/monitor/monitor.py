@@ -290,8 +290,8 @@ class Monitor:
         return dict(+lost)
 
     def absent_fields(self) -> list[str]:
-        """The fields that the config reads and no event has held."""
-        present = set(self.present)
+        """The fields that the config reads and no event has held, unless they are `optional`."""
+        present = {*self.present, *self.config.optional}
         return [field for field in self._fields if field not in present]
 
     def state(self) -> State:
@@ -502,7 +502,8 @@ class Monitor:
             for row, (rejection, shape) in zip(batch.sampled_rows, batch.samples, strict=True):
                 self.samples.append((rejection.name.lower(), f"event {self.events + row + 1:,}: {shape}"))
             del self.samples[:-_SAMPLES]
-        self.present += [field for field in self.absent_fields() if not batch.column(field).missing.all()]
+        present = set(self.present)
+        self.present += [each for each in self._fields if each not in present and not batch.column(each).missing.all()]
 
     def _idle(self, time: float, *, last: bool) -> Result:
         if self.config.time is None:

@@ -175,7 +175,9 @@ class Coverage:
                 unused.pop(field, None)
                 column = events.column(field)
                 present = taken & ~column.missing
-                yield Step("absent_field", field, name), (int(taken.sum()), int(present.sum()))
+                # What a rule derives may be missing on purpose. The fields that it comes from are checked below.
+                if field not in config.optional and not (watch.rule and field in config.derive):
+                    yield Step("absent_field", field, name), (int(taken.sum()), int(present.sum()))
                 if is_number:
                     if len(wrong := np.flatnonzero(present & np.isnan(column.numbers))):
                         self._shapes[field] = shape_of(column.text(int(wrong[-1])) or "")
@@ -183,7 +185,8 @@ class Coverage:
         # What is left feeds filters and derived fields. A filter that has lost its field takes no event at all.
         tested = [field for watch in config.watches.values() if watch.where for field in watch.where.fields]
         for field in dict.fromkeys([*unused, *tested]):
-            yield Step("absent_field", field), (len(events), int((~events.column(field).missing).sum()))
+            if field not in config.optional:
+                yield Step("absent_field", field), (len(events), int((~events.column(field).missing).sum()))
 
     def _is_due(self, step: Step) -> bool:
         """A field may be too rare to show in the sample, so its absence must also show in the monitor's own counts."""

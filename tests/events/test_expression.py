@@ -107,7 +107,7 @@ def test_nothing_holds_for_a_rejected_event():
         ("x > 1 # and y", "cannot read"),
         ("x > '5'", "is text"),
         ("country in [DE]", "in quotes"),
-        ("in_network(x, 'home')", "not a network"),
+        ("in_network(x, 'office')", "not a network"),
         ("x > 1e999", "at most"),
         ("1 < (1 < x < 2) < 2", "chain"),
         ("", "cannot read"),

@@ -1,24 +1,29 @@
 """A first config, proposed from the start of a file. The one place that guesses, and it writes every guess down."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from streamdetect.cli.proposal.draft import Draft, ProposedSetting
 from streamdetect.cli.proposal.general import propose_general
-from streamdetect.cli.proposal.network import propose_network
+from streamdetect.cli.proposal.presets import propose_preset
 from streamdetect.cli.proposal.sample import read_sample
 from streamdetect.cli.proposal.sensitive import drop_misleading, hide_sensitive
 
 
-def propose(path: Path, name: str, labels: Collection[str] = ()) -> Draft:
-    """`name` is what to call the file; `labels` are fields to keep out, whatever their names."""
+def propose(path: Path, name: str, labels: Collection[str] = (), others: Sequence[Path] = ()) -> Draft:
+    """`name` is what to call the file; `labels` are fields to keep out, whatever their names.
+
+    The `others` are scanned with it. They matter only to a preset, which serves several kinds of log at once.
+    """
     sample = read_sample(path, name)
     draft = Draft(f"Proposed from {sample.events:,} events at the start of {Path(name).name}. Check each guess.")
     stem = re.sub(r"[^a-z0-9]+", "-", Path(name).name.split(".")[0].lower()).strip("-")
     draft.settings.append(ProposedSetting("name", stem[:40] or "events"))
     if sample.line_format:
         draft.settings.append(ProposedSetting("format", sample.line_format))
+    if propose_preset(draft, sample, others):
+        return draft
     fields = []
     for field in hide_sensitive(draft, sample.fields):
         if field.is_label or field.name in labels:
@@ -27,8 +32,7 @@ def propose(path: Path, name: str, labels: Collection[str] = ()) -> Draft:
                 draft.doubtful.add(field.name)
         else:
             fields.append(field)
-    if not propose_network(draft, fields):
-        propose_general(draft, fields, name)
+    propose_general(draft, fields, name)
     for column in sample.unnamed:
         draft.leave_out(column, "names that are repeated, or that a config cannot hold")
         draft.doubtful.add(column)

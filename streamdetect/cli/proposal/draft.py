@@ -19,7 +19,7 @@ _PLAIN = re.compile(r"(?!null$)[A-Za-z0-9_](?:[A-Za-z0-9_.()+/ -]*[A-Za-z0-9_)])
 
 class ProposedSetting(NamedTuple):
     key: str
-    value: str | dict[str, str]
+    value: str | list[str] | dict[str, str]
     why: str = ""
 
 
@@ -35,6 +35,7 @@ class Draft:
     left_out: dict[str, list[str]] = field(default_factory=dict)
     doubtful: set[str] = field(default_factory=set)  # fields that a user would be surprised to find left out
     sensitive: dict[str, str] = field(default_factory=dict)
+    preset: str = ""  # YAML that follows the settings, in place of `watches`
 
     def watch(self, name: str, purpose: str, **keys: str | list[str]) -> None:
         """Empty keys are not written."""
@@ -59,13 +60,15 @@ class Draft:
         for key, setting, why in self.settings:
             if isinstance(setting, str):
                 lines.append(_noted(f"{key}: {_scalar(setting)}", why))
+            elif isinstance(setting, list):
+                lines += [*_comment(why), *_list(key, setting, "")]
             else:
                 lines += [_noted(f"{key}:", why), *(f"  {_scalar(a)}: {_scalar(b)}" for a, b in setting.items())]
         lines += [line for note in self.notes for line in _comment(note)]
         if self.sensitive:
             lines.append(_noted("sensitive:", "card numbers and e-mail addresses, masked as they are read"))
             lines += [f"  {_scalar(name)}: {masking}" for name, masking in self.sensitive.items()]
-        lines.append("watches:")
+        lines.append(self.preset.rstrip() or "watches:")
         for name, (purpose, keys) in self.watches.items():
             lines.append(_noted(f"  {_scalar(name)}:", purpose))
             for key, value in keys.items():
@@ -101,11 +104,11 @@ def _scalar(text: str) -> str:
     return yaml.safe_dump(text, default_style='"', width=math.inf, allow_unicode=text.isprintable()).rstrip("\n")
 
 
-def _list(key: str, values: list[str]) -> list[str]:
-    lines = [f"    {key}: ["]
+def _list(key: str, values: list[str], indent: str = "    ") -> list[str]:
+    lines = [f"{indent}{key}: ["]
     for number, value in enumerate(map(_scalar, values)):
         if number and len(lines[-1]) + len(value) >= WIDTH:
-            lines.append(" " * 6)
+            lines.append(f"{indent}  ")
         lines[-1] += value + (", " if number < len(values) - 1 else "]")
     return [line.rstrip() for line in lines]
 

@@ -29,13 +29,9 @@ class TimeColumn(NamedTuple):
     why: str = ""
     parts: tuple[SampledField, ...] = ()  # the date and the time of day, where `field` is the two joined
 
-    def write(self, draft: Draft, plus: str | None = None) -> None:
-        if plus:
-            time = f"{quoted(self.field.name)} + {quoted(plus)}"
-            draft.settings.append(ProposedSetting("time", time, "a connection is logged when it ends"))
-        else:
-            time = self.field.name if self.parts else as_field(self.field.name)
-            draft.settings.append(ProposedSetting("time", time, f"such as {_first(self.field)}"))
+    def write(self, draft: Draft) -> None:
+        time = self.field.name if self.parts else as_field(self.field.name)
+        draft.settings.append(ProposedSetting("time", time, f"such as {_first(self.field)}"))
         if self.time_format:
             draft.settings.append(ProposedSetting("time_format", self.time_format, self.why))
         if zone := self._zone():

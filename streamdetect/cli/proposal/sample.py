@@ -119,7 +119,7 @@ class FileSample(NamedTuple):
     unnamed: Sequence[str] = ()  # columns that no config could name, such as two of one name
 
 
-def read_sample(path: Path, name: str) -> FileSample:
+def read_sample(path: Path, name: str, events: int = SAMPLE_EVENTS) -> FileSample:
     name = printable(name)
     data = _read_start(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     line_format = _find_line_format(data)
@@ -131,7 +131,7 @@ def read_sample(path: Path, name: str) -> FileSample:
         )
     if not names:
         raise InputError(f"{name} has no named fields. Give CSV with a header row, JSON Lines or a Zeek log.")
-    most = min(SAMPLE_EVENTS, SAMPLE_CELLS // len(names))
+    most = min(events, SAMPLE_CELLS // len(names))
     data = b"".join(data.splitlines(keepends=True)[: most + 1])
     decoder = Decoder(Schema(names, names=names, line_format=line_format))
     reader = StreamReader(decoder, name)

@@ -318,7 +318,7 @@ class Features(Stateful):
                 (kind != CLOSED) & (kind != QUIET),
                 rows["events"].astype(np.float64),
             )
-            may_fire = kind != PROVISIONAL
+            may_fire = kind != PROVISIONAL if self._config.early else ~is_open
             if self._config.min_count > 1:
                 may_fire &= rows["events"] >= self._config.min_count
             yield Observed(events, observations, step, watermark, is_open, may_fire, kind == QUIET, terms)

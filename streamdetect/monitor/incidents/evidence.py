@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Measure, WatchConfig, format_duration
-from streamdetect.config.measures import UNDERCOUNTED, FirstSeen, Formula
+from streamdetect.config.measures import UNDERCOUNTED, FirstSeen, Formula, is_comparison
 from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import Explanation
 from streamdetect.detectors.scorer import Scores
@@ -313,6 +313,8 @@ def _stated(measure: Measure, observed: str) -> str:
     plural = "" if observed == "1" else "s"
     if measure.aggregate == "count":
         return f"{observed} event{plural}"
+    if measure.aggregate == "sum" and isinstance(measure.computed, Formula) and is_comparison(str(measure.field)):
+        return f"{observed} event{plural} with {str(measure.field).replace('gap()', 'gap')}"
     if measure.aggregate == "distinct":
         return f"{observed} different {_name(measure)} value{plural}"
     return f"{_name(measure)} was {observed}"

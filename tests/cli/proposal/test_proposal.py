@@ -15,7 +15,6 @@ from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, read_file
 from streamdetect.monitor import Monitor
 from tests.cli.calls import START, as_lines, payments
-from tests.cli.proposal.traffic import as_zeek, connections
 
 
 def as_csv(events, separator=","):
@@ -166,22 +165,6 @@ def test_day_numbers_and_an_open_decimal_mark_are_written_down(proposed):
     settings = proposed(as_csv([{"Date": 45365 + n / 4, "sold": f"1,{n * 37 % 900 + 100}"} for n in range(99)]))
 
     assert (settings["time_format"], settings["decimal"]) == ("spreadsheet", ".")
-
-
-def test_zeek_and_suricata_get_the_same_watches(proposed):
-    events = connections(count=100)
-    flows = [
-        {"timestamp": "2026-03-02T10:00:00.5+0100", "event_type": "flow", "flow": {"bytes_toserver": 60}}
-        | {"src_ip": event["id.orig_h"], "dest_ip": event["id.resp_h"], "dest_port": event["id.resp_p"]}
-        for event in events
-    ]
-
-    zeek, suricata = proposed(as_zeek(events)), proposed(as_lines(flows))
-
-    assert zeek == proposed(as_lines(events))
-    assert zeek["time"] == "ts + duration"
-    assert list(zeek["watches"]) == ["port-scan", "host-scan", "flood", "beacon", "exfiltration"]
-    assert list(suricata["watches"]) == list(zeek["watches"])
 
 
 @pytest.mark.parametrize(

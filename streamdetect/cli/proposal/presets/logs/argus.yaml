@@ -1,0 +1,17 @@
+# Argus's flows, as `ra -n -c ,` prints them. They have no id, so incidents show the source port.
+time: StartTime + Dur
+id: Sport
+derive:
+  source: SrcAddr
+  destination: DstAddr
+  port: Dport
+  sent: SrcBytes
+  received: "TotBytes - SrcBytes"
+  seconds: Dur
+  packets: TotPkts
+  tcp: "Proto == 'tcp'"
+  # Argus reports a long TCP connection again and again. Only one of those records counts as a connection.
+  connection: "Proto == 'udp' or extract(State, '^([A-Z]*S[A-Z]*_|REQ|ACC|FIN|RST|ECO)') != null"
+  # Two bare TCP headers are no answer.
+  answered: "connection and Proto in ['tcp', 'udp'] and received > 150 * tcp"
+  unanswered: "connection and received <= 150 * tcp"

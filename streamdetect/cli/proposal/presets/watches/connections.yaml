@@ -1,0 +1,103 @@
+noise: unanswered or brief_session
+watches:
+  port-scan:              # a host tries many ports of another. Higher ports are mostly replies and traceroute
+    where: "from_home and unanswered and port < 32768"
+    by: [source, destination]
+    window: 2m
+    early: false
+    rule: "distinct(port) >= 20"
+    show: [port]
+  slow-port-scan:         # the same, with pauses
+    where: "from_home and unanswered and port < 32768"
+    by: [source, destination]
+    window: 1d
+    step: 6h
+    rule: "distinct(port) >= 25 and sum(gap > 5) >= 25"
+    show: [port]
+  host-scan:              # a host tries one port of many others. A browser leaves many connections unused
+    where: "from_home and unanswered"
+    by: [source, port]
+    window: 2m
+    early: false
+    rule: "distinct(destination) >= (100 if port in [80, 443] else 20)"
+    show: [destination]
+  slow-host-scan:         # the same, with pauses. Web and time servers on the internet often fail to answer
+    where: "from_home and unanswered and (to_home or port not in [53, 80, 123, 443])"
+    by: [source, port]
+    window: 1d
+    step: 6h
+    rule: "distinct(destination) >= 40 and sum(gap > 5) >= 40"
+    show: [destination]
+  flood:                  # a host opens connections that go unanswered, 20 a second
+    where: "from_home and unanswered"
+    by: [source, destination, port]
+    window: 10s
+    rule: "count() >= 200"
+  shared-flood:           # many hosts do so together, or the internet does
+    where: "to_home and unanswered"
+    by: [destination, port]
+    window: 10s
+    rule: "count() >= 1000 or distinct(source) >= 10 and sum(from_home) >= 200"
+    show: [source]
+  packet-flood:           # one stream of packets that goes unanswered, in or out
+    where: "unanswered and packets_a_second >= 100"
+    by: [source, destination]
+    rule: "packets_a_second >= 2000"
+    show: [port]
+  surge:                  # far more answered connections than a host usually gets
+    where: "answered and tcp"
+    by: [destination]
+    window: 1m
+    fields: [count()]
+    method: baseline
+    direction: up
+    min_change: 2000
+    show: [source, port]
+  guessing:               # a host tries passwords
+    where: "from_home and brief_session"
+    by: [source, port]
+    window: 10m
+    rule: "count() >= 30 and count() >= 10 * distinct(destination)"
+    show: [destination]
+  guessed:                # many brief sessions from the internet, and then a long one
+    where: "inbound and session"
+    by: [source, destination, port]
+    window: 6h
+    step: 1h
+    rule: "sum(received < 10000) >= 20 and max(received) >= 50000"
+    severity: critical
+  beacon:                 # brief calls like clockwork, in or out
+    # DNS and NTP are regular by nature. An open web page polls too, but keeps each connection for a minute or more.
+    where: "answered and seconds < 50 and (outbound or (inbound and not session)) and port not in [53, 123]"
+    by: [source, destination, port]
+    method: beacon
+    fields: [sent]
+    categories: [remote]
+    statistic_threshold: 8
+    adopt_after: never
+    resolve_after: 1d
+  retrying:               # a host keeps calling a server that does not answer, as malware does whose server is down
+    where: "outbound and unanswered and tcp"
+    by: [source, destination, port]
+    window: 6h
+    step: 2h
+    rule: "sum(gap > 3) >= (500 if port in [80, 443] else 50)"
+    resolve_after: 1d
+  new-service:            # a host answers on a port for the first time. High ports at home come and go
+    where: "to_home and answered and (port < 32768 or (inbound and tcp))"
+    by: [destination]
+    rule: "first_seen(port)"
+    history: 1d
+    show: [source]
+  new-outbound-port:      # the first use of a port on the internet, by any host
+    where: "outbound and answered and tcp"
+    rule: "first_seen(port)"
+    history: 1d
+    severity: info
+    show: [source, destination]
+  exfiltration:           # a host uploads 100 MB to one address. Mark a backup normal, and it stays quiet
+    where: "outbound and sent > 4 * received and (answered or packets_a_second < 2000)"
+    by: [source, destination]
+    window: 1h
+    rule: "sum(sent) >= 100000000"
+    show: [port]

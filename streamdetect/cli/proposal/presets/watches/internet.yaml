@@ -1,0 +1,9 @@
+watches:
+  internet-noise:         # the scanning and guessing that any public address gets: one incident, which pages nobody
+    where: "inbound and (NOISE)"
+    window: 1h
+    early: false
+    rule: "count() >= 10"
+    severity: info
+    resolve_after: 7d
+    show: [source, destination, port]

@@ -1,0 +1,202 @@
+"""Each preset pages for the attacks planted in its kind of log, and for nothing else."""
+
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+import yaml
+
+from streamdetect.cli.proposal import propose
+from streamdetect.config import load_config
+from streamdetect.events import Decoder
+from streamdetect.monitor import Monitor
+from tests.cli.calls import call
+from tests.cli.proposal import traffic
+from tests.cli.proposal.traffic import (
+    HOUR,
+    START,
+    Flow,
+    as_commas,
+    as_json,
+    as_zeek,
+    office,
+    suricata_event,
+    zeek_event,
+)
+
+NOISE = ("internet-noise", "")
+
+
+@pytest.fixture
+def scan(tmp_path):
+    def scan(*texts):
+        paths = [tmp_path / f"{number}.log" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text)
+        result = call("scan", *paths, "--incidents", "-")
+        assert result.exit_code == 0, result.output
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    return scan
+
+
+def assert_finds(incidents, planted):
+    """Each of `planted` is a watch and some words of its incident."""
+    assert sorted(each["watch"] for each in incidents) == sorted(watch for watch, _ in planted)
+    for watch, words in planted:
+        assert any(each["watch"] == watch and words in each["summary"] for each in incidents), (watch, words)
+
+
+@pytest.mark.parametrize(
+    ("tool", "write", "version"),
+    [
+        ("zeek", as_zeek, 4),
+        ("zeek", as_json, 6),
+        ("suricata", as_json, 4),
+        ("argus", as_commas, 6),
+        ("nfdump", as_commas, 4),
+        ("nfdump_short", as_commas, 4),
+    ],
+)
+def test_attacks_in_connections(scan, tool, write, version):
+    flows, planted = office(len(tool) + version, version, count=1000)
+
+    incidents = scan(write(list(map(getattr(traffic, tool), flows))))
+
+    assert_finds(incidents, {*planted, NOISE})
+    for incident in incidents:
+        named = {*incident["entity"], *(each["field"] for each in incident["evidence"]["shown"])}
+        named |= {each["field"] for each in incident["evidence"]["fields"]}
+        assert {"source", "destination", "port"} < named
+        assert (incident["severity"] == "info") == (incident["watch"] == "internet-noise")
+
+
+def test_batches_and_restarts_change_no_incident(tmp_path):
+    lines = as_json(list(map(traffic.zeek, office(count=200)[0]))).encode().splitlines(keepends=True)
+    (path := tmp_path / "conn.log").write_bytes(b"".join(lines))
+    config = load_config(yaml.load(propose(path, "conn.log").text(), yaml.BaseLoader))
+
+    def changes(size):
+        monitor, found = Monitor.from_config(config), []
+        for start in range(0, len(lines), size):
+            found += monitor.process(Decoder(config.schema).lines(b"".join(lines[start : start + size]))).changes
+            monitor = Monitor.from_config(config, monitor.save())
+        return found
+
+    assert changes(700) == changes(len(lines)) != []
+
+
+def names(count, length, seed=0):
+    return ["".join(row) for row in np.random.default_rng(seed).choice(list("abcdefghijk"), (count, length))]
+
+
+def lookups():
+    """Each is a time, a client, a name and a result."""
+    rows = [(n * 7, f"10.0.0.{n % 5}", f"edge{n % 60}.example.com", "NOERROR") for n in range(600)]
+    rows += [(n * 3, "10.0.0.6", f"{n}.0.0.10.in-addr.arpa", "NXDOMAIN") for n in range(200)]
+    rows += [(n * 3, "10.0.0.6", f"{name}.local", "NXDOMAIN") for n, name in enumerate(names(60, 8))]
+    rows += [(n * 20, "10.0.0.7", f"{name}.t.example.co.uk", "NOERROR") for n, name in enumerate(names(80, 50))]
+    return sorted(rows + [(n * 9, "10.0.0.8", f"{name}.net", "NXDOMAIN") for n, name in enumerate(names(50, 12))])
+
+
+def requests():
+    """Each is a time, a client, a server, a path and a status."""
+    rows = [(n * 11 + n * n % 7 * 9, f"10.0.0.{n % 5}", "10.0.1.1", f"/{n % 9}", [401, 200][n % 2]) for n in range(400)]
+    rows += [(900 + n, "10.0.0.9", "10.0.1.1", f"/{name}?q=1", 404) for n, name in enumerate(names(90, 6))]
+    rows += [(1900 + n, "10.0.0.10", "10.0.1.1", "/admin", 401) for n in range(90)]
+    rows += [(2500 + n, "198.18.0.1", "10.0.1.1", f"/{name}", 404) for n, name in enumerate(names(90, 6))]
+    return sorted(rows + [(3100 + n, "198.18.0.2", "10.0.1.1", "/admin", 401 if n < 40 else 200) for n in range(41)])
+
+
+IN_LOOKUPS = {("dns-tunnel", "10.0.0.7, domain example.co.uk"), ("generated-names", "10.0.0.8")}
+IN_REQUESTS = {("web-probing", "10.0.0.9"), ("web-guessing", "10.0.0.10"), ("web-guessed", "198.18.0.2"), NOISE}
+CALLS = [(n * 1800, "10.0.0.11", f"198.18.1.{n}") for n in range(30)]  # to one name, whose address keeps changing
+IN_CALLS = {("web-beacon", "c.example.net: every 1,800 s"), ("tls-beacon", "d.example.net: every 1,800 s")}
+
+
+@pytest.mark.parametrize("write", [as_zeek, as_json])
+def test_zeeks_logs_are_scanned_together(scan, write):
+    dns = [zeek_event(at, ip, "10.0.1.53", 53, query=name, rcode_name=result) for at, ip, name, result in lookups()]
+    http = [zeek_event(*row[:3], 80, method="GET", host=None, uri=row[3], status_code=row[4]) for row in requests()]
+    http += [zeek_event(*row, 80, method="GET", host="c.example.net", uri="/a", status_code=200) for row in CALLS]
+    ssl = [zeek_event(*row, 443, server_name="d.example.net", established="T") for row in CALLS]
+    ssh = [zeek_event(n, "10.0.0.12", "10.0.1.1", 22, auth_success="F", auth_attempts=3) for n in range(9)]
+    ssh += [
+        zeek_event(9 + n, "198.18.0.3", "10.0.1.1", 22, auth_success="FT"[n > 5], auth_attempts=3) for n in range(7)
+    ]
+    conn = [traffic.zeek(Flow(n, "10.0.0.13", "10.0.1.1", n)) for n in range(1, 60)]
+    own = [{"ts": START + 60 * n, "peer": "worker", "gaps": n} for n in range(9)]
+
+    incidents = scan(*map(write, [own, conn, dns, http, ssh, ssl]))
+
+    logins = {("login-guessing", "10.0.0.12"), ("login-guessed", "198.18.0.3")}
+    assert_finds(incidents, {*IN_LOOKUPS, *IN_REQUESTS, *IN_CALLS, *logins, ("port-scan", "10.0.0.13")})
+
+
+def test_suricatas_events_go_to_the_watches_for_their_type(scan):
+    events = [
+        suricata_event(at, "dns", ip, "10.0.1.53", 53, dns={"rrname": name, "rcode": result})
+        for at, ip, name, result in lookups()
+    ]
+    events += [
+        suricata_event(row[0], "http", *row[1:3], 80, http={"url": row[3], "status": row[4]}) for row in requests()
+    ]
+    for at, *ends in CALLS:
+        events.append(
+            suricata_event(at, "http", *ends, 80, http={"hostname": "c.example.net", "url": "/", "status": 200})
+        )
+        events.append(suricata_event(at, "tls", *ends, 443, tls={"sni": "d.example.net"}))
+    # A server sends files to many of a client's ports.
+    events += [suricata_event(n / 9, "fileinfo", "10.0.1.1", "10.0.0.1", 1024 + n, proto="TCP") for n in range(200)]
+    alert = {"signature": "Odd check-in", "severity": 1}
+    events += [
+        suricata_event(50, "anomaly", "10.0.0.1", "10.0.1.1", 80),
+        suricata_event(60, "alert", "198.18.0.4", "10.0.1.1", 80, alert=alert),
+        suricata_event(70, "alert", "198.18.0.5", "10.0.0.14", 50_000, alert=alert, direction="to_client"),
+        {"timestamp": events[0]["timestamp"], "event_type": "stats", "stats": {"uptime": 8}},
+    ]
+
+    incidents = scan(as_json(sorted(events, key=lambda event: event["timestamp"])))
+
+    assert_finds(incidents, {*IN_LOOKUPS, *IN_REQUESTS, *IN_CALLS, ("signature", "source 10.0.0.14")})
+
+
+def moment(at):
+    return datetime.fromtimestamp(START + at, UTC)
+
+
+def test_attacks_in_an_access_log(scan):
+    line = '{1} - - [{0:%d/%b/%Y:%X} +0000] "GET {2} HTTP/1.1" {3} 500 "-" "curl"\n'
+    text = "".join(line.format(moment(at), client, path, status) for at, client, _, path, status in requests())
+
+    assert_finds(scan(text), IN_REQUESTS)
+
+
+def test_guessing_in_an_auth_log_pages_once_it_succeeds(scan):
+    failed = "Failed password for {} from {} port 50000 ssh2"
+    rows = [(n * 60, failed.format("invalid user x from 10.0.0.66", f"198.18.0.{n % 3}")) for n in range(300)]
+    rows += [(HOUR, f"message repeated 12 times: [ {failed.format('ann', '198.18.1.1')}]")]
+    rows += [(HOUR + 9, "Accepted password for ann from 198.18.1.1 port 50000 ssh2")]
+    rows += [
+        (n * 999, failed.format("bob", "198.18.1.2").replace("Failed", "Accepted" if n % 3 else "Failed"))
+        for n in range(18)
+    ]
+    rows += [(2 * HOUR + n, failed.format(f"user{n}", "10.0.0.15")) for n in range(30)]
+
+    incidents = scan("".join(f"{moment(at):%FT%X}Z web sshd[7]: {message}\n" for at, message in sorted(rows)))
+
+    assert_finds(incidents, {("login-guessed", " ann"), ("login-guessing", "10.0.0.15"), NOISE})
+
+
+def test_a_public_home_network_is_guessed_or_taken_from_zeek(scan, tmp_path):
+    flows = [Flow(n * 30, f"198.18.{n % 7}.1", f"192.0.2.{n % 5}", n) for n in range(1, 300)]
+    flows += [Flow(9000 + n, "192.0.2.9", "198.19.0.1", n) for n in range(1, 40)]
+    marked = [
+        traffic.zeek(flow) | {"local_orig": "192" in flow.source, "local_resp": "192" in flow.destination}
+        for flow in flows
+    ]
+
+    for text, home in ((as_commas(list(map(traffic.argus, flows))), ["192.0.2.0/24"]), (as_json(marked), [])):
+        assert_finds(scan(text), {("port-scan", "192.0.2.9"), NOISE})
+        assert yaml.safe_load(call("init", tmp_path / "0.log").stdout)["home"] == ["private", *home]
