@@ -2,6 +2,7 @@
 
 from streamdetect.monitor.event_scores import EventScore
 from streamdetect.monitor.feedback.labels import LabelBatch, LabelReader, LabelStatus
+from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
     UNDOINGS,
@@ -33,6 +34,7 @@ __all__ = [
     "Evidence",
     "Example",
     "FieldEvidence",
+    "Headline",
     "Incident",
     "LabelBatch",
     "LabelReader",
