@@ -143,14 +143,14 @@ class Place(NamedTuple):
     radius_km: float = 0.0
 
     def km_to(self, other: "Place") -> float:
-        return km_between(self.latitude, self.longitude, other.latitude, other.longitude)
+        return float(km_between(self.latitude, self.longitude, other.latitude, other.longitude))
 
 
-def km_between(latitude: float, longitude: float, other_latitude: float, other_longitude: float) -> float:
-    """The great-circle distance, by the haversine formula."""
-    here, there = math.radians(latitude), math.radians(other_latitude)
-    across = math.cos(here) * math.cos(there) * math.sin(math.radians(longitude - other_longitude) / 2) ** 2
-    return 2 * EARTH_RADIUS_KM * math.asin(math.sqrt(min(math.sin((here - there) / 2) ** 2 + across, 1.0)))
+def km_between(latitude: Any, longitude: Any, other_latitude: float, other_longitude: float) -> Any:
+    """The great-circle distance, by the haversine formula, from one point or from arrays of them."""
+    here, there = np.radians(latitude), np.radians(other_latitude)
+    across = np.cos(here) * np.cos(there) * np.sin(np.radians(longitude - other_longitude) / 2) ** 2
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(np.sin((here - there) / 2) ** 2 + across, 1.0)))
 
 
 class Explanation(NamedTuple):
@@ -208,6 +208,7 @@ class Assessment(NamedTuple):
     `youth`, from `youth_of`, has new entities calibrated separately, since their raw scores are distributed otherwise.
     A method that has valid p-values gives `score`, which is -log10 of them. `raw_score` then serves only the guard.
     `excluded` marks the rows that were kept out of the model, if those are not simply the ones beyond the guard.
+    `uncounted` marks the rows to keep out of the calibration, since a known anomaly raises their raw scores.
     """
 
     raw_score: Array
@@ -216,6 +217,7 @@ class Assessment(NamedTuple):
     youth: Array | None = None
     score: Array | None = None
     excluded: Array | None = None
+    uncounted: Array | None = None
 
 
 def youth_of(learned: Array) -> Array:

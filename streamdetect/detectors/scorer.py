@@ -75,9 +75,8 @@ class Scorer(Stateful):
         low, high = self.calibrator.guards.tolist()
         found = self.detector.assess(observations, Guard(-low, high))
         stratum = np.zeros(observations.size, np.uint8) if found.youth is None else found.youth
-        score = self.calibrator.score(
-            found.raw_score, stratum, observations.entity, observations.action, self.epoch_end
-        )
+        counted = observations.action if found.uncounted is None else observations.action * ~found.uncounted
+        score = self.calibrator.score(found.raw_score, stratum, observations.entity, counted, self.epoch_end)
         if found.score is not None and not self.warming_up:
             score[:] = found.score
         elif self.detector.layout.of_scores:  # their null distribution is known, so no model of them can be surer

@@ -281,7 +281,7 @@ class Watch(Stateful):
         self.model.reach(position)
         tracker.expire(now, timeline)
         durations.measure(self.incidents.threshold.gaps, position, len(self.features.entities))
-        feedback.lift_blocks(now, tracker.firing_ids(), [record for record, _ in tracker.firing_collectives()])
+        feedback.review_blocks(now, tracker.firing_ids(), [record for record, _ in tracker.firing_collectives()])
         adoption.drop_undo_points(now)
 
         notices = self.incidents.take_notices(now, position, drift_is_due=now - adoption.drift.since >= durations.adopt)

@@ -114,7 +114,7 @@ def _end_step(cell: Any, raw_score: float, step: int, guard: float, decay: Decay
     """
     kept = 0.0
     if raw_score > guard:
-        cell.fresh = 0.0
+        cell.fresh = cell.usual * math.expm1(1 / decay.memory)  # offsets the decay, or the past would be forgotten
         kept = cell.count * min((1.25 * guard / raw_score) ** 2, 0.5) if step - cell.step <= decay.steps else 0.0
     roll(cell, step, decay)
     cell.count = max(cell.count, kept)

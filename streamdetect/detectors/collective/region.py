@@ -27,7 +27,6 @@ from streamdetect.detectors.shared.tallies import (
     add,
     among_peers,
     excess,
-    learn_expected,
     roll,
     shrunk,
     table_of,
@@ -41,10 +40,15 @@ _KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 _SHIFTS = 3  # grids of each size, so that a patch a third as wide lies whole in a cell of one of them
 _WIDER = 4.0  # each size is this many times the one before
 _MOSTLY = 0.6  # a cell with this share of a wider one's evidence is reported in its place
-_CANDIDATE = record(slot="i8", code="u8", evidence="f8", expected="f8")
+# A cell that is abnormal at an event that must not be learned, as in a patch marked real, is held for this long. Its
+# excess then keeps no other event from being learned, and the entity's raw scores, which it distorts, are not counted
+# in the calibration.
+_HELD_WINDOWS = 8
+_CANDIDATE = record(slot="i8", code="u8", share="f8", evidence="f8", expected="f8", unexplained="f8")
 _NOTE = record(
-    raw_score="f8", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8", radius="f8"
-)
+    raw_score="f8", held="?", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8",
+    radius="f8",
+)  # fmt: skip
 
 
 class RegionParameters(WindowedParameters, frozen=True):
@@ -74,8 +78,8 @@ class Region(WindowedDetector):
     def __init__(self, layout: Layout, params: RegionParameters) -> None:
         super().__init__(layout, params)
         # Where a cell's events in the window lie: their centre in degrees, and their mean squared km from it.
-        self.cells = table_of(params.cells, latitude="f4", longitude="f4", variance="f8")
-        self.totals = np.zeros(0, tally())
+        self.cells = table_of(params.cells, held_until="i8", latitude="f4", longitude="f4", variance="f8")
+        self.totals = np.zeros(0, tally(held_until="i8"))
         self._widths = np.repeat(params.smallest_km * _WIDER ** np.arange(params.sizes), _SHIFTS)
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
@@ -85,14 +89,13 @@ class Region(WindowedDetector):
         )
 
         def explain(row: int) -> Explanation:
-            _, count, expected, since, _, *place = notes[row].item()
+            _, _, count, expected, since, _, *place = notes[row].item()
             finding = f"{count:,.0f} events close together in {{0}} and {{1}} (usually {about(expected)})"
             return self.explanation(finding, since, timing.now[row])._replace(place=Place(*place))
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
-        return Assessment(
-            notes["raw_score"].copy(), notes["count"] / np.maximum(notes["expected"], 1e-9), explain, youth
-        )
+        ratio = notes["count"] / np.maximum(notes["expected"], 1e-9)
+        return Assessment(notes["raw_score"].copy(), ratio, explain, youth, uncounted=notes["held"])
 
 
 @kernel
@@ -138,20 +141,27 @@ def _score_and_learn(
         limit = guard**2 / 2 if events.action[row] <= LEARN and step >= decay.steps else math.inf
         roll(total, step, decay)
         add(total, timing.now[row])
-        most, grids = 0.0, 0
-        # Events that a small cell explains are not counted in wider ones, where they would make its neighbours
-        # abnormal.
-        while grids < len(widths) and (grids % _SHIFTS or most < 2 * limit):
-            candidate = candidates[grids]
-            candidate.code = _cell_of(latitude, longitude, widths[grids], grids)
-            candidate.slot = visit(cells, key_of(timing.owner[row], candidate.code), step, decay)[0]
+        most, unexplained, grids, paused = 0.0, 0.0, 0, events.action[row] == PEEK
+        for grid, candidate in enumerate(candidates):
+            candidate.code = _cell_of(latitude, longitude, widths[grid], grid)
+            candidate.slot, new = visit(cells, key_of(timing.owner[row], candidate.code), step, decay)
             cell = cells[candidate.slot]
-            _add_event(cell, latitude, longitude, km_east, timing.now[row])
             usual, past = shrunk(
-                cell.usual, total.usual, among_peers(shared, peers, grids, candidate.code, step, decay, False)
+                cell.usual, total.usual, among_peers(shared, peers, grid, candidate.code, step, decay, False)
             )
-            candidate.evidence, candidate.expected = excess(cell.count, total.count, usual, past, decay)
-            most, grids = max(most, candidate.evidence), grids + 1
+            candidate.share, candidate.evidence = usual / max(past, 1.0), 0.0
+            # Events that a small cell explains are not counted in wider ones, whose other parts would seem abnormal.
+            if grid == grids and (grid % _SHIFTS or most < 2 * limit):
+                _add_event(cell, latitude, longitude, km_east, timing.now[row])
+                candidate.evidence, candidate.expected = excess(cell.count, total.count, usual, past, decay)
+                most, grids = max(most, candidate.evidence), grids + 1
+            if paused and candidate.evidence > limit:
+                cell.held_until = total.held_until = step + _HELD_WINDOWS * decay.steps
+            elif new:
+                cell.held_until = 0
+            candidate.unexplained = 0.0 if step < cell.held_until else candidate.evidence
+            unexplained = max(unexplained, candidate.unexplained)
+        note.held = step < total.held_until
 
         best = 0
         for grid in range(grids):
@@ -165,11 +175,12 @@ def _score_and_learn(
         note.latitude, note.longitude = cell.latitude, cell.longitude
         note.radius = max(2 * math.sqrt(cell.variance), widths[0] / 4)
 
-        learn = events.action[row] != PEEK and most <= limit
+        learn = not paused and unexplained <= limit
         total.fresh += learn
-        for grid in range(grids):
-            cells[candidates[grid].slot].fresh += learn
-            if candidates[grid].evidence > limit:
-                learn_expected(cells[candidates[grid].slot], candidates[grid].expected, decay)
-            if learn:
-                among_peers(shared, peers, grid, candidates[grid].code, step, decay, True)
+        for grid, candidate in enumerate(candidates):
+            if paused or candidate.unexplained > limit:
+                # The cell keeps its usual share. Learning nothing would shrink that, and leave it abnormal for ever.
+                cells[candidate.slot].fresh = candidate.share * total.fresh
+            elif learn:
+                cells[candidate.slot].fresh += 1
+                among_peers(shared, peers, grid, candidate.code, step, decay, True)

@@ -8,6 +8,7 @@
 | "undone"  | the last verdict's effect is removed; an undone adoption is also blocked                |
 """
 
+import math
 from collections.abc import Set
 
 import msgspec
@@ -35,6 +36,7 @@ class _AdoptionBlock(msgspec.Struct):
     key: int
     footprint: Footprint | None  # of a collective, by which it is recognised if it comes back as another incident
     seen: float | None = None  # the latest review at which the behaviour was still going on
+    by_config: bool = False  # from `adopt_after: never`, not from a verdict
 
     def covers(self, record: IncidentRecord) -> bool:
         other = _whole_footprint(record)
@@ -80,12 +82,11 @@ class Feedback(Stateful):
             action = np.full_like(action, PEEK)
         if (paused := self._maintenance.learning_paused(observations.time)) is not None:
             action = np.where(paused, np.uint8(PEEK), action)
-        # A blocked ring's first events in each window pass the guard. Learned, they would raise it until all did.
+        # A blocked collective's first events in each window pass the guard. Learned, they would raise it until all did.
         for block in self.blocks.values() if self._separates else ():
-            if block.footprint and block.footprint.members:
-                in_ring = np.isin(observations.codes, np.fromiter(block.footprint.members, np.uint64)).all(axis=1)
-                in_ring &= observed.events.keys[observations.entity] == block.key
-                action = np.where(in_ring, np.uint8(PEEK), action)
+            if block.footprint:
+                inside = block.footprint.holds(observations) & (observed.events.keys[observations.entity] == block.key)
+                action = np.where(inside, np.uint8(PEEK), action)
         if action is observations.action:
             return observed
         return observed._replace(observations=observations._replace(action=action))
@@ -119,8 +120,13 @@ class Feedback(Stateful):
                 model.confirm_anomaly(row, None)
         return reverted
 
-    def lift_blocks(self, now: float, firing: Set[str], collectives: list[IncidentRecord]) -> None:
-        """Those whose behaviour has been over for `adopt_after`."""
+    def review_blocks(self, now: float, firing: Set[str], collectives: list[IncidentRecord]) -> None:
+        """Lift those whose behaviour has been over for `adopt_after`. If that is `never`, block all that fire."""
+        self.blocks = {incident: block for incident, block in self.blocks.items() if not block.by_config}
+        for record in collectives if self._durations.adopt == math.inf else ():
+            self.blocks.setdefault(
+                record.incident.id, _AdoptionBlock(record.key, _whole_footprint(record), by_config=True)
+            )
         for incident, block in list(self.blocks.items()):
             if same := next(filter(block.covers, collectives), None):
                 block.seen, block.footprint = now, _whole_footprint(same)

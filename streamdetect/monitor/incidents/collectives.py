@@ -1,8 +1,10 @@
 """Tells apart the collective anomalies, such as a fraud ring or a region on a map, that one entity has at once."""
 
 import msgspec
+import numpy as np
 
-from streamdetect.detectors.contract import Explanation, Place
+from streamdetect.arrays import Array
+from streamdetect.detectors.contract import Explanation, Observations, Place, km_between
 from streamdetect.monitor.incidents.incident import incident_id
 from streamdetect.stateful import Stateful, stored
 
@@ -35,6 +37,13 @@ class Footprint(msgspec.Struct):
         if self.place and other.place:
             return self.place.km_to(other.place) <= self.place.radius_km >= other.place.radius_km / 4
         return len(self.members & other.members) >= _COVERED_SHARE * max(1, len(other.members))
+
+    def holds(self, events: Observations) -> Array:
+        """A mask of the events that are among its members, or in its place or on the fringe of that."""
+        if place := self.place:
+            km = km_between(events.values[:, 0], events.values[:, 1], place.latitude, place.longitude)
+            return np.asarray(km <= 2 * place.radius_km)
+        return np.asarray(np.isin(events.codes, np.fromiter(self.members, np.uint64)).all(axis=1))
 
 
 class Collectives(Stateful):

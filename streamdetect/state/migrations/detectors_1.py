@@ -110,13 +110,23 @@ def _renamed(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.names == ("now", "step", "events", "behind"):
         return np.array([(now, step, events, False) for now, step, events, _ in value.tolist()], _STEP_CLOCK)
     if isinstance(value, dict):
-        return dict(zip(_new_names(value, _KEYS), map(_renamed, value.values()), strict=True))
+        return _extended(dict(zip(_new_names(value, _KEYS), map(_renamed, value.values()), strict=True)))
     if isinstance(value, list):
         return [_renamed(item) for item in value]
     if isinstance(value, np.ndarray) and (old := value.dtype.names):
         new = _new_names(old, _RECORD_FIELDS)
         return value.view([(name, value.dtype[place]) for place, name in enumerate(new)])
     return value
+
+
+def _extended(part: State) -> State:
+    """With what format 2 added to it, empty."""
+    if {"clock", "cells", "totals"} <= set(part) and "latitude" in part["cells"].dtype.names:  # region
+        for key in ("cells", "totals"):
+            fields = {name: part[key].dtype[name].str for name in part[key].dtype.names}
+            dtype = record(**{"held_until": "i8"} | fields)
+            part[key] = _table(dtype, **{name: part[key][name] for name in fields})
+    return part
 
 
 def _scorer(tree: State) -> State:

@@ -120,10 +120,19 @@ def test_one_that_lasts_is_adopted_until_that_is_undone(method):
     assert start.monitor.status()[0].adopted == 1
 
 
-def test_one_marked_real_does_not_fade(method):
-    events = lasting(method, 12)
-    start = replay(config_for(method), part(events, slice(SIZE)), finish=False)
-    start.monitor.mark(start.incidents[0].id, "real")
-    monitor = Monitor.from_config(config_for(method), start.monitor.save())
-    assert monitor.process(part(events, slice(SIZE, None))).anomalous[-PER_DAY:][::5].mean() > 0.75
-    assert [each.id for each in monitor.firing()] == [start.incidents[0].id]
+@pytest.mark.parametrize("settings", [{}, {"adopt_after": "never"}], ids=["real", "never"])
+def test_one_that_may_not_be_adopted_does_not_fade_in_months_and_ends_with_its_cause(method, settings):
+    """An event every two minutes, of which each fourth is planted from the 8th day to the 100th."""
+    day, config = 720, config_for(method, window="6h", **settings)
+    rows = np.arange(8 * day, 100 * day, 4)
+    events = SCENARIOS[method].planted(ordinary(103 * day), rows)
+    events["ts"] = events["ts"][0] + 120.0 * np.arange(103 * day)
+    start = replay(config, part(events, slice(int(8.5 * day))), finish=False)
+    if not settings:
+        start.monitor.mark(start.incidents[0].id, "real")
+    monitor = Monitor.from_config(config, start.monitor.save())
+    found = monitor.process(part(events, slice(int(8.5 * day), 100 * day))).anomalous[::4]
+    assert found[-day:].mean() > max(0.9 * found[:day].mean(), 0.6)
+    assert start.incidents[0].id in [each.id for each in monitor.firing()]
+    assert not monitor.process(part(events, slice(100 * day, None))).anomalous[day:].any()
+    assert not monitor.firing()
