@@ -95,6 +95,14 @@ def edge_between(graph: Graph, source: int, target: int) -> int:
 
 
 @kernel
+def last_step(graph: Graph, source: int, target: int) -> float:
+    """At which the pair's edge was last made, even if that has expired. It is -inf for a pair that is not remembered."""
+    key = _pair_key(graph, source, target)
+    slot = find(graph.pairs, key)
+    return float(graph.pairs[slot].step) if slot >= 0 and graph.pairs[slot].key == key else -math.inf
+
+
+@kernel
 def connect(graph: Graph, source: int, target: int, clock: float, time: float, decay: Decay) -> bool:
     """Say whether the edge is new, or renewed. One repeated all the time is renewed only now and then."""
     old = edge_between(graph, source, target)

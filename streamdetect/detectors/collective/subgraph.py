@@ -20,6 +20,7 @@ from streamdetect.detectors.collective.shapes import (
     edge_between,
     expire,
     induce,
+    last_step,
     neighbours,
     search_space,
     shape_of,
@@ -28,7 +29,7 @@ from streamdetect.detectors.contract import LEARN, PEEK, Assessment, Explanation
 from streamdetect.detectors.shared.hash_tables import key_of
 from streamdetect.detectors.shared.tallies import Decay, add, excess, roll, table_of, tally, visit
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
-from streamdetect.stateful import State, checked_arrays, stored, under
+from streamdetect.stateful import State, Stateful, checked_arrays, stored, under
 
 _KNOT = 2  # after the two fans, OUT and IN
 _SHAPES = 16_384
@@ -54,6 +55,7 @@ _NOTE = record(
 
 class SubgraphParameters(WindowedParameters, frozen=True):
     longest: Annotated[int, msgspec.Meta(ge=3, le=MOST_MEMBERS)] = 10
+    lasting: Annotated[int, msgspec.Meta(ge=2, le=1000)] = 16
     parties: Slots = 65_536
     edges: Slots = 65_536
 
@@ -65,6 +67,27 @@ class _Scratch(NamedTuple):
     arrows: Array
     colours: Array
     candidates: Array
+
+
+class _ShapeCounts(Stateful):
+    """A graph, and how often each shape has been made in it."""
+
+    graph: list[Array] = stored("graph")  # the fields of a Graph
+    shapes: Array = stored("shapes")
+    totals: Array = stored("totals")  # of new edges, and of those whose target has an outgoing edge
+    widest: Array = stored("widest")  # the widest fans learned, out and in
+    first_step: int = stored("first_step")
+
+    def __init__(self, params: SubgraphParameters) -> None:
+        self.graph = list(Graph.empty(params.parties, params.edges))
+        self.shapes, self.totals = table_of(_SHAPES), np.zeros(2, tally())
+        self.widest, self.first_step = np.ones(2), 0
+
+    def restore(self, state: State) -> None:
+        fresh = self.graph
+        super().restore(state)
+        with under("graph"):
+            checked_arrays(self.graph, fresh)
 
 
 class Subgraph(WindowedDetector):
@@ -85,45 +108,45 @@ class Subgraph(WindowedDetector):
     names = 65_536
     unscored_windows = 2  # one to fill the graph, and one to count its shapes
 
-    graph: list[Array] = stored("graph")  # the fields of a Graph
-    shapes: Array = stored("shapes")
-    totals: Array = stored("totals")  # of new edges, and of those whose target has an outgoing edge
-    widest: Array = stored("widest")  # the widest fans learned, out and in
+    recent: _ShapeCounts = stored("recent")  # of every edge, for one window
+    lasting: _ShapeCounts = stored("lasting")  # of the pairs that deal repeatedly, for many
 
     def __init__(self, layout: Layout, params: SubgraphParameters) -> None:
         super().__init__(layout, params)
-        self.graph = list(Graph.empty(params.parties, params.edges))
-        self.shapes, self.totals = table_of(_SHAPES), np.zeros(2, tally())
-        self.widest = np.ones(2)
+        self.recent, self.lasting = _ShapeCounts(params), _ShapeCounts(params)
+        steps = params.lasting * self.decay.steps
+        self._slow = self.decay._replace(steps=steps, fade=1 - 1 / steps, memory=max(self.decay.memory, 4.0 * steps))
         near, members, arrows = np.zeros((3, MOST_MEMBERS), np.int64)
         colours = np.zeros((2, MOST_MEMBERS), np.uint64)
         self._scratch = _Scratch(search_space(), near, members, arrows, colours, np.zeros(3, _CANDIDATE))
-
-    def restore(self, state: State) -> None:
-        fresh = self.graph
-        super().restore(state)
-        with under("graph"):
-            checked_arrays(self.graph, fresh)
 
     def adopt(self, sample: Observations) -> bool:
         return False  # a sample of edges does not preserve their shapes
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
-        notes, members = np.zeros(observations.size, _NOTE), np.empty((observations.size, MOST_MEMBERS), np.uint64)
-        _score_and_learn(
-            observations, timing, guard, self.decay, self.params.longest, Graph(*self.graph), self.shapes, self.totals,
-            self.widest, self._scratch, notes, members,
-        )  # fmt: skip
+        notes = np.zeros((2, observations.size), _NOTE)
+        members = np.empty((2, observations.size, MOST_MEMBERS), np.uint64)
+        entering = np.ones(observations.size, np.bool_)
+        for which, (counts, decay) in enumerate(((self.recent, self.decay), (self.lasting, self._slow))):
+            warm = (counts.first_step + self.decay.steps, counts.first_step + 2 * self.decay.steps)
+            _score_and_learn(
+                observations, timing, guard, decay, warm, self._slow.steps, self.params.longest, entering,
+                Graph(*counts.graph), counts.shapes, counts.totals, counts.widest, self._scratch, notes[which],
+                members[which],
+            )  # fmt: skip
+        slow = notes["raw_score"][1] > notes["raw_score"][0]
 
         def explain(row: int) -> Explanation:
-            note = notes[row]
-            found = self.explanation(_finding(note) if note["size"] else "", note["since"], timing.now[row])
-            return found._replace(members=tuple(members[row, : note["size"]].tolist()))
+            which, now = int(slow[row]), float(timing.now[row])
+            note = notes[which, row]
+            found = self.explanation(_finding(note, slow=bool(which)) if note["size"] else "", note["since"], now)
+            span = (min(float(note["since"]), now), now) if which else found.span
+            return found._replace(members=tuple(members[which, row, : note["size"]].tolist()), span=span)
 
-        return Assessment(notes["raw_score"].copy(), notes["bits"].copy(), explain)
+        return Assessment(np.where(slow, *notes["raw_score"][::-1]), np.where(slow, *notes["bits"][::-1]), explain)
 
 
-def _finding(note: Any) -> str:
+def _finding(note: Any, *, slow: bool) -> str:
     size, edges = note["size"], note["edges"]
     if note["kind"] != _KNOT:
         shape = (
@@ -135,10 +158,10 @@ def _finding(note: Any) -> str:
         shape = f"a cycle of {size} from {{0}} to {{1}}"
     else:
         shape = f"a knot of {edges} links from {{0}} to {{1}} among {size}"
+    shape += ", each pair dealing repeatedly" * slow
     if note["count"]:
-        return (
-            f"{shape}, a shape closed by {note['count']:,.0f} events in {{window}} (usually {about(note['expected'])})"
-        )
+        when = "lately" if slow else "in {window}"
+        return f"{shape}, a shape closed by {note['count']:,.0f} events {when} (usually {about(note['expected'])})"
     return f"{shape}, a shape {'rarely' if note['usual'] > 0.2 else 'never'} seen before"
 
 
@@ -176,24 +199,35 @@ def _note_fan(graph: Graph, hub: int, side: int, members: Array, note: Any) -> N
 
 @kernel
 def _score_and_learn(
-    events: Observations, timing: Timing, guard: float, decay: Decay, longest: int, graph: Graph,
-    shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array, named: Array,
+    events: Observations, timing: Timing, guard: float, decay: Decay, warm: tuple[int, int], horizon: int, longest: int,
+    entering: Array, graph: Graph, shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array,
+    named: Array,
 ) -> None:  # fmt: skip
+    """Shapes are counted from the first step of `warm`, and scored from the second.
+
+    The rows marked in `entering` enter the graph, and stay marked if their pair dealt within `horizon` steps before.
+    """
     total, continued, members, candidates = totals[0], totals[1], scratch.members, scratch.candidates
     for row in range(len(notes)):
         clock, now, codes, note = timing.clock[row], timing.now[row], events.codes[row], notes[row]
         if not (codes[0] and codes[1]) or codes[0] == codes[1]:
             continue
         step = int(clock)
+        roll(total, step, decay)
+        roll(continued, step, decay)
+        if not entering[row]:  # a shape's share is of all edges, so that scores mean the same in both graphs
+            if step >= warm[0]:
+                add(total, now)
+                total.fresh += events.action[row] != PEEK
+            continue
         expire(graph, clock - decay.steps)
         ends = (
             count_party(graph, timing.owner[row], codes[0], step, decay),
             count_party(graph, timing.owner[row], codes[1], step, decay),
         )
-        if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < decay.steps:
+        entering[row] = step - last_step(graph, ends[OUT], ends[IN]) < horizon
+        if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < warm[0]:
             continue
-        roll(total, step, decay)
-        roll(continued, step, decay)
         add(total, now)
         for side in range(2):
             degree = max(graph.degree[ends[side], side], 1)
@@ -226,10 +260,8 @@ def _score_and_learn(
             if candidates[side].evidence > candidates[note.kind].evidence:
                 note.kind = side
         candidate, shape = candidates[note.kind], shapes[candidates[note.kind].slot]
-        note.raw_score, note.usual = (
-            _raw_score(candidate.evidence + _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)),
-            shape.usual,
-        )
+        dither = _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)
+        note.raw_score, note.usual = _raw_score(candidate.evidence + dither) * (step >= warm[1]), shape.usual
         note.bits = math.log2((total.usual + 1) / (shape.usual + candidate.prior))
         if candidate.frequent:
             note.count, note.expected = shape.count, candidate.expected
@@ -245,7 +277,7 @@ def _score_and_learn(
         continued.fresh += graph.degree[ends[IN], OUT] > 0
         for kind in range(3):
             candidate, shape = candidates[kind], shapes[candidates[kind].slot]
-            if events.action[row] != LEARN or step < 2 * decay.steps or _raw_score(candidate.evidence) <= guard:
+            if events.action[row] != LEARN or step < warm[1] or _raw_score(candidate.evidence) <= guard:
                 shape.fresh += 1
                 if kind != _KNOT:
                     widest[kind] = max(widest[kind], graph.degree[ends[kind], kind])

@@ -126,6 +126,12 @@ def _extended(part: State) -> State:
             fields = {name: part[key].dtype[name].str for name in part[key].dtype.names}
             dtype = record(**{"held_until": "i8"} | fields)
             part[key] = _table(dtype, **{name: part[key][name] for name in fields})
+    if {"clock", "graph", "widest"} <= set(part):  # subgraph, whose graph of repeated pairs begins now
+        recent = {key: part.pop(key) for key in ("graph", "shapes", "totals", "widest")}
+        lasting = {key: np.zeros_like(recent[key]) for key in ("shapes", "totals")} | {"widest": np.ones(2)}
+        lasting["graph"] = [*map(np.zeros_like, recent["graph"][:-1]), np.ones(2, np.int64)]
+        part["recent"] = recent | {"first_step": 0}
+        part["lasting"] = lasting | {"first_step": int(part["clock"]["position"]["step"][0])}
     return part
 
 
