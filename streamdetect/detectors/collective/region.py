@@ -78,7 +78,8 @@ class Region(WindowedDetector):
     def __init__(self, layout: Layout, params: RegionParameters) -> None:
         super().__init__(layout, params)
         # Where a cell's events in the window lie: their centre in degrees, and their mean squared km from it.
-        self.cells = table_of(params.cells, held_until="i8", latitude="f4", longitude="f4", variance="f8")
+        # `kept` is the share that it keeps while its events are not learned, or else 0.
+        self.cells = table_of(params.cells, held_until="i8", kept="f8", latitude="f4", longitude="f4", variance="f8")
         self.totals = np.zeros(0, tally(held_until="i8"))
         self._widths = np.repeat(params.smallest_km * _WIDER ** np.arange(params.sizes), _SHIFTS)
 
@@ -146,6 +147,9 @@ def _score_and_learn(
             candidate.code = _cell_of(latitude, longitude, widths[grid], grid)
             candidate.slot, new = visit(cells, key_of(timing.owner[row], candidate.code), step, decay)
             cell = cells[candidate.slot]
+            if new:
+                cell.held_until, cell.kept = 0, 0.0
+            cell.usual = max(cell.usual, cell.kept * total.usual)
             usual, past = shrunk(
                 cell.usual, total.usual, among_peers(shared, peers, grid, candidate.code, step, decay, False)
             )
@@ -157,8 +161,6 @@ def _score_and_learn(
                 most, grids = max(most, candidate.evidence), grids + 1
             if paused and candidate.evidence > limit:
                 cell.held_until = total.held_until = step + _HELD_WINDOWS * decay.steps
-            elif new:
-                cell.held_until = 0
             candidate.unexplained = 0.0 if step < cell.held_until else candidate.evidence
             unexplained = max(unexplained, candidate.unexplained)
         note.held = step < total.held_until
@@ -178,9 +180,11 @@ def _score_and_learn(
         learn = not paused and unexplained <= limit
         total.fresh += learn
         for grid, candidate in enumerate(candidates):
+            cell = cells[candidate.slot]
             if paused or candidate.unexplained > limit:
                 # The cell keeps its usual share. Learning nothing would shrink that, and leave it abnormal for ever.
-                cells[candidate.slot].fresh = candidate.share * total.fresh
+                cell.fresh = candidate.share * total.fresh
+                cell.kept = cell.kept or cell.usual / max(total.usual, 1.0)
             elif learn:
-                cells[candidate.slot].fresh += 1
+                cell.fresh, cell.kept = cell.fresh + 1, 0.0
                 among_peers(shared, peers, grid, candidate.code, step, decay, True)
