@@ -103,7 +103,7 @@ class EvidenceBuilder:
         values, texts = self.observed.observations.values[row], self._texts(self.config.categories, row)
         evidence = Evidence(
             self.method,
-            float(f"{self.scores.statistic[row]:.6g}"),
+            _number(float(f"{self.scores.statistic[row]:.6g}")),
             round(self.thresholds[row], 4),
             _field_evidence(self.config, values, texts, explanation),
             examples=[],

@@ -68,7 +68,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why the incident opened. `fields` is ordered by each field's share of the score."""
 
     method: str
-    statistic: float
+    statistic: float | None
     threshold: float
     fields: list[FieldEvidence]
     examples: list[Example]

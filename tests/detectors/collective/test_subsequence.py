@@ -31,6 +31,14 @@ def distances(values, length, normalise):
     return np.where(apart >= length, cdist(segments, segments), np.inf)
 
 
+def test_an_incident_with_no_statistic_survives_a_restart():
+    """A spike is judged by `baseline` alone, so it has no distance."""
+    config = {"watches": {"w": SHAPES}}
+    outcome = replay(config, changed(series(beats(4001)), slice(4000, None), x=1000.0), finish=False)
+    (incident,) = Monitor.from_config(config, outcome.monitor.save()).firing()
+    assert incident.evidence.statistic is None
+
+
 def test_it_names_a_beat_played_backward():
     incident = only_incident(SHAPES, series(beats()), reversed_beat(series(beats())))
     assert 4000 <= incident.position < 4050
