@@ -34,7 +34,7 @@ UNCHANGED = {
         *(method + by for method in ("rare", "compression", "markov") for by in ("", " by host")),
         *("ensemble", "mahalanobis", "angle", "isolation_forest", "one_class_svm", "ocnn", "pca", "robust_pca"),
         *("autoencoder", "regression", "rare with peers"),
-        *("travel", "cube", "chi_square", "region", "dense_subgraph", "subgraph"),
+        *("travel", "cube", "region", "dense_subgraph", "subgraph"),
     ],
     "incidents": ["ring"],
     "adoptions": ["ring"],

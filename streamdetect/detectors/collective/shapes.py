@@ -96,7 +96,7 @@ def edge_between(graph: Graph, source: int, target: int) -> int:
 
 @kernel
 def last_step(graph: Graph, source: int, target: int) -> float:
-    """At which the pair's edge was last made, even if that has expired. It is -inf for a pair that is not remembered."""
+    """When the pair's edge was last made, even if it has expired; -inf for a pair that is not remembered."""
     key = _pair_key(graph, source, target)
     slot = find(graph.pairs, key)
     return float(graph.pairs[slot].step) if slot >= 0 and graph.pairs[slot].key == key else -math.inf

@@ -33,7 +33,7 @@ from streamdetect.stateful import State, Stateful, checked_arrays, stored, under
 
 _KNOT = 2  # after the two fans, OUT and IN
 _SHAPES = 16_384
-_EACH_EDGE = (3.0, 30.0)  # times less likely, for a shape never seen: more in a graph where few edges lead on
+_EACH_EDGE = (3.0, 30.0)  # times less likely, for each link past the largest knot known: more if few edges lead on
 _FAN_TAIL = 8.0  # the power by which a fan grows less likely past the widest known
 _ALLOWANCE = 0.8  # off the raw score, for multiple testing: three shapes, each for rarity and for a surge
 # A graph has few shapes, so raw scores tie. Without dithering, calibration takes the lumps for a heavy tail.
@@ -69,19 +69,29 @@ class _Scratch(NamedTuple):
     candidates: Array
 
 
+class _Rules(NamedTuple):
+    """How one graph is scored."""
+
+    counted_from: int  # a step
+    scored_from: int
+    horizon: int  # a pair that deals again within this many steps deals repeatedly
+    longest: int
+    surges: bool  # whether a shape can be anomalous for being frequent
+
+
 class _ShapeCounts(Stateful):
     """A graph, and how often each shape has been made in it."""
 
     graph: list[Array] = stored("graph")  # the fields of a Graph
     shapes: Array = stored("shapes")
     totals: Array = stored("totals")  # of new edges, and of those whose target has an outgoing edge
-    widest: Array = stored("widest")  # the widest fans learned, out and in
+    widest: Array = stored("widest")  # the most links learned in each kind of shape
     first_step: int = stored("first_step")
 
     def __init__(self, params: SubgraphParameters) -> None:
         self.graph = list(Graph.empty(params.parties, params.edges))
         self.shapes, self.totals = table_of(_SHAPES), np.zeros(2, tally())
-        self.widest, self.first_step = np.ones(2), 0
+        self.widest, self.first_step = np.array([1.0, 1.0, 2.0]), 0
 
     def restore(self, state: State) -> None:
         fresh = self.graph
@@ -99,8 +109,11 @@ class Subgraph(WindowedDetector):
     anyone. A repeated edge counts at most eight times a window. With `by`, each entity has a graph of its own and the
     counts are shared. It warms up for two windows. The statistic is -log2 of the shape's share of the edges.
 
-    `longest` is the longest cycle sought. `parties` and `edges` are how many are kept; past that, the window is cut
-    short. `tolerance` is by how much, as a fraction, a share may wander in the ordinary way.
+    A second graph keeps, for `lasting` windows, only the pairs that have dealt more than once in that time. A rare
+    shape that takes months to form stands out there, though one-off dealings would bury it in so long a window.
+
+    `longest` is the longest cycle sought. `parties` and `edges` are how many each graph keeps; past that, its window is
+    cut short. `tolerance` is by how much, as a fraction, a share may wander in the ordinary way.
     """
 
     parameters = SubgraphParameters
@@ -128,11 +141,12 @@ class Subgraph(WindowedDetector):
         members = np.empty((2, observations.size, MOST_MEMBERS), np.uint64)
         entering = np.ones(observations.size, np.bool_)
         for which, (counts, decay) in enumerate(((self.recent, self.decay), (self.lasting, self._slow))):
-            warm = (counts.first_step + self.decay.steps, counts.first_step + 2 * self.decay.steps)
+            # The lasting graph is scored while it fills, and until then every shape grows more frequent.
+            first, window, surges = counts.first_step, self.decay.steps, counts is self.recent
+            rules = _Rules(first + window, first + 2 * window, self._slow.steps, self.params.longest, surges)
             _score_and_learn(
-                observations, timing, guard, decay, warm, self._slow.steps, self.params.longest, entering,
-                Graph(*counts.graph), counts.shapes, counts.totals, counts.widest, self._scratch, notes[which],
-                members[which],
+                observations, timing, guard, decay, rules, entering, Graph(*counts.graph), counts.shapes, counts.totals,
+                counts.widest, self._scratch, notes[which], members[which],
             )  # fmt: skip
         slow = notes["raw_score"][1] > notes["raw_score"][0]
 
@@ -158,10 +172,11 @@ def _finding(note: Any, *, slow: bool) -> str:
         shape = f"a cycle of {size} from {{0}} to {{1}}"
     else:
         shape = f"a knot of {edges} links from {{0}} to {{1}} among {size}"
-    shape += ", each pair dealing repeatedly" * slow
+    if slow:
+        shape += ", each pair dealing repeatedly"
     if note["count"]:
-        when = "lately" if slow else "in {window}"
-        return f"{shape}, a shape closed by {note['count']:,.0f} events {when} (usually {about(note['expected'])})"
+        usually = about(note["expected"])
+        return f"{shape}, a shape closed by {note['count']:,.0f} events in {{window}} (usually {usually})"
     return f"{shape}, a shape {'rarely' if note['usual'] > 0.2 else 'never'} seen before"
 
 
@@ -199,14 +214,10 @@ def _note_fan(graph: Graph, hub: int, side: int, members: Array, note: Any) -> N
 
 @kernel
 def _score_and_learn(
-    events: Observations, timing: Timing, guard: float, decay: Decay, warm: tuple[int, int], horizon: int, longest: int,
-    entering: Array, graph: Graph, shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array,
-    named: Array,
+    events: Observations, timing: Timing, guard: float, decay: Decay, rules: _Rules, entering: Array, graph: Graph,
+    shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array, named: Array,
 ) -> None:  # fmt: skip
-    """Shapes are counted from the first step of `warm`, and scored from the second.
-
-    The rows marked in `entering` enter the graph, and stay marked if their pair dealt within `horizon` steps before.
-    """
+    """The rows marked in `entering` enter the graph, and stay marked if their pair deals repeatedly."""
     total, continued, members, candidates = totals[0], totals[1], scratch.members, scratch.candidates
     for row in range(len(notes)):
         clock, now, codes, note = timing.clock[row], timing.now[row], events.codes[row], notes[row]
@@ -216,7 +227,7 @@ def _score_and_learn(
         roll(total, step, decay)
         roll(continued, step, decay)
         if not entering[row]:  # a shape's share is of all edges, so that scores mean the same in both graphs
-            if step >= warm[0]:
+            if step >= rules.counted_from:
                 add(total, now)
                 total.fresh += events.action[row] != PEEK
             continue
@@ -225,8 +236,8 @@ def _score_and_learn(
             count_party(graph, timing.owner[row], codes[0], step, decay),
             count_party(graph, timing.owner[row], codes[1], step, decay),
         )
-        entering[row] = step - last_step(graph, ends[OUT], ends[IN]) < horizon
-        if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < warm[0]:
+        entering[row] = step - last_step(graph, ends[OUT], ends[IN]) < rules.horizon
+        if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < rules.counted_from:
             continue
         add(total, now)
         for side in range(2):
@@ -244,13 +255,13 @@ def _score_and_learn(
             )
 
         members[0], members[1] = ends
-        note.cycle = cycle(graph, ends[OUT], ends[IN], longest, scratch.reached, scratch.near, members)
+        note.cycle = cycle(graph, ends[OUT], ends[IN], rules.longest, scratch.reached, scratch.near, members)
         note.size = add_mutual(graph, scratch.near, members, max(note.cycle, 2))
         note.edges, note.since = induce(graph, members[: note.size], scratch.arrows)
-        key, knot = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT]
+        key, knot, links = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT], note.edges
         each_edge = min(max(total.usual / (continued.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
-        _count_shape(knot, key, each_edge ** -max(note.edges - 2.0, 0.0), shapes, total, step, now, decay)
-        if note.size > 2:
+        _count_shape(knot, key, each_edge ** -max(links - widest[_KNOT], 0.0), shapes, total, step, now, decay)
+        if note.size > 2 and rules.surges:
             shape = shapes[knot.slot]
             surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, decay)
             knot.frequent, knot.evidence = surge > knot.evidence, max(surge, knot.evidence)
@@ -261,7 +272,7 @@ def _score_and_learn(
                 note.kind = side
         candidate, shape = candidates[note.kind], shapes[candidates[note.kind].slot]
         dither = _DITHER * (graph.live[1] * _GOLDEN % 1 - 0.5)
-        note.raw_score, note.usual = _raw_score(candidate.evidence + dither) * (step >= warm[1]), shape.usual
+        note.raw_score, note.usual = _raw_score(candidate.evidence + dither) * (step >= rules.scored_from), shape.usual
         note.bits = math.log2((total.usual + 1) / (shape.usual + candidate.prior))
         if candidate.frequent:
             note.count, note.expected = shape.count, candidate.expected
@@ -277,10 +288,9 @@ def _score_and_learn(
         continued.fresh += graph.degree[ends[IN], OUT] > 0
         for kind in range(3):
             candidate, shape = candidates[kind], shapes[candidates[kind].slot]
-            if events.action[row] != LEARN or step < warm[1] or _raw_score(candidate.evidence) <= guard:
+            if events.action[row] != LEARN or step < rules.scored_from or _raw_score(candidate.evidence) <= guard:
                 shape.fresh += 1
-                if kind != _KNOT:
-                    widest[kind] = max(widest[kind], graph.degree[ends[kind], kind])
+                widest[kind] = max(widest[kind], links if kind == _KNOT else graph.degree[ends[kind], kind])
             else:
                 # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape does not.
                 known = shape.usual + candidate.prior

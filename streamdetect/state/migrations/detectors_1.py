@@ -122,15 +122,15 @@ def _renamed(value: Any) -> Any:
 def _extended(part: State) -> State:
     """With what format 2 added to it, empty."""
     if {"clock", "cells", "totals"} <= set(part) and "latitude" in part["cells"].dtype.names:  # region
-        for key in ("cells", "totals"):
+        for key, added in (("cells", {"held_until": "i8", "kept": "f8"}), ("totals", {"held_until": "i8"})):
             fields = {name: part[key].dtype[name].str for name in part[key].dtype.names}
-            dtype = record(**{"held_until": "i8"} | fields)
+            dtype = record(**added | fields)
             part[key] = _table(dtype, **{name: part[key][name] for name in fields})
     if {"clock", "graph", "widest"} <= set(part):  # subgraph, whose graph of repeated pairs begins now
-        recent = {key: part.pop(key) for key in ("graph", "shapes", "totals", "widest")}
-        lasting = {key: np.zeros_like(recent[key]) for key in ("shapes", "totals")} | {"widest": np.ones(2)}
+        recent = {key: part.pop(key) for key in ("graph", "shapes", "totals")}
+        lasting = {key: np.zeros_like(recent[key]) for key in ("shapes", "totals")} | {"widest": np.r_[1.0, 1.0, 2.0]}
         lasting["graph"] = [*map(np.zeros_like, recent["graph"][:-1]), np.ones(2, np.int64)]
-        part["recent"] = recent | {"first_step": 0}
+        part["recent"] = recent | {"widest": np.r_[part.pop("widest"), 2.0], "first_step": 0}
         part["lasting"] = lasting | {"first_step": int(part["clock"]["position"]["step"][0])}
     return part
 

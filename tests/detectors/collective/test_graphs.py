@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import shortest_path
 from streamdetect.detectors.collective import shapes
 from streamdetect.detectors.shared.tallies import Decay
 from streamdetect.monitor import iso
-from tests.detectors.collective.crowds import RINGS, SCENARIOS, clique, ordinary, rewritten
+from tests.detectors.collective.crowds import RINGS, SCENARIOS, clique, cycle, ordinary, rewritten
 from tests.streams import part, replay
 
 ROWS = 18_010 + 4 * np.arange(40)
@@ -73,6 +73,26 @@ def test_subgraph_finds_a_known_shape_that_is_suddenly_frequent():
     found = incidents("subgraph", events)
     assert found
     assert all(18_000 < each.position < 18_180 and "a cycle of 3" in each.summary for each in found)
+
+
+def test_subgraph_finds_a_cycle_that_takes_many_windows_to_form_if_its_pairs_deal_repeatedly():
+    """A window holds 180 events, and two of the ring's at most."""
+    rows = 18_000 + 100 * np.arange(14)
+    assert not incidents("subgraph", cycle(ordinary(20_000), rows[:7]))
+    (incident,) = incidents("subgraph", cycle(ordinary(20_000), rows))
+    assert incident.position == rows[-1]
+    assert sorted(incident.evidence.members) == RINGS[0]
+    assert "a cycle of 7 from source to target, each pair dealing repeatedly" in incident.summary
+    assert incident.evidence.span.start == iso(ordinary(20_000)["ts"][rows[7]])
+
+
+def test_subgraph_is_not_surprised_by_each_new_knot_where_regular_partners_make_large_ones():
+    events, random = ordinary(60_000), np.random.default_rng(2)
+    source, partners = random.integers(0, 500, 60_000), random.integers(0, 500, (500, 3))
+    target = partners[source, random.integers(0, 3, 60_000)]
+    events["source"], events["target"] = np.char.add("p", np.array([source, target]).astype(str))
+    filled = 2 * 16 * 180
+    assert sum(each.position > filled for each in incidents("subgraph", events)) <= 1
 
 
 def test_dense_subgraph_counts_a_rings_dealings_and_leaves_out_bystanders():
