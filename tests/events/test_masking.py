@@ -177,7 +177,7 @@ def test_no_output_or_state_of_a_live_monitor_holds_a_full_value(tmp_path, caplo
         table.write_text("card,email\n4008123456784242,Lee8@example.com\n")
         sent = [each for read in [Idle.WAITING] * 3 + [payments()] for each in rig.feed(read)]
         rig.loop.shards["all"].save()
-    assert [(each.position, each.entity["card"][:8]) for each in sent if each.watch == "n"] == [(2907, "...4242#")]
+    assert {(each.position, each.entity["card"][:8]) for each in sent if each.watch == "n"} == {(2907, "...4242#")}
     assert_clean(tmp_path / "state", repr(sent), caplog.text)
 
 

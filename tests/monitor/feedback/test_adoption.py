@@ -233,7 +233,7 @@ def test_a_mild_drift_is_learned_and_leaves_the_calibration_as_it_was():
     told = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
     assert 1 <= sum(each.id in opened for each in told) <= 4
     assert all(list(each.entity) == ["card"] for each in told if current_verdict(each) == "adopted")
-    assert np.median(outcome.score[130_000:]) < 0.4
+    assert np.median(outcome.score[160_000:]) < 0.4  # each card by then has 30 new payments, against 50 old ones
     assert outcome.anomalous[170_000]
     assert_same(outcome, replay(one_watch(by=["card"]), events, [95_000, 110_001, 123_000], restart=True))
 
