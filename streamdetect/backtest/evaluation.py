@@ -89,9 +89,7 @@ class GroundTruth:
         time = monitor.events + np.arange(len(batch), dtype=np.float64) if batch.time is None else batch.time
         ids = monitor.labels.ids_of(batch, monitor.events)
         known = (ids != 0) & (~np.isnan(labels) if monitor.config.labels.field else labels == 1)
-        repeated = [field for field in monitor.config.labels.fields if self.delay and field in batch.columns]
-        keys = {field: batch.column(field).codes[known] for field in repeated}
-        monitor.take_labels(LabelBatch(ids[known], labels[known], time[known] + self.delay, keys))
+        monitor.take_labels(LabelBatch(ids[known], labels[known], time[known] + self.delay, {}))
 
     def _refuse_leaks(self, config: Config) -> None:
         for field in self.label.fields:

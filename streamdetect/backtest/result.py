@@ -47,7 +47,7 @@ class ScanResult:
         if self.labels and self.labels.cut_short:
             yield (
                 f"{self.labels.cut_short:,} events had no room for their whole wait, and count as neither normal "
-                "nor anomalous. Their labels still add to the counts of the fields in `labels.fields`."
+                "nor anomalous. The label of one counts only if it has a time and the field that it is counted by."
             )
         if self.labels and self.labels.joined_later:
             yield (

@@ -70,7 +70,6 @@ class LabelsConfig(Settings, frozen=True, kw_only=True):
     time_format: TimeFormat | None = None
     wait: Duration = 30 * 86_400.0
     max_events: Annotated[int, lambda node: node.count(1_000_000_000)] | None = None  # None for what memory allows
-    fields: Names = []  # of the event, that its label repeats
     name: str | None = None  # what incidents call anomalous labels
 
     @property
@@ -86,8 +85,6 @@ class LabelsConfig(Settings, frozen=True, kw_only=True):
     def completed(self, node: Node) -> Self:
         if self.time:
             require_time(node["time"], "a label's time")
-        elif self.fields:
-            raise node["fields"].error("this needs `labels.time`, or a label could count before its event is scored.")
         return self if node.scope.has_time or "wait" in node else replace(self, wait=UNTIMED_WAIT)
 
 

@@ -233,7 +233,7 @@ class Monitor:
             raise ConfigError(
                 "this monitor keeps no events to label. Add `id` and `labels: {wait: 30d}` to its config."
             )
-        self.labels.join.schedule(batch)
+        self.labels.schedule(batch)
         timeline = Timeline.idle(self.labels.join.watermark, self.events)
         labels, _ = self.labels.follow(self.decoder.records([]), timeline)
         for watch in self.watches.values():
@@ -285,8 +285,7 @@ class Monitor:
         """What `max_memory` has cost this process: entities by watch, and events under "dedupe" and "labels"."""
         lost = Counter({name: watch.lost_to_memory for name, watch in self.watches.items()})
         lost["dedupe"] += self.recent_ids.forgotten if self.recent_ids else 0
-        if self.labels and self.config.labels and not (self.config.labels.max_events or self.config.labels.fields):
-            lost["labels"] += self.labels.dropped
+        lost["labels"] += self.labels.lost_to_memory if self.labels else 0
         return dict(+lost)
 
     def absent_fields(self) -> list[str]:

@@ -147,16 +147,20 @@ def test_labels_that_repeat_a_field_count_once_each_though_their_events_had_no_r
     labels = [{"id": each, "shop": 7, "at": events["ts"][2500], "bad": 1} for each in range(7, 600, 30)]
     write_csv([*labels, *labels[:5], *(each | {"bad": 0} for each in labels[-3:])], "chargebacks.csv")
     config = labelled.config_with(w={"fields": ["label_count(shop over 1d)"]})
-    config["labels"] = {
-        "source": "chargebacks.csv",
-        "time": "at",
-        "field": "bad",
-        "fields": ["shop"],
-        "max_events": 600,
-    }
+    config["labels"] = {"source": "chargebacks.csv", "time": "at", "field": "bad", "max_events": 600}
     found = scanned(write_csv(as_events(events)), config=config)
     assert found.incidents[0]["summary"] == "shop 7 had at least 17 chargebacks in the last day; id 2527"
     assert "without a waiting event" in found.summary
+
+
+@pytest.mark.parametrize("more", [{}, {"shop": 7}])
+def test_dropped_events_are_a_lack_of_memory_only_if_a_label_needs_its_event(more):
+    events = labelled.payments(3000) | {"shop": np.arange(3000) % 30}
+    write_csv([{"id": 7, "at": events["ts"][2500]} | more], "chargebacks.csv")
+    config = labelled.config_with(w={"fields": ["label_count(shop over 1d)"]})
+    config |= {"labels": {"source": "chargebacks.csv", "time": "at"}, "max_memory": "1MB"}
+    found = scanned(write_csv(as_events(events)), config=config)
+    assert ("too little for labels" in found.summary) == (not more)
 
 
 def test_other_budgets_are_what_scans_with_them_find():

@@ -57,7 +57,7 @@ class LabelBatch(NamedTuple):
     ids: Array  # codes
     anomalous: Array  # 1 or 0. Anything else, or a missing id, makes a label unreadable
     at: Array  # minus infinity for a label that counts at once
-    keys: dict[str, Array]  # the codes of `labels.fields`
+    keys: dict[str, Array]  # codes, of the fields that labels are counted by, where a label holds them
 
     @property
     def readable(self) -> Array:
@@ -70,10 +70,12 @@ class LabelReader:
     def __init__(self, config: Config) -> None:
         assert config.labels
         self._id, self._field, time = config.labels.id or str(config.id), config.labels.field, config.labels.time
-        self._masks, self._event_id, self._keys = config.sensitive, str(config.id), config.labels.fields
+        self._masks, self._event_id, self._keys = config.sensitive, str(config.id), _repeated_fields(config)
         names = [self._id, *self._keys]
         fields = [*names, *(self._field.fields if self._field else [])]
-        self.decoder = Decoder(Schema(fields, None, time, config.labels.time_format, config.timezone, names))
+        optional = set(self._keys) - {self._id}
+        schema = Schema(fields, None, time, config.labels.time_format, config.timezone, names, optional=optional)
+        self.decoder = Decoder(schema)
         self.needs = " and ".join(filter(None, [self._id, f"0 or 1 in {self._field}" if self._field else None, time]))
 
     def read(self, batch: Batch, *, is_first: bool) -> LabelBatch:
@@ -83,6 +85,15 @@ class LabelReader:
         at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
         keys = {field: self._masks.apply(field, batch.column(field)).codes for field in self._keys}
         return LabelBatch(self._masks.apply(self._event_id, batch.column(self._id)).codes, anomalous, at, keys)
+
+
+def _repeated_fields(config: Config) -> list[str]:
+    """Those that labels are counted by. A label that holds them counts even if its event has been dropped.
+
+    That takes a time, or a label could count before its event is scored.
+    """
+    counted_by = {read.field for watch in config.watches.values() for read in watch.tallies_read.values()}
+    return sorted(counted_by) if config.labels and config.labels.time else []
 
 
 def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> LabelBatch:
@@ -407,7 +418,8 @@ class Labels(Stateful):
                 self._columns |= {column: (key, read.kind), read.exact_column: (key, "exact")}
         self._fields = list(dict.fromkeys(counter.field for counter in self.counters.values()))
         self._id, self.join, self.share = config.id, _LabelJoin(config.labels.wait, self._fields), 1.0
-        self.dropped = 0  # events, since this process started
+        self._dropped = 0  # events, since this process started
+        self._is_capped, self._needs_events = bool(config.labels.max_events), not _repeated_fields(config)
 
         # Examples get a quarter of the memory, since a fit needs only a sample. Both tables keep an eighth spare.
         learners = [watch for watch in config.watches.values() if watch.method in LEARN_FROM_LABELS]
@@ -427,6 +439,15 @@ class Labels(Stateful):
         join = self.join
         counts = dict(zip(join.counts.dtype.names or (), join.counts[0].item(), strict=True))
         return LabelStatus(**counts, scheduled=len(join.scheduled), waiting=len(join.waiting))
+
+    @property
+    def lost_to_memory(self) -> int:
+        """The events that `max_memory` has dropped, unless every label has been countable without its event."""
+        return self._dropped if self._needs_events and not self._is_capped else 0
+
+    def schedule(self, batch: LabelBatch) -> None:
+        self._needs_events |= any(np.any(batch.readable & (batch.keys.get(field, 0) == 0)) for field in self._fields)
+        self.join.schedule(batch)
 
     def ids_of(self, batch: Batch, position: int) -> Array:
         """Without an `id`, as in a replay in which each row brings its own label, an event is known by its position."""
@@ -475,4 +496,4 @@ class Labels(Stateful):
         older = share_that_fits(self.most / 3) if in_wait > self.most else 1.0
         self.share = min(older, share_that_fits(self._most_examples))
         if len(self.join.waiting) + self._review_every > self.most:
-            self.dropped += self.join.thin(position - self.most // 2, older)
+            self._dropped += self.join.thin(position - self.most // 2, older)

@@ -231,7 +231,6 @@ def test_a_watch_reads_the_score_of_one_listed_after_it_in_training_too(shown, t
     [
         ({"id": None}, "labels: labels are joined on each event's id"),
         ({"labels": None}, r"watches.w: label_count\(shop over 1d\) needs `id` and `labels`"),
-        ({"labels": {"fields": ["shop"]}}, "needs `labels.time`"),
         ({"labels": {"wiat": "1d"}}, "The nearest is 'wait'"),
         ({"labels": {"source": "-"}, "source": "-"}, "only one reader"),
         ({"shard_by": "card", "watches": {"w": SUMS | {"by": ["card"]}}}, "only a part of the labels"),
