@@ -1,6 +1,6 @@
 """Some events, as columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -55,6 +55,10 @@ class Batch:
 
     def adding(self, columns: dict[str, Column]) -> "Batch":
         return Batch(self.columns | columns, self.time, self.rejected, self._samples, self.tables)
+
+    def only(self, names: Container[str]) -> "Batch":
+        columns = {name: column for name, column in self.columns.items() if name in names}
+        return Batch(columns, self.time, self.rejected, self._samples, self.tables)
 
     def take(self, indices: ArrayLike) -> "Batch":
         """These rows, in this order."""

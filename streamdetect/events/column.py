@@ -57,10 +57,9 @@ class PackedTexts(NamedTuple):
 
     def take(self, rows: Rows) -> "PackedTexts":
         """These texts, each followed by a zero byte."""
-        stops = self.ends[rows]
-        sizes = stops - np.where(rows, self.ends[rows - 1], -1)
-        chars = np.empty(sizes.sum(), np.uint8)
-        _gather(self.chars, stops, ends := sizes.cumsum() - 1, chars)
+        stops, ends = self.ends[rows], np.empty(len(rows), np.intp)
+        chars = np.empty(_place_ends(self.ends, np.ascontiguousarray(rows, np.intp), ends), np.uint8)
+        _gather(self.chars, stops, ends, chars)
         return PackedTexts(_read_only(chars), ends)
 
     def joined(self) -> bytes:
@@ -86,17 +85,27 @@ def _read_only(chars: Chars) -> Chars:
 
 
 @kernel
+def _place_ends(source: Rows, rows: Rows, ends: Rows) -> int:
+    size = 0
+    for number, row in enumerate(rows):
+        size += source[row] - (source[row - 1] if row else -1)
+        ends[number] = size - 1
+    return size
+
+
+@kernel
 def _gather(source: Chars, stops: Rows, ends: Rows, chars: Chars) -> None:
     start = 0
     for row in range(len(ends)):
+        shift = stops[row] - ends[row]
         for at in range(start, ends[row]):
-            chars[at] = source[at + stops[row] - ends[row]]
+            chars[np.uintp(at)] = source[np.uintp(at + shift)]  # unsigned, which spares a check for negative indexes
         chars[ends[row]], start = 0, ends[row] + 1
 
 
 @kernel
-def _short_decimals(chars: Chars, ends: Rows, numbers: Numbers) -> bool:
-    """Read texts that are all empty, or digits with at most one point. False at the first that is not, or is too long.
+def _short_decimals(chars: Chars, ends: Rows, numbers: Numbers) -> None:
+    """Read the texts that are empty, or a few digits with at most one point. Any other gives infinity.
 
     While the digits and the power of ten are exact as floats, their quotient is correctly rounded (Clinger, 1990).
     """
@@ -109,11 +118,10 @@ def _short_decimals(chars: Chars, ends: Rows, numbers: Numbers) -> bool:
             elif chars[at] == 46 and not scale and at > start:
                 scale = 1.0
             else:
-                return False
-        if digits > 2**53:
-            return False
-        numbers[row], start = digits / (scale or 1.0) if ends[row] > start else np.nan, ends[row] + 1
-    return True
+                digits = 2**54
+                break
+        numbers[row] = np.inf if digits > 2**53 else digits / (scale or 1.0) if ends[row] > start else np.nan
+        start = ends[row] + 1
 
 
 @kernel
@@ -282,13 +290,16 @@ class Column:
     def concat(columns: Sequence["Column"]) -> "Column":
         columns = [column for column in columns if len(column)] or columns
         if all(isinstance(column, TextColumn) for column in columns):
-            whole = TextColumn(PackedTexts.concat([column.packed() for column in columns]))
-            if all("codes" in vars(column) for column in columns):
-                vars(whole)["codes"] = np.concatenate([column.codes for column in columns])
-            return whole
-        if any(isinstance(column.values, list) for column in columns):
-            return Column(list(chain.from_iterable(column.as_list() for column in columns)))
-        return Column(np.concatenate([column.values for column in columns]))
+            whole: Column = TextColumn(PackedTexts.concat([column.packed() for column in columns]))
+        elif any(isinstance(column.values, list) for column in columns):
+            whole = Column(list(chain.from_iterable(column.as_list() for column in columns)))
+        else:
+            whole = Column(np.concatenate([column.values for column in columns]))
+            if all(vars(column).get("numbers") is column.values for column in columns):
+                vars(whole)["numbers"] = whole.values
+        if all("codes" in vars(column) for column in columns):
+            vars(whole)["codes"] = np.concatenate([column.codes for column in columns])
+        return whole
 
 
 class TextColumn(Column):
@@ -306,10 +317,14 @@ class TextColumn(Column):
 
     @cached_property
     def numbers(self) -> Numbers:
-        if _short_decimals(*self._packed, plain := np.empty(len(self))):
-            return plain
-        numbers = self._packed.json_numbers()
-        return Column(self.values).numbers if numbers is None else real(numbers)
+        _short_decimals(*self._packed, numbers := np.empty(len(self)))
+        if len(rows := np.isinf(numbers).nonzero()[0]):
+            others = self if len(rows) == len(self) else self.take(rows)
+            if (read := others.packed().json_numbers()) is None:
+                first, index = find_distinct(others.codes)
+                read = Column(others.take(first).values).numbers[index]
+            numbers[rows] = real(read)
+        return numbers
 
     def value(self, row: int) -> str:
         return self._packed.chars[self._packed.start(row) : self._packed.ends[row]].tobytes().decode()

@@ -1,6 +1,7 @@
 """Zeek's own log format to batches, with the values that its JSON logs would hold."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -106,7 +107,16 @@ class ZeekRows:
         if index := INDEX.search(field):
             vectors = [value.split(",") for value in written.as_list()]
             written = Column.compact([each or "" for each in values_at(vectors, index[0])])
-        rows, meant = np.arange(len(written)), Column.compact(list(meanings.values()))
-        for number, code in enumerate(Column(list(meanings)).codes, len(written)):
+        marks, meant = _translation(tuple(meanings.items()))
+        rows = np.arange(len(written))
+        for number, code in enumerate(marks.codes, len(written)):
             rows[written.codes == code] = number
         return written if (rows < len(written)).all() else Column.concat([written, meant]).take(rows)
+
+
+@lru_cache(16)
+def _translation(pairs: tuple[tuple[str, str], ...]) -> tuple[Column, Column]:
+    """The marks and their meanings, each with its codes, which a column made from it then keeps."""
+    marks, meant = (Column.compact(list(texts)) for texts in zip(*pairs, strict=True))
+    _ = marks.codes, meant.codes
+    return marks, meant

@@ -7,6 +7,7 @@ events are sampled, and each event that stays counts for 1 / its chance of stayi
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record, scrambled
+from streamdetect.compiled import kernel
 from streamdetect.events import Batch, Column
 from streamdetect.events.column import PackedTexts, TextColumn
 from streamdetect.monitor.features.names import LONGEST_NAME
@@ -95,9 +96,10 @@ class ShownLog(Stateful):
 
     def find(self, entity: int, window: int, count: int, position: int, late: Array, *, is_open: bool) -> Array:
         """The rows of a window that had `count` events at this position. `late` are the positions not yet dropped."""
-        rows = np.flatnonzero(self.entity[: self._size] == entity)
-        pane, at = self.events["pane"][rows], self.events["position"][rows]
-        within = (pane <= window) & (pane > window - self._span) & ~np.isin(at, late)
+        rows = np.empty(self._size, np.intp)
+        rows = rows[: _select(self.entity, self.events, int(entity), window - self._span, window, rows)]
+        at = self.events["position"][rows]
+        within = ~np.isin(at, late)
         # The event at this position may have come just after its window closed.
         has_latest = is_open or np.count_nonzero(within & (at < position)) == count - 1
         return np.asarray(rows[within & (at < position + has_latest)])
@@ -136,6 +138,16 @@ class ShownLog(Stateful):
         """Field by field."""
         fields = np.arange(len(self.fields))[:, None]
         return self._texts.take((self.events["text"][rows] + self.events["stride"][rows] * fields).ravel())
+
+
+@kernel
+def _select(entities: Array, events: Array, entity: int, after: int, last: int, rows: Array) -> int:
+    """Fill `rows` with the entity's events in the panes from `after` + 1 to `last`, and return how many they are."""
+    count = 0
+    for row in range(len(rows)):
+        if entities[row] == entity and after < events[row].pane <= last:
+            rows[count], count = row, count + 1
+    return count
 
 
 def _packed(column: Column, steps: Array) -> PackedTexts:
