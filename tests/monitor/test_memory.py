@@ -44,6 +44,15 @@ def test_a_flood_of_keys_stays_within_max_memory_and_spares_the_regulars():
     assert (outcome.monitor.watches["w"].features.entities.rows["lived"] > 590).sum() == 5
 
 
+@pytest.mark.parametrize(("seconds", "is_lost"), [(60, True), (86_400, False)])
+def test_a_rule_loses_nothing_with_an_entity_that_has_left_its_window(seconds, is_lost):
+    watch = {"rule": "count() > 5", "window": "1m", "by": ["card"]}
+    monitor = Monitor.from_config({"time": "ts", "max_memory": "8MB", "watches": {"w": watch}})
+    monitor.process(one_offs(20_000, seconds))
+    assert monitor.status()[0].evicted
+    assert bool(monitor.lost_to_memory()) == is_lost
+
+
 def test_open_windows_that_outgrow_it_are_dropped_whatever_the_batches():
     random = np.random.default_rng(0)
     events = one_offs(30_000, 1800) | {"card": random.integers(0, 300, 30_000)}

@@ -9,8 +9,10 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import WatchConfig
+from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
 from streamdetect.events import Batch, Column, combine_codes
+from streamdetect.events.masking import clear_name
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable
 from streamdetect.monitor.features.formulas import WindowFormulas
@@ -92,6 +94,7 @@ class Features(Stateful):
         tallies = config.tallies_read.items() if config.rule else ()  # a rule's count of labels does not decay
         self._exact_counts = [(name, each.exact_column) for name, each in tallies if each.kind == "label_count"]
         self._evicted_early = 0  # before the table had `max_entities`, since this process started
+        self._needed_for = np.inf  # seconds after its last event. A rule needs an entity only while it is in a window
         self.lateness = 0.0  # how long after its end a window closes, at the least
         if config.aggregated and config.window and config.step:
             self.windows = Windows(
@@ -101,6 +104,8 @@ class Features(Stateful):
             )  # fmt: skip
             self.shown = ShownLog(config.show, config.step, round(config.window / config.step))
             self.lateness = self.windows.lateness
+            if config.rule and not (self.readings.seen or formulas.judge_empty_windows()):
+                self._needed_for = 2 * config.window + self.lateness
             self.entity_names = EntityNames(config, group_fields)
         self._tables = [each for each in (self.readings, self.windows, self.entity_names) if each]
         self._reserve()
@@ -159,8 +164,10 @@ class Features(Stateful):
             if stop == end:
                 start, evicted = stop, _NO_ROWS
                 continue
+            away = timeline.watermark[stop] - self.entities.rows["seen"]
             start, evicted = stop, self.entities.evict(timeline.watermark[stop])
-            self._evicted_early += len(evicted) if self.entities.limit < self._config.max_entities else 0
+            if self.entities.limit < self._config.max_entities:
+                self._evicted_early += len(evicted) - _count(away[evicted] > self._needed_for)
             self.readings.forget(evicted)
             self.shown.forget(evicted)
             if self.windows:
@@ -180,7 +187,7 @@ class Features(Stateful):
         self.category_names.add(events.batch, events.codes, events.entity)
         if self.windows and self.entity_names:
             return self._observe_windows(events, self.windows, self.entity_names)
-        return _observe_events(events, with_terms=self._config.rule is not None)
+        return _observe_events(events, self._config.rule)
 
     def rows_of(self, batch: Batch) -> Array:
         """Each event's entity row, or -1 if it has none yet."""
@@ -326,7 +333,7 @@ class Features(Stateful):
             windows.clear()
 
 
-def _observe_events(events: IndexedEvents, *, with_terms: bool) -> Iterator[Observed]:
+def _observe_events(events: IndexedEvents, rule: Rule | None) -> Iterator[Observed]:
     taken = events.entity >= 0
     steps = np.flatnonzero(taken)
     if size := len(steps):
@@ -341,7 +348,10 @@ def _observe_events(events: IndexedEvents, *, with_terms: bool) -> Iterator[Obse
             np.zeros(size, np.bool_),
             np.ones(size),
         )
-        terms = None if not with_terms else events.batch if size == len(taken) else events.batch.take(steps)
+        terms = events.batch if rule else None
+        if rule and size < len(taken):
+            read = rule.formula.expression.fields
+            terms = events.batch.only({*read, *map(clear_name, read)}).take(steps)
         yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None, terms=terms)
 
 
