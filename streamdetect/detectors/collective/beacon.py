@@ -45,6 +45,7 @@ _MOST_JITTER = 0.75  # as a share of the period. Random arrivals have about 1, a
 _FORGETTING = 0.99  # for each beat. It bounds the evidence, so that a weak rhythm never adds up to a strong one
 _STEADY_SIZES, _VARIED_SIZES = 0.1, 0.4  # their scale as a share of their median; the weight falls from 1 to 0 between
 _LONGEST_BURST = 8  # events
+_LONGEST_PAUSE = 8  # periods. After a longer one a rhythm keeps its evidence, but must last anew
 _MAD_TO_SCALE = 1.4826
 _DAY = 86_400.0
 _DAILY = Decay(steps=1, fade=0.0, memory=1 / math.log(2), tolerance=0.0)  # `usual` falls halfway to each day's count
@@ -203,8 +204,9 @@ def _follow(
         )
         scale = max(own.jitter, _LEAST_JITTER * own.period, _CLOCK_ERROR)
         ratio = _likelihood_ratio(interval, own.period, scale) if is_periodic else 0.0
-        if not own.evidence:
-            own.since, own.on_time, own.total, own.squares = now - interval, 0.0, 0.0, 0.0
+        is_resumed = interval > _LONGEST_PAUSE * own.period
+        if is_resumed or not own.evidence:
+            own.since, own.on_time, own.total, own.squares = now if is_resumed else now - interval, 0.0, 0.0, 0.0
         is_on_time = abs(interval - own.period) < min(3 * scale, _MOST_JITTER * own.period)
         own.on_time = _FORGETTING * own.on_time + is_on_time
         own.total = _FORGETTING * own.total + is_on_time * interval

@@ -77,6 +77,10 @@ def test_a_rhythm_must_last_and_keep_its_size():
     assert not follow(times, np.random.default_rng(0).lognormal(7, 1, 170), params={"lasting": 600})[1]
 
 
+def test_a_brief_job_that_runs_every_day_does_not_last():
+    assert not follow(np.concatenate([day * 86_400 + beats(20, 0.05, 40, day) for day in range(4)]))[1]
+
+
 @pytest.mark.parametrize(("hosts", "incidents"), [(2, 2), (5, 0), (40, 0)])
 def test_a_destination_that_many_call_is_no_beacon(hosts, incidents):
     times = np.concatenate([beats(900, 0.01, 300, host) for host in range(hosts)])
