@@ -87,6 +87,20 @@ def test_batches_and_restarts_change_no_incident(tmp_path):
     assert changes(700) == changes(len(lines)) != []
 
 
+def test_packets_that_nobody_acknowledges_are_a_flood_and_an_upload_is_none(scan):
+    def stream(host, proto, history, packets):
+        event = traffic.zeek(Flow(host, f"10.0.0.{host}", "198.18.0.1", 9000, proto=proto))
+        return event | {"history": history, "duration": 10, "resp_bytes": 0, "orig_pkts": packets}
+
+    harmless = [stream(1, "tcp", "ShADaFf", 50_000), stream(2, "udp", "D", 3000)]
+    pings = [zeek_event(n, "10.0.0.5", f"10.0.1.{n}", 0, proto="icmp", conn_state="OTH") for n in range(30)]
+    events = [*harmless, stream(3, "tcp", "S", 3000), stream(4, "udp", "D", 9000)]
+
+    incidents = scan(as_json(events + [ping | {"id.orig_p": 8} for ping in pings]))
+
+    assert_finds(incidents, {("packet-flood", "10.0.0.3"), ("packet-flood", "10.0.0.4"), ("host-scan", "port icmp")})
+
+
 def names(count, length, seed=0):
     return ["".join(row) for row in np.random.default_rng(seed).choice(list("abcdefghijk"), (count, length))]
 

@@ -44,6 +44,7 @@ def office(seed=0, version=4, count=3000):
     flows += [Flow(at, home(h), away(301), 443, 700, 900, 0.2) for h in range(8) for at in times(h / 9, HOUR, 28)]
     flows += [Flow(at, away(400 + int(at) % 99), home(30), int(at) % 999) for at in times(0, 120, 880, 1)]
     flows += [Flow(at, away(302), home(30), 22, 1200, 2500, 3) for at in times(1, 90, 99, 0.05)]
+    flows += [Flow(at, away(303), home(30), 443, 300, 900, 1) for at in times(0, HOUR, 29, 0.01)]  # a feed reader
 
     attacks = {
         ("port-scan", home(41)): [Flow(at, home(41), home(30), n) for n, at in enumerate(times(0, 0.3, 70), 1)],
@@ -59,6 +60,9 @@ def office(seed=0, version=4, count=3000):
         ],
         ("beacon", away(312)): [Flow(at, home(47), away(312), port, 400, 500, 1) for at in times(6, period, 130, 0.3)],
         ("beacon", away(313)): [Flow(at, home(48), away(313), 443, 900, 500, 1) for at in times(0, HOUR, 29, 0.05)],
+        ("inbound-beacon", away(316)): [
+            Flow(at, away(316), home(30), 443, 300, 900, 1) for at in times(5, 90, 60, 0.1)
+        ],
         ("retrying", away(314)): [Flow(at, home(49), away(314), port) for at in times(14, 60, 70, 0.9)],
         ("exfiltration", away(315)): [Flow(at, home(50), away(315), 443, 10**8, 9000, 99) for at in times(16, 99, 3)],
         ("new-service", home(30)): [Flow(28 * HOUR, home(51), home(30), port, 500, 900, 5)],

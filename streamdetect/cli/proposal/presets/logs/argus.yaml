@@ -4,7 +4,7 @@ id: Sport
 derive:
   source: SrcAddr
   destination: DstAddr
-  port: Dport
+  port: "Dport if Proto in ['tcp', 'udp'] else Proto"
   sent: SrcBytes
   received: "TotBytes - SrcBytes"
   seconds: Dur

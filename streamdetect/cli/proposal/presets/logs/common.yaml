@@ -1,4 +1,4 @@
-group: {by: [source], within: 1h}   # one page for all that a host does at once
+group: {by: [source], within: 6h}   # one page for all that a host does in a night
 derive:
   from_home: "in_network(source, 'home')"
   to_home: "in_network(destination, 'home', '224.0.0.0/3', 'ff00::/8')"   # multicast too
@@ -8,8 +8,8 @@ derive:
   session: "answered and port in [21, 22, 23, 3389, 5900]"
   brief_session: "session and received < 10000"
   packets_a_second: "coalesce(packets / max(seconds, 10), 0)"
-  remote: "source if inbound else destination"
   domain: "registered_domain(query)"
   public_name: "not (ends_with(domain, '.arpa') or ends_with(domain, '.local'))"
   # A name that has room for data, or that asks for a record which has.
-  carrier: "query if length(query) > length(domain) + 30 or coalesce(query_type in ['NULL', 'TXT'], false) else null"
+  data_query: "query if length(query) > length(domain) + 30
+    or coalesce(query_type in ['NULL', 'TXT'], false) else null"

@@ -7,7 +7,7 @@ derive:
     or coalesce(event_type == 'dns' and src_port == 53 and dest_port != 53, false)"
   source: "dest_ip if reply else src_ip"
   destination: "src_ip if reply else dest_ip"
-  port: "coalesce(src_port if reply else dest_port, 0)"
+  port: "coalesce(src_port if reply else dest_port, proto)"
   sent: "flow.bytes_toserver if event_type == 'flow' else null"
   received: flow.bytes_toclient
   seconds: flow.age

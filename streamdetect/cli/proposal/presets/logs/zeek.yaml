@@ -4,7 +4,8 @@ id: uid
 derive:
   source: id.orig_h
   destination: id.resp_h
-  port: id.resp_p
+  has_ports: "proto in ['tcp', 'udp', '']"
+  port: "id.resp_p if has_ports else proto"
   from_home: "in_network(source, 'home') or coalesce(local_orig in ['true', 'T'], false)"
   to_home: "in_network(destination, 'home', '224.0.0.0/3', 'ff00::/8')
     or coalesce(local_resp in ['true', 'T'], false)"
@@ -14,10 +15,11 @@ derive:
   seconds: "coalesce(max(duration, 0), 0)"
   packets: orig_pkts
   tcp: "proto in ['tcp', '']"
-  has_ports: "proto in ['tcp', 'udp', '']"
   # With ^ Zeek has guessed who began, as it must for a stray reply. After Sr, a refusal, the bytes mean nothing.
   opening: "extract(history, '^(\\^|Sr)')"
-  answered: "has_ports and opening == null and coalesce(resp_bytes > 0, conn_state == 'SF', seconds > 0)"
+  # An upload may get no reply but the acknowledgement of its data.
+  answered: "has_ports and opening == null
+    and (coalesce(resp_bytes > 0, conn_state == 'SF', seconds > 0) or extract(history, 'D.*a') != null)"
   # Of ICMP, only pings count. Zeek writes their type as the source port.
   unanswered: "(conn_state != null or orig_ip_bytes != null) and coalesce(opening != '^', true)
     and (not answered if has_ports else id.orig_p in [8, 128] and received == 0)"

@@ -33,16 +33,17 @@ watches:
     by: [source, destination, port]
     window: 10s
     rule: "count() >= 200"
-  shared-flood:           # many hosts do so together, or the internet does
+  shared-flood:           # many hosts do so together, or the internet does. A scan tries each port only once or twice
     where: "to_home and unanswered"
-    by: [destination, port]
+    by: [destination]
     window: 10s
-    rule: "count() >= 1000 or distinct(source) >= 10 and sum(from_home) >= 200"
-    show: [source]
+    rule: "count() >= 20 * distinct(port) and (count() >= 1000 or distinct(source) >= 10 and sum(from_home) >= 200)"
+    show: [source, port]
   packet-flood:           # one stream of packets that goes unanswered, in or out
+    # TCP gives up after a few packets. Video may go one way over UDP, but seldom to the internet.
     where: "unanswered and packets_a_second >= 100"
     by: [source, destination]
-    rule: "packets_a_second >= 2000"
+    rule: "packets_a_second >= (100 if tcp and from_home else 500 if outbound else 2000)"
     show: [port]
   surge:                  # far more answered connections than a host usually gets
     where: "answered and tcp"
@@ -52,6 +53,7 @@ watches:
     method: baseline
     direction: up
     min_change: 2000
+    max_entities: 50000
     show: [source, port]
   guessing:               # a host tries passwords
     where: "from_home and brief_session"
@@ -66,14 +68,26 @@ watches:
     step: 1h
     rule: "sum(received < 10000) >= 20 and max(received) >= 50000"
     severity: critical
-  beacon:                 # brief calls like clockwork, in or out
+  beacon:                 # a host makes brief calls to the internet, like clockwork
     # DNS and NTP are regular by nature. An open web page polls too, but keeps each connection for a minute or more.
-    where: "answered and seconds < 50 and (outbound or (inbound and not session)) and port not in [53, 123]"
+    where: "answered and seconds < 50 and outbound and port not in [53, 123]"
     by: [source, destination, port]
     method: beacon
     fields: [sent]
-    categories: [remote]
+    categories: [destination, port]
     statistic_threshold: 8
+    max_entities: 100000
+    adopt_after: never
+    resolve_after: 1d
+  inbound-beacon:         # a host gets such calls, as a server that controls others does
+    where: "answered and seconds < 50 and inbound and not session and port not in [53, 123]"
+    by: [source, destination, port]
+    method: beacon
+    params: {longest: 800}    # seconds. Crawlers and feed readers come every quarter of an hour, or less often
+    fields: [sent]
+    categories: [source]
+    statistic_threshold: 8
+    max_entities: 100000
     adopt_after: never
     resolve_after: 1d
   retrying:               # a host keeps calling a server that does not answer, as malware does whose server is down
@@ -96,7 +110,7 @@ watches:
     severity: info
     show: [source, destination]
   exfiltration:           # a host uploads 100 MB to one address. Mark a backup normal, and it stays quiet
-    where: "outbound and sent > 4 * received and (answered or packets_a_second < 2000)"
+    where: "outbound and sent > 4 * received and (answered or packets_a_second < 500)"
     by: [source, destination]
     window: 1h
     rule: "sum(sent) >= 100000000"

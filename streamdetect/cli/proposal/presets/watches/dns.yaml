@@ -3,7 +3,7 @@ watches:
     where: "from_home and public_name"
     by: [source, domain]
     window: 1h
-    rule: "distinct(carrier) >= 30 or distinct(query) >= 500"
+    rule: "distinct(data_query) >= 30 or distinct(query) >= 500"
     show: [destination, port, query]
   generated-names:        # malware looks for its server under many names that nobody has registered
     where: "from_home and no_such_name and public_name"

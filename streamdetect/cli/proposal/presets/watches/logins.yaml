@@ -15,5 +15,6 @@ watches:
     rule: "sum(failed_logins) >= 10 and sum(first_seen(destination, logged_in)) >= 1
       or sum(failed_logins) >= 50 and sum(logged_in != null) >= 1"
     history: 0
+    max_entities: 50000
     severity: critical
     show: [destination, port, logged_in]

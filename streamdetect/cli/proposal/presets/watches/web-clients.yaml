@@ -6,6 +6,7 @@ watches:
     fields: [request_size]
     categories: [site]
     statistic_threshold: 8
+    max_entities: 100000
     adopt_after: never
     resolve_after: 1d
     show: [destination, port, path]

@@ -27,4 +27,5 @@ watches:
     method: baseline
     direction: up
     min_change: 1000
+    max_entities: 50000
     show: [source, destination, port]
