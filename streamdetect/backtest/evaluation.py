@@ -26,10 +26,14 @@ from streamdetect.errors import ConfigError, InputError
 from streamdetect.events import Batch, Column, Expression, combine_codes
 from streamdetect.events.rejection import sample_of
 from streamdetect.monitor import Incident, LabelBatch, Monitor, Result, moment
+from streamdetect.monitor.features.names import texts_at
 from streamdetect.monitor.watch import Watch
 
 _ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
 _BUDGET_FACTORS = (0.1, 1.0, 10.0, 100.0, 1000.0)
+
+MOST_MISSED = 200  # episodes that are listed for a watch
+_MOST_NAMES = 100_000
 
 _EVENT = record(time="f8", label="f4", accepted="?")
 _SCORED = record(score="f8", key="u8", flagged="?")
@@ -149,9 +153,20 @@ def ranking(score: Array, anomalous: Array) -> Ranking:
     return Ranking(float(area), float((true / (true + false)).mean()))
 
 
+class Episode(NamedTuple):
+    entity: dict[str, str]
+    first: float
+    last: float
+    events: int
+    score: float  # the highest, or NaN
+
+
 class IncidentAccuracy(NamedTuple):
     hits: MatchCounts  # the alerts are incidents, and the anomalies are episodes
     time_to_detect: float  # the median over the episodes found, from an episode's first event to its first incident
+    matched: set[str]  # the ids of the incidents that are not false
+    episodes: Array  # each one's first and last time
+    missed: list[Episode]  # some, the highest score first
 
 
 def entity_keys(by: list[Array], size: int) -> Array:
@@ -159,8 +174,9 @@ def entity_keys(by: list[Array], size: int) -> Array:
 
 
 def detection(
-    watch: WatchConfig, incidents: Iterable[Incident], events: Array, time: Array, anomalous: Array
-) -> IncidentAccuracy:
+    watch: WatchConfig, incidents: Iterable[Incident], events: Array, time: Array, anomalous: Array,
+    names: dict[int, list[str]],
+) -> IncidentAccuracy:  # fmt: skip
     """`events` holds each event's `key` and whether it was `flagged`, by position. Without `time`, give positions.
 
     An incident covers the events that it flagged, or in a watch with a window, all of its entity's in those windows.
@@ -173,7 +189,7 @@ def detection(
     episode, keys, positions = (np.cumsum(begins) - 1)[eligible], keys[eligible], order[eligible]
     times, detected = time[positions], np.full(np.count_nonzero(begins), np.inf)
 
-    right = raised = 0
+    matched, raised = set(), 0
     following: dict[int | None, int] = {}
     for incident in incidents:  # the latest first
         key, rows = None, slice(0, len(keys))  # a drift or a recurring pattern belongs to no one entity
@@ -191,12 +207,20 @@ def detection(
             covered &= positions[rows] < following.get(key, math.inf)
         following[key] = incident.position
         detected[episode[rows][covered]] = np.minimum(detected[episode[rows][covered]], opened)
-        right, raised = right + bool(covered.any()), raised + 1
+        raised += 1
+        if covered.any():
+            matched.add(incident.id)
 
     delays = np.maximum(detected - time[order[begins]], 0.0)[np.isfinite(detected)]
-    return IncidentAccuracy(
-        MatchCounts(right, raised, len(delays), len(detected)), float(np.median(delays)) if len(delays) else math.nan
-    )
+    starts, labelled = np.flatnonzero(begins[bad]), order[bad]
+    sizes, highest = np.diff(starts, append=len(labelled)), np.fmax.reduceat(events["score"][labelled], starts)
+    spans = np.column_stack([each.reduceat(time[labelled], starts) for each in (np.minimum, np.maximum)])
+    missed = []
+    for each in (undetected := np.flatnonzero(np.isinf(detected)))[np.argsort(-highest[undetected])[:MOST_MISSED]]:
+        entity = dict(zip(watch.by, names.get(int(events["key"][labelled[starts[each]]]), ()), strict=False))
+        missed.append(Episode(entity, spans.item(each, 0), spans.item(each, 1), sizes.item(each), highest.item(each)))
+    counts = MatchCounts(len(matched), raised, len(delays), len(detected))
+    return IncidentAccuracy(counts, float(np.median(delays)) if len(delays) else math.nan, matched, spans, missed)
 
 
 class BudgetOutcome(NamedTuple):
@@ -264,12 +288,17 @@ class Evaluator:
             for _ in range(1 + len(config.watches))
         )
         self._scored = dict(zip(config.watches, scored, strict=True))
+        self._names: dict[str, dict[int, list[str]]] = {name: {} for name in config.watches}  # of anomalous entities
 
     def add(self, batch: Batch, labels: Array, result: Result) -> None:
         time = np.full(len(batch), np.nan) if batch.time is None else batch.time
         self._events.write(np.rec.fromarrays([time, labels, batch.rejected == 0], _EVENT).tobytes())
         for name, watch in self._watches.items():
             keys = entity_keys([batch.column(field).codes for field in watch.by], len(batch)) * (batch.rejected == 0)
+            names, rows = self._names[name], np.flatnonzero(labels == 1)
+            for row in rows[np.unique(keys[rows], return_index=True)[1]][: _MOST_NAMES - len(names)].tolist():
+                if (key := keys.item(row)) not in names:
+                    names[key] = texts_at(watch.by, batch, row)
             self._scored[name].write(
                 np.rec.fromarrays([result.scores[name], keys, result.flags[name]], _SCORED).tobytes()
             )
@@ -288,7 +317,9 @@ class Evaluator:
             scored = _read(self._scored[name], _SCORED)
             highest, any_flag = np.fmax(highest, scored["score"]), any_flag | scored["flagged"]
             by_event[name] = measure(scored["score"], scored["flagged"])
-            by_incident[name] = detection(watch, incidents.latest_first(name), scored, time, anomalous)
+            by_incident[name] = detection(
+                watch, incidents.latest_first(name), scored, time, anomalous, self._names[name]
+            )
             if not watch.rule:
                 budget = watch.budget or monitor.config.budget
                 by_budget[name] = other_budgets(monitor.watches[name], budget, scored, time, anomalous)

@@ -33,11 +33,12 @@ class IncidentLog:
         return [msgspec.json.decode(json, type=Incident) for (json,) in rows]
 
     def highest_of_each_watch(self, count: int) -> list[Incident]:
-        """As `highest`, but the watches take turns, so that a noisy one cannot crowd out the others."""
+        """Pages before members. The watches take turns, so that a noisy one cannot crowd out the others."""
         rows = self._database.execute(
-            "SELECT json FROM incidents WHERE rowid IN (SELECT rowid FROM incidents WHERE parent IS NULL "
-            "ORDER BY row_number() OVER (PARTITION BY watch ORDER BY score DESC, position, id), score DESC LIMIT ?) "
-            "ORDER BY score DESC, position, id",
+            "SELECT json FROM (SELECT rowid AS row, parent IS NOT NULL AS is_member, row_number() OVER "
+            "(PARTITION BY watch, parent IS NULL ORDER BY score DESC, position, id) AS turn FROM incidents "
+            "ORDER BY is_member, turn, score DESC LIMIT ?) JOIN incidents ON incidents.rowid = row "
+            "ORDER BY is_member, turn, score DESC",
             [count],
         )
         return [msgspec.json.decode(json, type=Incident) for (json,) in rows]

@@ -1,74 +1,74 @@
 """A scan as one HTML file. Imported only when one is asked for.
 
-Memory is bounded: each watch is downsampled to a few hundred points, and only its highest incidents are traced.
+Memory is bounded: each watch is thinned to some thousands of points, and only its highest incidents are traced.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from datetime import tzinfo
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.backtest.incidents import IncidentLog
-from streamdetect.backtest.result import ScanResult, unscored, warnings
+from streamdetect.backtest.result import ScanResult, no_incidents, unscored, warnings
 from streamdetect.config import Config, format_duration
 from streamdetect.detectors.scorer import Scores
-from streamdetect.monitor import Change, Incident, Monitor, moment
+from streamdetect.monitor import Change, Headline, Incident, Monitor, iso, time_span
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.traces import Trace, Traces
+from streamdetect.monitor.subscribers import values_and_ranges
+from streamdetect.monitor.traces import Trace, Traces, highest_of_buckets
 from streamdetect.monitor.watch import Watch
 from streamdetect.web import Chart, Points, Renderer, draw
-from streamdetect.web.chart import is_unbroken, local, narrowed
-from streamdetect.web.wording import is_count
+from streamdetect.web.chart import Interval, against_threshold, only_where_outside
+from streamdetect.web.swimlanes import swimlanes
 
-BUCKETS = 320
+MOST_VALUES, MOST_SCORES = 12_000, 3000  # points in one chart of a watch
 _MOST_FIELDS = 4
-_MOST_SPANS = 1000
-_TIME, _RANK, _ANOMALOUS, _DETAILS = range(4)
+_MOST_SPANS = 2000
 _FLAGGED_FIRST = 1e9  # above any score
 
-MOST_TRACED, LEAST_TRACED_PER_WATCH = 40, 3
-
-MOST_LISTED = 200
+MOST_TRACED, LEAST_TRACED_PER_WATCH = 100, 5
+MOST_DETAILED, MOST_LISTED = 500, 25_000
+_CREDIT = 50_000  # see `Traces`
 
 
 class Downsampler:
-    """Keeps the point of highest rank in each time bucket. With `firsts`, also its first, as a typical point."""
+    """Keeps every point until there are more than `most`, and then the highest by each rank in each bucket of time."""
 
-    def __init__(self, details: int, *, firsts: bool) -> None:
-        self.table = np.zeros((0, _DETAILS + details))
-        self._firsts = firsts
+    def __init__(self, most: int, ranks: int) -> None:
+        self._most, self._ranks = most, ranks
+        self._parts = [np.zeros((0, len(Points._fields) + ranks))]  # a row is a point and its ranks
+        self._count, self._first, self._last = 0, np.inf, -np.inf
 
-    def add(self, time: Array, rank: Array, anomalous: Array, details: Callable[[Array], Array]) -> None:
-        """`details` gives the further columns of some rows. It is slow, so it is called only for those kept."""
-        if not len(time):
-            return
-        old = self.table
-        times, ranks = np.concatenate([old[:, _TIME], time]), np.concatenate([old[:, _RANK], rank])
-        # The width only ever doubles, so each new bucket is a union of old ones and its peak has been kept.
-        width = 2.0 ** np.ceil(np.log2(max(np.ptp(times), 1e-3) / BUCKETS))
-        bucket = np.floor(times / width)
-        bucket = (bucket - bucket.min()).astype(np.intp)
-        kept = _highest(bucket, ranks)
-        if self._firsts:
-            kept = np.union1d(kept, _highest(bucket, -times))
-        new = kept[kept >= len(old)] - len(old)
-        rows = np.column_stack([time[new], rank[new], anomalous[new], details(new)])
-        self.table = np.concatenate([old[kept[kept < len(old)]], rows])
+    @property
+    def thinned(self) -> bool:
+        return self._count > self._most
 
-    def points(self, first: int) -> Points:
-        """In time order, with the three details from `first` on as the value and its range."""
-        table = self.table[np.argsort(self.table[:, _TIME], kind="stable")]
-        value, low, high = table[:, _DETAILS + first :][:, :3].T
-        return Points(table[:, _TIME], value, low, high, table[:, _ANOMALOUS])
+    def add(self, time: Array, ranks: list[Array], points_at: Callable[[Array], Points]) -> None:
+        """`points_at` may be slow, so it is called only for those of the new points that are kept."""
+        if len(time):
+            self._count += len(time)
+            self._first, self._last = min(self._first, time.min()), max(self._last, time.max())
+            kept = self._kept(time, ranks)
+            self._parts.append(np.column_stack([*points_at(kept), *(rank[kept] for rank in ranks)]))
+            if len(self._parts) > 32:
+                self.points()
 
+    def points(self) -> Points:
+        table, columns = np.concatenate(self._parts), len(Points._fields)
+        self._parts = [table[self._kept(table[:, 0], list(table.T[columns:]))]]
+        return Points(*self._parts[0].T[:columns])
 
-def _highest(bucket: Array, rank: Array) -> Array:
-    best = np.full(bucket.max() + 1, -np.inf)
-    np.maximum.at(best, bucket, rank)
-    tied = np.flatnonzero(rank == best[bucket])
-    return tied[np.unique(bucket[tied], return_index=True)[1]]
+    def _kept(self, time: Array, ranks: list[Array]) -> Array:
+        if not self.thinned:
+            return np.arange(len(time))
+        # The width only ever doubles, so each new bucket is a union of old ones and its extremes have been kept.
+        width = 2.0 ** np.ceil(np.log2(max(self._last - self._first, 1e-3) * self._ranks / self._most))
+        return highest_of_buckets(time, width, ranks)
 
 
 class Overview:
@@ -78,70 +78,56 @@ class Overview:
         self._watch = watch
         watch.subscribe(self)
         # The values of many entities, each with a range of its own, would make no sense on one chart.
-        is_one_series = not watch.config.by and len(watch.config.fields) <= _MOST_FIELDS
-        self._fields = [measure.text for measure in watch.config.fields] if is_one_series else []
-        self._scores, self._values = Downsampler(3, firsts=False), Downsampler(3 * len(self._fields), firsts=True)
-        self._spans: list[tuple[float, float]] = []
+        is_one_series = not (watch.config.by or watch.model.kind.separates) and len(watch.config.fields) <= _MOST_FIELDS
+        fields = [measure.text for measure in watch.config.fields] if is_one_series else []
+        self._scores, self._values = Downsampler(MOST_SCORES, 1), {each: Downsampler(MOST_VALUES, 4) for each in fields}
+        self._spans: list[Interval] = []
 
     def observe(self, observed: Observed, scores: Scores, flagged: Array) -> None:
-        observations, score, threshold = observed.observations, scores.score, self._watch.threshold
+        observations, score, time = observed.observations, scores.score, observed.observations.time
         anomalous = np.zeros(observations.size, np.bool_)
         anomalous[flagged] = True
-        rank = np.nan_to_num(score) + _FLAGGED_FIRST * anomalous
+        rank = score + _FLAGGED_FIRST * anomalous
 
-        def keep(downsampler: Downsampler, rows: Array, details: Callable[[Array], Array]) -> None:
-            downsampler.add(observations.time[rows], rank[rows], anomalous[rows], lambda new: details(rows[new]))
+        def scores_at(rows: Array, kept: Array) -> Points:
+            rows = rows[kept]
+            return against_threshold(time[rows], score[rows], self._watch.threshold, anomalous[rows])
 
-        def against_threshold(rows: Array) -> Array:
-            return np.column_stack([score[rows], np.zeros(len(rows)), np.full(len(rows), threshold)])
-
-        def against_range(rows: Array) -> Array:
-            details = np.full((len(rows), 3 * len(self._fields)), np.nan)
-            details[:, ::3] = observations.values[rows]
-            for place in np.flatnonzero(~np.isnan(score[rows])):
-                explanation = scores.explain(int(rows[place]))
-                details[place, 1::3], details[place, 2::3] = explanation.low, explanation.high
-            return details
+        def values_at(rows: Array, column: int, kept: Array) -> Points:
+            value, _, low, high = values_and_ranges(observed, scores, rows[kept])[:, column].T
+            return Points(time[rows[kept]], value, low, high, anomalous[rows[kept]])
 
         # An open window can pass the threshold without alerting, which would look like a missed incident.
         closed = np.ones(len(score), np.bool_) if observed.of_event is None else ~observed.of_event
-        keep(self._scores, np.flatnonzero((closed | anomalous) & ~np.isnan(score)), against_threshold)
-        if self._fields:
-            keep(self._values, np.flatnonzero(closed), against_range)
+        rows = np.flatnonzero((closed | anomalous) & ~np.isnan(score))
+        self._scores.add(time[rows], [rank[rows]], partial(scores_at, rows))
+        for column, downsampler in enumerate(self._values.values()):
+            rows = np.flatnonzero(closed & ~np.isnan(observations.values[:, column]))
+            value = observations.values[rows, column]
+            downsampler.add(time[rows], [rank[rows], value, -value, -time[rows]], partial(values_at, rows, column))
 
     def forget(self, entities: Array) -> None:
         """An overview holds nothing per entity."""
 
-    def shade(self, first: float, last: float) -> None:
-        """Mark an incident's span of time."""
-        self._spans.append((first, last))
-        if len(self._spans) > _MOST_SPANS:
+    def shade(self, span: Interval) -> None:
+        self._spans.append(span)
+        if len(self._spans) > 2 * _MOST_SPANS:
             self._spans = _merged(self._spans)
 
-    def score_chart(self, zone: tzinfo | None, extent: Sequence[float]) -> Chart | None:
-        return self._draw("score", self._scores.points(0), zone, extent)
-
-    def field_charts(self, zone: tzinfo | None, extent: Sequence[float]) -> list[Chart]:
-        charts = []
-        for number, field in enumerate(self._fields):
-            points = self._values.points(3 * number)
-            if len(self._fields) > 1:  # of several fields, mark only those outside their range
-                outside = (points.value < points.low) | (points.value > points.high)
-                points = points._replace(anomalous=points.anomalous * outside)
-            points = narrowed(points)
-            charts.append(
-                self._draw(field, points._replace(low=points.low.clip(0)) if is_count(field) else points, zone, extent)
-            )
+    def charts(self, zone: str | None, extent: Sequence[float], labelled: list[Interval]) -> list[Chart]:
+        charts, spans, labelled = [], _merged(self._spans), _merged(labelled)
+        for title, kept in (*self._values.items(), ("score", self._scores)):
+            points = kept.points()
+            if len(self._values) > 1 and kept is not self._scores:
+                points = only_where_outside(points)
+            charts.append(draw(title, points, spans, zone, extent=extent, thinned=kept.thinned, labelled=labelled))
         return list(filter(None, charts))
 
-    def _draw(self, title: str, points: Points, zone: tzinfo | None, extent: Sequence[float]) -> Chart | None:
-        return draw(title, points, _merged(self._spans), zone, joined=is_unbroken(points.time), extent=extent)
 
-
-def _merged(spans: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Merge the spans that are too close for a chart to show apart."""
-    gap = 2 * np.ptp(spans) / BUCKETS if spans else 0
-    merged: list[tuple[float, float]] = []
+def _merged(spans: list[Interval]) -> list[Interval]:
+    """If there are too many for a chart, merge those that are closest."""
+    gap = np.ptp(spans) / _MOST_SPANS if len(spans) > _MOST_SPANS else 0
+    merged: list[Interval] = []
     for first, last in sorted(spans):
         if merged and first <= merged[-1][1] + gap:
             merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
@@ -154,7 +140,7 @@ class Recorder:
     """Collects what the report needs during a replay: each watch's overview, and its highest incidents' traces."""
 
     def __init__(self, monitor: Monitor) -> None:
-        self._traces = Traces(monitor)
+        self._traces = Traces(monitor, credit=_CREDIT)
         self.overviews = {name: Overview(watch) for name, watch in monitor.watches.items()}
         self._most_per_watch = max(LEAST_TRACED_PER_WATCH, MOST_TRACED // len(monitor.watches))
         self._highest: dict[str, list[tuple[Incident, Trace | None]]] = {name: [] for name in monitor.watches}
@@ -174,8 +160,9 @@ class Recorder:
     def keep(self, incidents: Iterable[Incident]) -> None:
         """Take incidents in their final state."""
         for incident in incidents:
-            opened = moment(incident.opened, incident.position)
-            self.overviews[incident.watch].shade(opened, moment(incident.ended, opened))
+            headline = Headline.of(incident)
+            if not headline.is_storm:
+                self.overviews[incident.watch].shade((headline.opened, min(headline.own_ended, time_span(incident)[1])))
             self._followed.discard(incident.id)
             if self._could_be_kept(incident):
                 highest = self._highest[incident.watch]
@@ -188,33 +175,62 @@ class Recorder:
 
     def _could_be_kept(self, incident: Incident) -> bool:
         highest = self._highest[incident.watch]
-        return not incident.parent and (
-            len(highest) < self._most_per_watch or _order(incident) < _order(highest[-1][0])
-        )
+        return len(highest) < self._most_per_watch or _order(incident) < _order(highest[-1][0])
 
 
-def _order(incident: Incident) -> tuple[float, int, str]:
-    return -incident.score, incident.position, incident.id
+def _order(incident: Incident) -> tuple[bool, float, int, str]:
+    """A storm's many members come last, or they would crowd out all else."""
+    return bool(incident.storm), -incident.score, incident.position, incident.id
+
+
+class Finding(NamedTuple):
+    """The pages of one entity, or of a watch that has no entities, the highest first."""
+
+    entity: dict[str, str]
+    pages: list[Incident]
+    incidents: int  # with their members
+
+
+def _findings(pages: list[Incident]) -> list[Finding]:
+    by_entity = defaultdict(list)
+    for page in sorted(pages, key=_order):
+        by_entity[frozenset(page.entity.items()) or page.watch].append(page)
+    return [
+        Finding(own[0].entity, own, sum(each.members.count if each.members else 1 for each in own))
+        for own in by_entity.values()
+    ]
 
 
 def render(
     files: Sequence[str], config: Config, report: ScanResult, incidents: IncidentLog, recorder: Recorder
 ) -> bytes:
-    zone = ZoneInfo(config.timezone)
+    """Reports get shared, so of the `files` it gives only the names, and not the folders."""
+    listed, traces = incidents.highest_of_each_watch(MOST_LISTED), recorder.traces()
+    by_parent = defaultdict(list)
+    for each in listed:
+        by_parent[each.parent].append(each)
+    zone, extent = config.timezone if config.time else None, report.span or (0, max(report.events - 1, 0))
+    accuracy = report.evaluation.by_incident if report.evaluation else {}
     page = Renderer(config.timezone, __package__).render(
         "report.html",
-        files=files,
+        files=[Path(file).name for file in files],
+        name_of=lambda file: Path(file).name,
         config=config,
         report=report,
-        span=[local(moment, zone).isoformat() for moment in report.span or ()],
-        gaps=[(seconds, local(start, zone).isoformat()) for seconds, start in report.longest_gaps],
-        zone=zone if config.time else None,
-        extent=report.span or (0, report.events),
-        overviews=recorder.overviews,
-        listed=incidents.highest_of_each_watch(MOST_LISTED),
-        traces=recorder.traces(),
+        findings=_findings(by_parent[None]),
+        members=by_parent,
+        listed=len(listed),
+        detailed={each.id for each in listed[:MOST_DETAILED]} | traces.keys(),
+        traces=traces,
+        lanes=swimlanes(map(Headline.of, listed), ZoneInfo(zone) if zone else None, extent),
+        overviews={
+            name: overview.charts(zone, extent, accuracy[name].episodes.tolist() if accuracy else [])
+            for name, overview in recorder.overviews.items()
+        },
+        no_incidents=no_incidents,
         unscored=unscored,
         warnings=warnings,
         duration=format_duration,
+        iso=iso,
     )
     return page.encode(errors="replace")  # a file's name need not be Unicode

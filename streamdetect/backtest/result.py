@@ -56,6 +56,16 @@ class ScanResult:
             )
 
 
+def no_incidents(report: ScanResult, where: str = "") -> str:
+    """The heading of a scan that opened none. It must not reassure if a watch saw nothing."""
+    idle = [printable(watch.name) for watch in report.watches if not watch.outcomes["scored"]]
+    if not idle:
+        return f"No incidents{where}"
+    if len(idle) == len(report.watches):
+        return f"Nothing was scored{where}"
+    return f"Nothing was scored by {', '.join(idle)}{where}, and the rest found nothing"
+
+
 def unscored(watch: WatchStatus) -> str:
     return ", ".join(f"{watch.outcomes[key]:,} {why}" for key, why in UNSCORED.items() if watch.outcomes[key])
 

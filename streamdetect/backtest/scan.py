@@ -78,7 +78,7 @@ def scan(
         if report_file and job.replay.recorder:
             from streamdetect.backtest.report import render
 
-            names = [Path(file.name).name for file in inputs]  # reports get shared, so they do not reveal local paths
+            names = [file.name for file in inputs]
             report_file.write(render(names, config, found, job.replay.incidents, job.replay.recorder))
         # Flush all first, so that a full disk raises before any output has replaced an existing file.
         for file in filter(None, (scores_file, incidents_file, report_file)):

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from streamdetect.backtest import ScanResult
 from streamdetect.backtest.evaluation import EventAccuracy
-from streamdetect.backtest.result import unscored, warnings
+from streamdetect.backtest.result import no_incidents, unscored, warnings
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table
 from streamdetect.config import Config, format_duration
 from streamdetect.text import printable
@@ -83,7 +83,8 @@ def overview(report: ScanResult, config: Config, seconds: float) -> Iterator[Ren
 def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     yield ""
     if not report.incidents:
-        yield no_incidents(report)
+        is_clear = all(watch.outcomes["scored"] for watch in report.watches)
+        yield Text(no_incidents(report), "bold green" if is_clear else "bold yellow")
         return
     heading = Text(counted(report.incidents, "incident"), "bold")
     if report.pages < report.incidents:
@@ -109,16 +110,6 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
             if more := members.count - len(members.worst):
                 rows.add_row("", "", "", Text(f"and {more:,} more", "dim"))
     yield Indented(rows)
-
-
-def no_incidents(report: ScanResult) -> Text:
-    """The heading is green only if every watch scored some event."""
-    idle = [printable(watch.name) for watch in report.watches if not watch.outcomes["scored"]]
-    if len(idle) == len(report.watches):
-        return Text("No incidents: nothing was scored", "bold yellow")
-    if idle:
-        return Text(f"No incidents, but no event was scored by {', '.join(idle)}", "bold yellow")
-    return Text("No incidents", "bold green")
 
 
 def watches(report: ScanResult) -> Iterator[RenderableType]:
@@ -164,7 +155,7 @@ def accuracy(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     yield ""
     yield Text.assemble(("By incident", "bold"), ": an episode is an unbroken run of one entity's anomalous events")
     rows = _table("incidents", "episodes", "precision", "recall", "F1", "time to detect")
-    for name, (hits, delay) in found.by_incident.items():
+    for name, (hits, delay, *_) in found.by_incident.items():
         shares = map(_figure, (hits.precision, hits.recall, hits.f_measure))
         rows.add_row(printable(name), f"{hits.raised:,}", f"{hits.present:,}", *shares, _delay(delay, config))
     yield Indented(rows)

@@ -21,6 +21,7 @@ MANY = 1000  # the most numbers, or categories, in one watch
 # As the `rows` of a stored table: it has a row for each entity, or one for everyone and then for each peer group.
 ENTITIES, GROUPS = "entities", "peer groups"
 EARTH_RADIUS_KM = 6371.0
+KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from streamdetect.monitor.incidents.incident import (
     iso,
     moment,
     resolved,
+    time_span,
 )
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.monitor import Monitor, Result
@@ -53,4 +54,5 @@ __all__ = [
     "iso",
     "moment",
     "resolved",
+    "time_span",
 ]

@@ -1,41 +1,49 @@
-"""What each incident's entity did before and during it, for a chart. Nothing here bears on a score."""
+"""What each incident's entity did before and during it, for its page. Nothing here bears on a score."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import copy
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.contract import Explanation
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.incidents.incident import Change, Incident, moment
+from streamdetect.monitor.incidents.incident import Change, Example, Incident, time_span
 from streamdetect.monitor.monitor import Monitor
+from streamdetect.monitor.recent import RecentObservations
+from streamdetect.monitor.surroundings import Surroundings, commonest, surroundings
 from streamdetect.monitor.watch import Watch
 
 TIME, SCORE, ANOMALOUS = range(3)
 MOST_FOLLOWED, MOST_KEPT = 100, 200  # for each watch
 _MOST_MEMBERS = 20
 _MOST_FIELDS = 3
-_LEAD_POINTS, _LEAD_SECONDS = 400, 3600.0  # whichever goes further back
-_BUCKETS = 80  # before the opening, and as many after it. Each keeps two points
-_MOST_EXPLAINED = 60
-_MOST_ROWS, _MOST_BYTES = 1 << 18, 8 << 20  # of recent observations
-# A call's explanations hold on to its arrays and its model, so fewer of them are kept.
-_EXPLAINED_ROWS, _EXPLAINED_CALLS = 1 << 16, 512
-# Explaining is slow, so a token bucket limits it: its size, and what each call and each observation adds.
-_MOST_CREDIT, _CREDIT_PER_CALL, _CREDIT_PER_ROW = 1000.0, 0.25, 1 / 10_000
+_LEAD_POINTS, _LEAD_SECONDS = 200, 3600.0  # whichever goes further back
+_POINTS_AFTER = 100
+_BUCKETS = 50  # before the opening, and as many during the incident. Each keeps up to four points
+_LATEST = 5
 
 
-class Trace(msgspec.Struct):
+class Latest(msgspec.Struct, frozen=True):
+    """One of an entity's latest observations."""
+
+    time: float
+    anomalous: bool
+    values: Example
+
+
+class Trace(msgspec.Struct, frozen=True):
     """Its table has a row for each point: time, score, anomalous, then each field's value, low and high."""
 
     fields: list[str]
     points: bytes = b""
+    thinned: bool = False
+    latest: list[Latest] = []
+    until: float | None = None  # the stream's time, up to which `latest` is complete
+    surroundings: Surroundings | None = None
 
     def __post_init__(self) -> None:
         if len(self.points) % (8 * (3 + 3 * len(self.fields))):
@@ -68,12 +76,16 @@ class StoredTraces(msgspec.Struct):
 
 
 class Traces:
-    """Give `note` the changes of each call to the monitor. A monitor without this keeps no observations."""
+    """Give `note` the changes of each call to the monitor. A monitor without this keeps no observations.
 
-    def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None) -> None:
+    `credit` is how many usual ranges may be worked out in a burst, for methods at which that is slow.
+    """
+
+    def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None, credit: float = 1000) -> None:
         before = saved or {}
         self._watches = {
-            name: _WatchTraces(watch, before.get(name, StoredTraces())) for name, watch in monitor.watches.items()
+            name: _WatchTraces(watch, before.get(name, StoredTraces()), credit)
+            for name, watch in monitor.watches.items()
         }
 
     def note(self, changes: Iterable[Change]) -> None:
@@ -84,7 +96,11 @@ class Traces:
             self._watches[name].note(by_watch[name].values())
 
     def of(self, incident: Incident) -> Trace | None:
-        return self._watches[incident.watch].get(incident.id) if incident.watch in self._watches else None
+        return self._watches[incident.watch].get(incident) if incident.watch in self._watches else None
+
+    def of_entity(self, watch: str, key: int) -> Trace | None:
+        """Its latest observations, whether or not it has an incident."""
+        return self._watches[watch].of_entity(key)
 
     def save(self) -> dict[str, StoredTraces]:
         """A copy that later events do not alter."""
@@ -99,37 +115,49 @@ class Traces:
 class _WatchTraces:
     """Subscribes to a watch, and extends the open traces from its recent observations only when it must."""
 
-    def __init__(self, watch: Watch, saved: StoredTraces) -> None:
+    def __init__(self, watch: Watch, saved: StoredTraces, credit: float) -> None:
         self.saved, self._watch = saved, watch
         self._names = [measure.text for measure in watch.config.fields]
-        self._recent = _RecentObservations(len(self._names))
+        self._recent = RecentObservations(watch.config, credit)
         self._read = 0  # how many observations the traces have been extended by
         self._safe_to_drop = 0  # the same, as it was when the ring last needed room
+        self._now: float | None = None
         watch.subscribe(self)
 
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
         """Keep these observations (of windows, only the closed ones), first using those that they will displace."""
         recent, size = self._recent, observed.observations.size
-        rows = range(size) if observed.of_event is None else np.flatnonzero(~observed.of_event)
-        if not len(rows := rows[-recent.size :]):
-            return
-        is_overrun = recent.count + len(rows) - self._safe_to_drop > recent.size
-        while recent.calls and (is_overrun or recent.is_full(size)):
-            if is_overrun or recent.calls[0].first >= self._safe_to_drop:
-                self.extend()
-                self._safe_to_drop, is_overrun = recent.count, False
-            if recent.is_full(size):
-                recent.drop_call()
-        recent.add(observed, scores, anomalous, rows)
+        rows = np.arange(size) if observed.of_event is None else np.flatnonzero(~observed.of_event)
+        if len(rows := rows[-recent.size :]):
+            is_overrun = recent.count + len(rows) - self._safe_to_drop > recent.size
+            while recent.calls and (is_overrun or recent.is_full(size)):
+                if is_overrun or recent.calls[0].first >= self._safe_to_drop:
+                    self.extend()
+                    self._safe_to_drop, is_overrun = recent.count, False
+                if recent.is_full(size):
+                    recent.drop_call()
+            recent.add(observed, scores, anomalous, rows)
+        if size and math.isfinite(now := float(observed.events.timeline.watermark[-1])):
+            self._now = now
 
     def forget(self, entities: Array) -> None:
         self._recent.entity[np.isin(self._recent.entity, entities)] = -1
 
-    def get(self, incident: str) -> Trace | None:
-        if followed := self.saved.open.get(incident):
+    def get(self, incident: Incident) -> Trace | None:
+        if followed := self.saved.open.get(incident.id):
             self.extend()
+            self._survey(followed, incident)
             return followed.trace
-        return self.saved.finished.get(incident)
+        return self.saved.finished.get(incident.id)
+
+    def of_entity(self, key: int) -> Trace | None:
+        if (row := self._watch.entity_row(key)) is None or not len(numbers := self._recent.find([row])):
+            return None
+        followed = OpenTrace(Trace(self._names[:_MOST_FIELDS]), key, self._recent.time[numbers[-1] % self._recent.size])
+        self._add([followed], since=0)
+        fields = self._watch.config.categories
+        usual = [commonest(self._recent, fields[column], column, numbers) for column in range(len(fields))]
+        return replace(followed.trace, surroundings=Surroundings(commonest=usual[:_MOST_FIELDS]))
 
     def note(self, incidents: Iterable[Incident]) -> None:
         followed, kept = self.saved.open, self.saved.finished
@@ -141,8 +169,9 @@ class _WatchTraces:
                 if incident.id in kept or not (has_room and (each := self._begin(incident))):
                     continue
                 new[incident.id] = each
+            self._survey(each, incident)
             if incident.status == "resolved":
-                each.ended = moment(incident.ended, math.inf)
+                each.ended = time_span(incident)[1]
                 over.append(incident.id)
         if new or over:
             self.extend()
@@ -161,7 +190,12 @@ class _WatchTraces:
         if not record or self._watch.entity_row(record.key) is None:
             return None  # a storm or a drift, which belongs to no single entity
         fields = [each.field for each in incident.evidence.fields if each.field in self._names][:_MOST_FIELDS]
-        return OpenTrace(Trace(fields), record.key, moment(incident.opened, incident.position))
+        return OpenTrace(Trace(fields), record.key, time_span(incident)[0])
+
+    def _survey(self, followed: OpenTrace, incident: Incident) -> None:
+        if (row := self._watch.entity_row(followed.key)) is not None:
+            found = surroundings(self._recent, self._watch, row, incident, followed.trace.surroundings)
+            followed.trace = replace(followed.trace, surroundings=found)
 
     def _add(self, followed: list[OpenTrace], since: int) -> None:
         recent = self._recent
@@ -173,113 +207,63 @@ class _WatchTraces:
         for row, each in rows:
             if len(own := numbers[owners == row]):
                 self._add_points(each, own)
+            each.trace = replace(each.trace, until=each.trace.until if self._now is None else self._now)
 
     def _add_points(self, followed: OpenTrace, numbers: Array) -> None:
         recent, trace = self._recent, followed.trace
+        latest = [*trace.latest, *(self._latest(number, trace.fields) for number in numbers[-_LATEST:].tolist())]
         old, slots = trace.table, numbers % recent.size
+        columns = [self._names.index(field) for field in trace.fields]
         time = np.concatenate([old[:, TIME], recent.time[slots]])
-        chosen = _chosen(time, np.concatenate([old[:, SCORE], recent.score[slots]]), followed)
+        ranks = [np.concatenate([old[:, SCORE], recent.score[slots]])]
+        if columns:
+            value = np.concatenate([old[:, 3], recent.values[slots, columns[0]]])
+            ranks += [value, -value]
+        chosen, thinned = _chosen(time, ranks, followed)
         numbers = numbers[chosen[chosen >= len(old)] - len(old)]
-        slots, columns = numbers % recent.size, [self._names.index(field) for field in trace.fields]
+        slots = numbers % recent.size
         new = np.full((len(slots), old.shape[1]), np.nan)
         new[:, TIME], new[:, SCORE] = recent.time[slots], recent.score[slots]
         new[:, ANOMALOUS], new[:, 3::3] = recent.anomalous[slots], recent.values[slots][:, columns]
-        for place, explanation in recent.explain(numbers, _MOST_EXPLAINED if columns else 0).items():
-            new[place, 4::3], new[place, 5::3] = explanation.low[columns], explanation.high[columns]
-        table = np.concatenate([old[chosen[chosen < len(old)]], new])
-        followed.trace = Trace(trace.fields, table.astype("<f8").tobytes())
+        if columns:
+            new[:, 4::3], new[:, 5::3] = recent.ranges(numbers, followed.opened)[:, :, columns].transpose(1, 0, 2)
+        points = np.concatenate([old[chosen[chosen < len(old)]], new]).astype("<f8").tobytes()
+        followed.trace = replace(trace, points=points, thinned=trace.thinned or thinned, latest=latest[-_LATEST:])
+
+    def _latest(self, number: int, fields: list[str]) -> Latest:
+        recent, slot = self._recent, number % self._recent.size
+        numbers = {field: recent.values.item(slot, self._names.index(field)) for field in fields}
+        values: Example = {field: value if math.isfinite(value) else None for field, value in numbers.items()}
+        for column, field in enumerate(self._watch.config.categories[:_MOST_FIELDS]):
+            name = recent.name(number, column)
+            values[field] = "(no longer known)" if name is None else name or None
+        return Latest(recent.time.item(slot), recent.anomalous.item(slot), values)
 
 
-class _Call(NamedTuple):
-    """The observations of one call to the model."""
-
-    first: int
-    rows: Array | range  # which of its observations were kept
-    size: int
-    explain: Callable[[int], Explanation]
-
-
-class _RecentObservations:
-    """A ring, numbered from 0. An observation costs a few copies, and all searching waits for an incident."""
-
-    def __init__(self, fields: int) -> None:
-        self.size = min(_MOST_ROWS, _MOST_BYTES // (17 + 8 * fields))
-        self.entity = np.zeros(self.size, np.int32)
-        self.time, self.values = np.zeros(self.size), np.zeros((self.size, fields))
-        self.score, self.anomalous = np.zeros(self.size, np.float32), np.zeros(self.size, np.bool_)
-        self.count = 0
-        self.calls: deque[_Call] = deque()
-        self._held, self._credit = 0, _MOST_CREDIT
-
-    def is_full(self, size: int) -> bool:
-        """Whether a call must be dropped before one of this many observations is added."""
-        return self._held + size > _EXPLAINED_ROWS or len(self.calls) >= _EXPLAINED_CALLS
-
-    def drop_call(self) -> None:
-        """The oldest call's observations stay, but can no longer be explained."""
-        self._held -= self.calls.popleft().size
-
-    def add(self, observed: Observed, scores: Scores, flagged: Array, rows: Array | range) -> None:
-        observations, size = observed.observations, observed.observations.size
-        anomalous = np.zeros(size, np.bool_)
-        anomalous[flagged] = True
-        taken = slice(rows.start, size) if isinstance(rows, range) else rows
-        start = self.count % self.size
-        fitting = min(len(rows), self.size - start)
-        for ring, column in (
-            (self.entity, observations.entity[taken]),
-            (self.time, observations.time[taken]),
-            (self.values, observations.values[taken]),
-            (self.score, scores.score[taken]),
-            (self.anomalous, anomalous[taken]),
-        ):
-            ring[start : start + fitting] = column[:fitting]
-            if fitting < len(rows):
-                ring[: len(rows) - fitting] = column[fitting:]
-        self.calls.append(_Call(self.count, rows, size, scores.explain))
-        self._held += size
-        self.count += len(rows)
-        self._credit = min(_MOST_CREDIT, self._credit + _CREDIT_PER_CALL + _CREDIT_PER_ROW * size)
-
-    def find(self, entities: list[int], since: int) -> Array:
-        """The numbers, from `since` on, of these entities' observations."""
-        first, found = max(since, self.count - self.size), []
-        while first < self.count:
-            part = self.entity[first % self.size :][: self.count - first]
-            found.append(first + np.flatnonzero(np.isin(part, entities)))
-            first += len(part)
-        return np.concatenate([np.zeros(0, np.int64), *found])
-
-    def explain(self, numbers: Array, most: int) -> dict[int, Explanation]:
-        """For up to `most` of these observations, evenly spread, by their place in `numbers`."""
-        firsts = np.array([call.first for call in self.calls])
-        known = np.flatnonzero(~np.isnan(self.score[numbers % self.size]) & (numbers >= firsts[0]))
-        count = min(len(known), most, int(self._credit))
-        self._credit -= count
-        explanations = {}
-        for place in known[np.linspace(len(known) - 1, 0, count).astype(int)].tolist():
-            call = self.calls[int(np.searchsorted(firsts, numbers[place], "right")) - 1]
-            explanations[place] = call.explain(int(call.rows[numbers[place] - call.first]))
-        return explanations
-
-
-def _chosen(time: Array, score: Array, followed: OpenTrace) -> Array:
-    """The points to keep, in rising order: a lead-in, the incident and a little after it, thinned if many."""
+def _chosen(time: Array, ranks: list[Array], followed: OpenTrace) -> tuple[Array, bool]:
+    """The points to keep, in rising order: a lead-in, the incident and a little after it. Also, if they are thinned."""
     before = np.flatnonzero(time < followed.opened)
     before = before[
         (np.arange(len(before)) >= len(before) - _LEAD_POINTS) | (time[before] >= followed.opened - _LEAD_SECONDS)
     ]
-    start = time[before].min(initial=followed.opened)
-    after = np.flatnonzero((time >= followed.opened) & (time <= followed.ended + (followed.ended - start) / 4))
-    return np.sort(np.concatenate([part[_thinned(time[part], score[part])] for part in (before, after)]))
+    during = np.flatnonzero((time >= followed.opened) & (time <= followed.ended))
+    parts = [np.flatnonzero(time > followed.ended)[:_POINTS_AFTER]]
+    for part in (before, during):
+        if len(part) > 4 * _BUCKETS:
+            width = np.ptp(time[part]) / (_BUCKETS - 1) or 1.0
+            part = part[highest_of_buckets(time[part], width, [rank[part] for rank in (time, *ranks)])]
+        parts.append(part)
+    return np.sort(np.concatenate(parts)), len(parts[1]) + len(parts[2]) < len(before) + len(during)
 
 
-def _thinned(time: Array, score: Array) -> Array:
-    """Of each stretch of time, the first point, which is likely to be a usual one, and the one that scored highest."""
-    if len(time) <= 2 * _BUCKETS:
-        return np.arange(len(time))
-    bucket = ((time - time.min()) / (np.ptp(time) or 1) * (_BUCKETS - 1)).astype(np.uint8)
-    order = np.argsort(bucket, kind="stable")
-    stretches = np.split(order, np.flatnonzero(np.diff(bucket[order])) + 1)
-    score = np.nan_to_num(score)
-    return np.unique([point for each in stretches for point in (each[0], each[score[each].argmax()])])
+def highest_of_buckets(time: Array, width: float, ranks: list[Array]) -> Array:
+    """The points that are highest by any of the ranks in their bucket of time, as in M4 (Jugel et al., 2014)."""
+    bucket = np.floor(time / width)
+    bucket = (bucket - bucket.min()).astype(np.intp)
+    kept = np.zeros(len(time), np.bool_)
+    for rank in ranks:
+        best = np.full(bucket.max() + 1, -np.inf)
+        np.fmax.at(best, bucket, rank.astype(np.float64, copy=False))
+        tied = np.flatnonzero(rank == best[bucket])
+        kept[tied[np.unique(bucket[tied], return_index=True)[1]]] = True
+    return np.flatnonzero(kept)

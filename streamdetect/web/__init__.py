@@ -1,6 +1,6 @@
 """The pages, the API and the charts, for the live monitor and for reports.
 
-A page has no script and no outside resource, and all its text is escaped.
+A page loads no outside resource, and all its text is escaped.
 A template extends "base.html" and may import the macros of "incident.html" and "chart.html".
 """
 

@@ -8,25 +8,43 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import jinja2
-from markupsafe import Markup
+import msgspec
+from markupsafe import Markup, escape
 
 from streamdetect.config import OWN_WATCH
-from streamdetect.monitor import MEANINGS, UNDOINGS, current_verdict
+from streamdetect.config.measures import AGGREGATES
+from streamdetect.monitor import MEANINGS, UNDOINGS, Point, current_verdict, moment
 from streamdetect.text import printable
-from streamdetect.web import wording
-from streamdetect.web.chart import charts
+from streamdetect.web import diagrams, wording
+from streamdetect.web.chart import entity_charts, incident_charts
+
+_STYLES = ("uplot/uPlot.min.css", "style.css", "charts.css", "report.css")
+_SCRIPTS = ("uplot/uPlot.iife.min.js", "charts.js", "report.js")
+_LONG, _SHORT = "%a %d %b %Y, %H:%M:%S %Z", "%d %b %H:%M:%S"
 
 
 @cache
-def _style() -> str:
-    return files(__package__).joinpath("style.css").read_text("utf-8")
+def _text(*names: str) -> Markup:
+    return Markup("".join(files(__package__).joinpath(name).read_text("utf-8") for name in names))
+
+
+def _hashed(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 @cache
 def security_policy() -> str:
-    """Allows the one style sheet, by its hash, and nothing else: no script, and no request."""
-    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
-    return f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; form-action 'self'; base-uri 'none'"
+    """Allows the package's own styles and scripts, by their hashes, and nothing else: no request."""
+    scripts = " ".join(_hashed(_text(name)) for name in _SCRIPTS)
+    return (
+        f"default-src 'none'; style-src {_hashed(_text(*_STYLES))}; script-src {scripts}; img-src data:; "
+        "form-action 'self'; base-uri 'none'"
+    )
+
+
+def _json(value: object) -> Markup:
+    """For an attribute in single quotes."""
+    return Markup(str(escape(msgspec.json.encode(value).decode())).replace("&#34;", '"'))
 
 
 def _visible(value: Any) -> Any:
@@ -48,20 +66,36 @@ class Renderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
+
+        def when(point: Point, short: bool = False) -> str:
+            return wording.when(point, zone, _SHORT if short else _LONG)
+
+        self._templates.tests["aggregate"] = lambda field: field.partition("(")[0] in AGGREGATES and "(" in field
         self._templates.filters |= {
             "number": wording.number,
-            "usual": wording.usual,
+            "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+            "elapsed": wording.elapsed,
+            "observed_and_usual": wording.observed_and_usual,
             "current_verdict": current_verdict,
-            "local": partial(wording.local_time, zone=zone, pattern="%a %d %b %Y, %H:%M:%S %Z"),
-            "clock": partial(wording.local_time, zone=zone, pattern="%d %b %H:%M:%S"),
+            "json": _json,
+            "local": partial(wording.local_time, zone=zone, pattern=_LONG),
+            "clock": partial(wording.local_time, zone=zone, pattern=_SHORT),
+            "when": when,
+            "peak_time": lambda incident: when(wording.peak_of(incident)),
+            "moment_in": lambda time, timed: when(wording.point_at(time, timed=timed), short=True),
         }
         self._templates.globals |= {
-            "style": Markup(_style()),
+            "style": _text(*_STYLES),
+            "script_texts": list(map(_text, _SCRIPTS)),
             "policy": security_policy(),
             "meanings": MEANINGS,
             "undoings": UNDOINGS,
             "own_watch": OWN_WATCH,
-            "charts": lambda incident, trace: charts(incident, trace, zone),
+            "timezone": timezone,
+            "moment": moment,
+            "diagrams": diagrams,
+            "incident_charts": partial(incident_charts, zone=timezone),
+            "entity_charts": entity_charts,
         }
 
     def render(self, template: str, **values: Any) -> str:

@@ -1,15 +1,29 @@
 """An incident's numbers and times, as people read them."""
 
+import math
 from datetime import datetime, tzinfo
 
-from streamdetect.monitor import FieldEvidence
-from streamdetect.text import readable
+from streamdetect.config import format_duration
+from streamdetect.monitor import FieldEvidence, Incident, Point, iso
+from streamdetect.text import value_and_range
+
+_TYPED_DIGITS = 9  # a number with more was probably computed, and its last digits are noise
 
 
-def number(value: float | str | None) -> str:
+def rounded(value: float, resolution: float) -> float:
+    """A number as it came, or if it was computed, to four digits or to what shows a difference of `resolution`."""
+    if not (value and math.isfinite(value)) or value == float(f"{value:.{_TYPED_DIGITS}g}"):
+        return value
+    unit = min(abs(value) / 1000, resolution) or abs(value) / 1e11
+    return round(value, max(0, -math.floor(math.log10(unit or 1e-320))))
+
+
+def number(value: float | str | None, field: FieldEvidence | None = None) -> str:
+    """With its `field`, it has enough digits to be told from the usual range."""
     if value is None or isinstance(value, str):
         return "missing" if value is None else value
-    return readable(value, min(abs(value) / 10, 0.1))
+    width = field.high - field.low if field and field.low is not None and field.high is not None else 0
+    return f"{rounded(value, width / 100 or 1.0) + 0:,.15g}"
 
 
 def local_time(time: float | str | None, zone: tzinfo, pattern: str) -> str:
@@ -19,14 +33,37 @@ def local_time(time: float | str | None, zone: tzinfo, pattern: str) -> str:
         return number(time)
 
 
+def when(point: Point, zone: tzinfo, pattern: str) -> str:
+    """Its time, or with no `time`, its event's number."""
+    return local_time(point.time, zone, pattern) if point.time else f"event {point.position + 1:,}"
+
+
+def peak_of(incident: Incident) -> Point:
+    """The observation that its summary is about. One that has none is dated by its opening."""
+    return incident.peak or Point(incident.opened, incident.position, incident.score, {})
+
+
+def point_at(time: float, *, timed: bool) -> Point:
+    return Point(iso(time) if timed else None, 0 if timed else int(time), 0.0, {})
+
+
+def elapsed(amount: float, timed: bool = True) -> str:
+    """Seconds in at most two units, or with no `time`, events."""
+    if not timed:
+        return f"{amount:,.0f} event{'' if round(amount) == 1 else 's'}"
+    unit = 3600 if amount >= 86_400 else 60 if amount >= 3600 else 1
+    return format_duration(round(max(amount, 0) / unit) * unit)
+
+
 def is_count(field: str) -> bool:
     return field.startswith(("count(", "distinct("))
 
 
-def usual(field: FieldEvidence) -> str:
+def observed_and_usual(field: FieldEvidence) -> tuple[str, str]:
+    """With the same digits as in the summary."""
     if field.low is None or field.high is None:
         limit = field.high if field.low is None else field.low  # a rule's
-        return "" if limit is None else number(limit)
-    resolution = 10 if is_count(field.field) else (field.high - field.low) or abs(field.high) / 100
-    low, high = readable(field.low, resolution), readable(field.high, resolution)
-    return low if low == high else f"{low} to {high}"
+        return number(field.observed), "" if limit is None else number(limit)
+    seen = field.observed if isinstance(field.observed, float) else field.low
+    value, usual = value_and_range(seen, field.low, field.high, whole=is_count(field.field))
+    return value if seen is field.observed else number(field.observed), usual

@@ -84,4 +84,4 @@ def test_a_scan_gives_no_all_clear_for_a_watch_that_scored_nothing():
 
     summary = scanned(write_lines(payments(500)), config=config).summary
 
-    assert "No incidents, but no event was scored by hourly" in summary
+    assert "Nothing was scored by hourly, and the rest found nothing" in summary

@@ -90,7 +90,7 @@ def test_a_pipe_in_and_a_pipe_out_leave_the_summary_to_standard_error():
 def test_warming_up_is_not_reported_as_all_clear():
     summary = scanned(write_lines(payments(5))).summary
 
-    assert "No incidents: nothing was scored" in summary
+    assert "Nothing was scored" in summary
     assert "5 while warming up" in summary
     assert "amount is still warming up" in summary
 

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -6,69 +5,124 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamdetect.backtest.report import BUCKETS, MOST_LISTED, Downsampler
+from streamdetect.backtest.report import MOST_DETAILED, Downsampler
+from streamdetect.web import Points
 from tests.browser import chromium, pose
 from tests.cli.calls import AMOUNT, CONFIG, SPIKES, START, call, payments, scanned, write_config, write_lines
+from tests.servers import wait_for
+from tests.web.reading import charts_in, table_after, text_of
 
 
-def reported(events, config=CONFIG):
-    scan = scanned(write_lines(events), "--report", "report.html", config=config)
+def reported(events, config=CONFIG, *options):
+    scan = scanned(write_lines(events), "--report", "report.html", *options, config=config)
     return scan, Path("report.html").read_text()
+
+
+def overviews(page):
+    return charts_in(page[page.index('id="watches"') :])
+
+
+def entry(page, incident):
+    return page.split(f' id="{incident["id"]}"')[1].split('class="entry"')[0].split('<header class="part"')[0]
 
 
 def test_a_report_charts_each_watch_and_incident_and_changes_no_score():
     scan, page = reported(payments())
     plain = scanned("events.jsonl")
     assert (scan.rows, scan.incidents) == (plain.rows, plain.incidents)
-    overview, *details = page.split("<details")
-    assert overview.count("<figure>") == overview.count("under the threshold") == 2
-    assert overview.count('<circle class="anomalous"') == len(SPIKES)
-    for found, shown in zip(sorted(scan.incidents, key=lambda found: -found["score"]), details, strict=True):
-        assert found["summary"] in shown
-        assert shown.count("<circle") > 50  # what the card did before
+    assert [chart.title for chart in overviews(page)] == ["score", "score"]
+    assert sum(len(chart.anomalous) for chart in overviews(page)) == len(SPIKES)
+    for found in scan.incidents:
+        assert found["summary"] in entry(page, found)
+        assert len(charts_in(entry(page, found))[0].time) > 50  # what the card did before
+        assert page.index(f"<h3>card {found['entity']['card']} ") < page.index(found["id"]) < page.index('id="watches"')
 
 
 def test_a_file_out_of_order_gives_the_same_charts():
-    charts = [re.findall("<circle class.*", reported(events)[1]) for events in (payments(), payments()[::-1])]
-    assert charts[0]
-    first, second = ([re.sub(r"cy=\S+", "", dot) for dot in dots] for dots in charts)
-    assert first == second
+    first, second = (overviews(reported(events)[1])[0] for events in (payments(), payments()[::-1]))
+    assert first.anomalous == second.anomalous != []
+    assert np.array_equal([first.time, first.value], [second.time, second.value])
 
 
-@pytest.mark.parametrize("time", [{"time": "ts"}, {}])
-def test_a_single_series_is_drawn_against_its_range(time):
-    _, page = reported(payments(), time | {"watches": {"all": {"fields": ["amount"]}}})
-    values, _ = page.split("<details")[0].split("<figure>")[1:]
-    assert "<h2>amount" in values
-    assert ": 900,000</title>" in values
-    assert re.search(r'class="band" points="[^"]{500}', values)
+@pytest.mark.parametrize("size", [4000, 30_000])
+def test_a_daily_series_keeps_its_extremes_and_its_band_holds_the_ordinary_values(size):
+    time = START + 1800 * np.arange(size)
+    value = (100 + 50 * np.sin(time * 2 * np.pi / 86_400) + np.random.default_rng(0).normal(0, 4, size)).round(2)
+    value[[5, 6, 3000]] = 400, -200, 300  # two of them while it warms up
+    events = [{"ts": int(ts), "x": x} for ts, x in zip(time, value.tolist(), strict=True)]
+    chart, _ = overviews(reported(events, {"time": "ts", "watches": {"x": {"fields": ["x"]}}})[1])
+    assert np.array_equal(chart.value, value[time.searchsorted(chart.time)])
+    assert {400, -200, 300} <= set(chart.value)
+    assert chart.thinned == (len(chart.time) < size) == (size > 12_000)
+    low, high = (np.interp(time[1000:], chart.time, end) for end in (chart.low, chart.high))  # as they are drawn
+    assert np.median(high - low) < 25  # it follows the day, whose swing is 100
+    assert 0.9 < ((low <= value[1000:]) & (value[1000:] <= high)).mean() < 0.99
+
+
+def test_with_no_time_each_incident_is_shaded_alone_and_numbered_as_in_the_terminal():
+    scan, page = reported(payments(), {"watches": {"all": {"fields": ["amount"]}}})
+    numbers = [index + 1 for index in sorted(SPIKES)]
+    values, _ = overviews(page)
+    assert values.spans == [[number, number] for number in numbers]
+    assert values.time[values.flagged].tolist() == numbers
+    for found, number in zip(scan.incidents, numbers, strict=True):
+        assert f"event {number:,}" in entry(page, found)
+        assert charts_in(entry(page, found))[0].spans == [[number, number]]
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
-def test_too_few_events_still_give_a_report(count):
-    assert "nothing was scored" in reported(payments(count))[1]
+def test_too_few_events_give_a_report_that_does_not_reassure(count):
+    said = text_of(reported(payments(count))[1])
+    assert "Nothing was scored in events.jsonl" in said
+    assert "No incidents" not in said
 
 
-def test_many_incidents_give_a_small_report_that_keeps_the_highest_and_every_watch():
+def test_a_report_names_no_folder():
+    Path("secret-client").mkdir()
+    file = Path(write_lines([*payments(200), "{oops"])).rename("secret-client/day.jsonl")
+    scanned(file.resolve(), "--report", "report.html")
+    page = Path("report.html").read_text()
+    assert "day.jsonl, event 201" in page
+    assert "secret-client" not in page
+
+
+def test_every_one_of_many_incidents_is_listed_and_each_watchs_highest_has_a_chart():
     events = payments(60_000, spikes={index: 1e4 * index for index in range(5000, 60_000, 97)})
     events = [event | {"ts": START + 600 * index, "card": f"c{index % 500}"} for index, event in enumerate(events)]
     events = [event | {"fee": 1e4 if index == 40_000 else index % 7} for index, event in enumerate(events)]
     watches = {"amount": AMOUNT, "fee": {"fields": ["fee"]}}
     scan, page = reported(events, {"time": "ts", "budget": "1/day", "watches": watches})
-    assert len(scan.incidents) > MOST_LISTED == page.count("<details")
+    assert MOST_DETAILED < len(scan.incidents) == page.count('class="entry"')
+    assert all(f' id="{found["id"]}"' in page for found in scan.incidents)
     for watch in watches:
         own = [found for found in scan.incidents if found["watch"] == watch and not found["storm"]]
-        assert max(own, key=lambda found: found["score"])["id"] in page
-    assert len(page) < 2_000_000
+        assert len(charts_in(entry(page, max(own, key=lambda found: found["score"])))[0].time) > 50
+    assert len(page) < 3_000_000
+
+
+def test_with_labels_it_says_what_was_caught_missed_and_false():
+    unlabelled, *caught = sorted(SPIKES)
+    events = [event | {"fraud": int(index in (*caught, 1500))} for index, event in enumerate(payments())]
+    scan, page = reported(events, {"time": "ts", "watches": {"amount": AMOUNT}}, "--label", "fraud")
+    count = len(caught)
+    assert f"Caught {count} of {count + 1} labelled events Missed 1 flagged by no watch False 1 of" in text_of(page)
+    for found in scan.incidents:
+        assert ("False" if found["position"] == unlabelled else "Caught") in text_of(entry(page, found))
+    ((_, _, entity, size, _),) = table_after("1 missed episode", page)
+    assert (entity, size) == (f"card {events[1500]['card']}", "1")
+    budgets = table_after("What other budgets", page)
+    assert [row[1:4] for row in budgets if "in force" in row[0]] == [[str(count), str(count + 1), "1"]]
+    assert len(budgets) > 2
+    assert len(overviews(page)[0].labelled) == count + 1
 
 
 def test_thinning_keeps_every_stretchs_peak_however_the_points_are_cut():
     time, rank = np.arange(50_000.0), np.random.default_rng(0).random(50_000)
-    downsampler = Downsampler(0, firsts=False)
+    downsampler = Downsampler(320, 1)
     for part in np.array_split(np.arange(len(time)), 37):
-        downsampler.add(time[part], rank[part], np.zeros(len(part)), lambda new: np.zeros((len(new), 0)))
-    assert len(downsampler.table) <= BUCKETS
-    assert sorted(downsampler.table[:, 1]) == sorted(np.maximum.reduceat(rank, np.arange(0, len(time), 256)))
+        table = np.array([time[part], *[rank[part]] * 4])
+        downsampler.add(time[part], [rank[part]], lambda new, table=table: Points(*table[:, new]))
+    assert sorted(downsampler.points().value) == sorted(np.maximum.reduceat(rank, np.arange(0, len(time), 256)))
 
 
 def test_a_report_never_replaces_an_input():
@@ -92,12 +146,12 @@ def test_in_a_browser_text_stays_text_and_an_incident_opens_on_a_phone():
     with chromium() as browser:
         pose(browser, 390, 800)
         browser.get(Path("report.html").resolve().as_uri())
-        last = browser.find_elements("css selector", "details")[-1]
-        assert not last.find_element("css selector", "figure").is_displayed()
+        last = browser.find_elements("css selector", ".entry")[-1]
+        assert not last.find_elements("css selector", "canvas")
         last.find_element("css selector", "summary").click()
-        assert last.find_element("css selector", "figure").is_displayed()
+        wait_for(lambda: last.find_elements("css selector", "canvas"))
         assert markup in last.text
-        assert not browser.find_elements("css selector", "i, script")
+        assert not browser.find_elements("css selector", "i")
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
         assert browser.get_log("browser") == []
 
@@ -106,7 +160,6 @@ def test_only_the_field_that_strayed_is_marked():
     _, page = reported(
         [event | {"fee": 2} for event in payments()], {"watches": {"all": {"fields": ["amount", "fee"]}}}
     )
-    amount, fee, _ = page.split("<details")[0].split("<figure>")[1:]
-    assert amount.count('<circle class="anomalous"') >= len(SPIKES)
-    assert '<circle class="anomalous"' not in fee
-    assert ">100,000</text>" in amount
+    amount, fee, _ = overviews(page)
+    assert len(amount.anomalous) >= len(SPIKES)
+    assert fee.anomalous == []

@@ -14,6 +14,7 @@ from tests.servers import HOST, Receiver, get, wait_for
 from tests.service.payments import PAYMENTS, Payments, append
 from tests.service.running import COMMAND, Running
 from tests.web.calls import TOKEN, Site
+from tests.web.reading import charts_in
 
 HOSTILE = '"><script>document.title=1</script><b id=x>{{7*7}}\u202e' + "W" * 100
 
@@ -48,8 +49,8 @@ def test_an_alerts_link_leads_to_a_chart_that_outlasts_a_restart_and_to_working_
         run.reach(10_000)
         browser.get(incident["url"])
         assert all(part in text(browser) for part in (incident["summary"], "Firing", "CET", "What drove it"))
-        assert count(browser, "circle") > 50
-        assert count(browser, "circle.anomalous") == 1
+        (chart,) = charts_in(browser.page_source)
+        assert (len(chart.time) > 50, len(chart.anomalous), count(browser, "canvas")) == (True, 1, 1)
         browser.find_element(By.NAME, "by").send_keys("night shift", Keys.ENTER)
         press(browser, "real", then="Real by night shift")
         assert count(browser, ".history li") == 1
@@ -71,7 +72,7 @@ def test_users_text_stays_text_and_fits_a_phone(browser, scheme, background):
         for path in ("/", f"/incidents/{site.ids[HOSTILE]}"):
             browser.get(f"http://{HOST}:{listener.getsockname()[1]}{path}")
             assert HOSTILE.replace("\u202e", "\\u202e") in text(browser)
-            assert not count(browser, "script, #x, a[href^=javascript]")
+            assert not count(browser, "header script, li script, #x, a[href^=javascript]")
             assert browser.execute_script("return document.documentElement.scrollWidth") == 360
             assert browser.execute_script("return getComputedStyle(document.body).backgroundColor") == background
             assert browser.execute_script("return performance.getEntriesByType('resource')") == []
@@ -118,9 +119,9 @@ def test_a_storm_stands_for_its_members_and_links_to_them():
     page = site.client.get(f"/incidents/{storm['id']}").text
     assert len(members) == 30
     assert f'href="{members[0]["id"]}"' in page
-    assert "<circle" in page
+    assert "data-chart=" in page
     for member in members:
-        assert all(part in site.client.get(f"/incidents/{member['id']}").text for part in (storm["id"], "<circle"))
+        assert all(part in site.client.get(f"/incidents/{member['id']}").text for part in (storm["id"], "data-chart="))
 
 
 def test_a_group_is_listed_once_and_its_page_has_the_members_of_other_watches():
@@ -139,7 +140,7 @@ def test_the_demo_serves_its_incidents():
             url = next(line for line in demo.stdout if "until Ctrl-C" in line).split()[4]
             incidents = get(f"{url}api/incidents").json()["incidents"]
             assert incidents
-            assert all(b"<circle" in get(f"{url}incidents/{each['id']}").data for each in incidents)
+            assert all(b"data-chart=" in get(f"{url}incidents/{each['id']}").data for each in incidents)
         finally:
             demo.send_signal(signal.SIGINT)
     assert demo.returncode == 0

@@ -1,8 +1,5 @@
 """Any incident can be drawn, and is drawn to scale."""
 
-import re
-from datetime import UTC
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +8,7 @@ from hypothesis import strategies as st
 from streamdetect import Monitor
 from streamdetect.monitor.traces import Traces
 from streamdetect.web import Points, Renderer, draw
+from tests.web.reading import charts_in
 
 
 def points(values, step=60.0, low=np.nan, high=np.nan):
@@ -21,22 +19,19 @@ def points(values, step=60.0, low=np.nan, high=np.nan):
 
 
 @pytest.mark.parametrize(("values", "is_log"), [([10.0, 20.0, 40.0], False), ([10.0, 100.0, 10_000.0], True)])
-def test_a_point_lies_on_the_line_that_bears_its_value(values, is_log):
-    chart = draw("x", points(values, 3600, 8.0, 22.0), [], UTC, joined=False)
-    lines = {tick.label: tick.at for tick in chart.values}
-    assert [dot.y for dot in chart.dots] == [lines[f"{value:,.0f}"] for value in values]
-    assert chart.is_log == is_log
-    assert {"23:00", "15 Nov"} <= {tick.label for tick in chart.times}
+def test_a_value_that_would_flatten_the_rest_gets_a_log_scale(values, is_log):
+    chart = draw("x", points(values, 3600, 8.0, 22.0), [], "UTC")
+    assert (chart.value, chart.low, chart.high, chart.is_log) == (values, [8] * 3, [22] * 3, is_log)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.floats(), min_size=1, max_size=5), st.floats(), st.floats(), st.floats(0, 1e11), st.booleans())
 @pytest.mark.filterwarnings("error")
 def test_any_numbers_stay_on_the_chart(values, low, high, step, timed):
-    if chart := draw("x", points(values, step, low, high), [(1.7e9, 1.7e9)], UTC if timed else None, joined=True):
-        assert all(0 <= dot.x <= 100 and 0 <= dot.y <= 100 for dot in chart.dots)
-        assert len(chart.values) <= 8
-        assert "nan" not in chart.band + chart.line
+    if chart := draw("x", points(values, step, low, high), [(1.7e9, 1.7e9)], "UTC" if timed else None, centred=True):
+        assert len(chart.time) == len(chart.low) == np.isfinite(values).sum()
+        assert np.isfinite([*chart.value, *chart.view, *filter(None, chart.low + chart.high)]).all()
+        assert chart.extent[0] <= chart.view[0] <= chart.view[1] <= chart.extent[1]
     else:
         assert not np.isfinite(values).any()
 
@@ -59,6 +54,6 @@ def test_each_kind_of_watch_has_its_charts(config, titles):
     incident = monitor.incidents()[-1]
     renderer = Renderer("UTC")
     html = renderer.macros("incident.html").figures(incident, traces.of(incident))
-    assert sorted(re.findall(r'aria-label="(\S+) over time', html)) == titles
-    assert html.count("<circle") > 100
-    assert renderer.macros("incident.html").figures(incident, None).count("<circle") < 10
+    assert sorted(chart.title for chart in charts_in(html)) == titles
+    assert all(len(chart.time) > 100 for chart in charts_in(html))
+    assert all(len(chart.time) < 10 for chart in charts_in(renderer.macros("incident.html").figures(incident, None)))

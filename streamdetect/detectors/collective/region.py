@@ -9,8 +9,8 @@ import numpy as np
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import (
-    EARTH_RADIUS_KM,
     ENTITIES,
+    KM_PER_DEGREE,
     LEARN,
     PEEK,
     Assessment,
@@ -19,6 +19,7 @@ from streamdetect.detectors.contract import (
     Layout,
     Observations,
     Place,
+    km_between,
     youth_of,
 )
 from streamdetect.detectors.shared.hash_tables import key_of
@@ -36,7 +37,6 @@ from streamdetect.detectors.shared.tallies import (
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
 from streamdetect.stateful import stored
 
-_KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 _SHIFTS = 3  # grids of each size, so that a patch a third as wide lies whole in a cell of one of them
 _WIDER = 4.0  # each size is this many times the one before
 _MOSTLY = 0.6  # a cell with this share of a wider one's evidence is reported in its place
@@ -47,8 +47,12 @@ _HELD_WINDOWS = 8
 _CANDIDATE = record(slot="i8", code="u8", share="f8", evidence="f8", expected="f8", unexplained="f8")
 _NOTE = record(
     raw_score="f8", held="?", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8",
-    radius="f8",
+    radius="f8", counted="?",
 )  # fmt: skip
+# Cells are squares, and their counts fade. The events in the circle that is reported are counted from a log instead.
+_LOGGED = record(time="f8", owner="i8", latitude="f4", longitude="f4")
+_MOST_LOGGED = 65_536
+_COUNTED_FROM = 3.0  # a raw score. Counting is slow, and lower ones are seldom reported
 
 
 class RegionParameters(WindowedParameters, frozen=True):
@@ -74,6 +78,8 @@ class Region(WindowedDetector):
 
     cells: Array = stored("cells")
     totals: Array = stored("totals", rows=ENTITIES)
+    log: Array = stored("log")  # a ring of the latest events
+    logged: int = stored("logged")
 
     def __init__(self, layout: Layout, params: RegionParameters) -> None:
         super().__init__(layout, params)
@@ -81,6 +87,7 @@ class Region(WindowedDetector):
         # `kept` is the share that it keeps while its events are not learned, or else 0.
         self.cells = table_of(params.cells, held_until="i8", kept="f8", latitude="f4", longitude="f4", variance="f8")
         self.totals = np.zeros(0, tally(held_until="i8"))
+        self.log, self.logged = np.zeros(_MOST_LOGGED, _LOGGED), 0
         self._widths = np.repeat(params.smallest_km * _WIDER ** np.arange(params.sizes), _SHIFTS)
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
@@ -88,15 +95,45 @@ class Region(WindowedDetector):
         _score_and_learn(
             observations, timing, guard, self.decay, self._widths, self.cells, self.totals, shared, candidates, notes
         )
+        ratio = notes["count"] / np.maximum(notes["expected"], 1e-9)
+        self.logged = _count_circles(observations, timing, self.layout.window, self.log, self.logged, notes)
 
         def explain(row: int) -> Explanation:
-            _, _, count, expected, since, _, *place = notes[row].item()
-            finding = f"{count:,.0f} events close together in {{0}} and {{1}} (usually {about(expected)})"
+            _, _, count, expected, since, _, *place, counted = notes[row].item()
+            events = f"{'' if counted else 'about '}{count:,.0f} events"
+            finding = f"{events} close together in {{0}} and {{1}} (usually {about(expected)})"
             return self.explanation(finding, since, timing.now[row])._replace(place=Place(*place))
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
-        ratio = notes["count"] / np.maximum(notes["expected"], 1e-9)
         return Assessment(notes["raw_score"].copy(), ratio, explain, youth, uncounted=notes["held"])
+
+
+_km = kernel(km_between)
+
+
+@kernel
+def _count_circles(events: Observations, timing: Timing, window: float, log: Array, logged: int, notes: Array) -> int:
+    """Log the events. In each note that may be reported, replace the cell's counts by those of its circle and span."""
+    for row in range(len(notes)):
+        note, new, now = notes[row], log[logged % len(log)], timing.now[row]
+        new.time, new.owner = events.time[row], timing.owner[row]
+        new.latitude, new.longitude = events.values[row, 0], events.values[row, 1]
+        logged += 1
+        since = min(max(note.since, now - window), now)
+        if note.raw_score < _COUNTED_FROM or (logged > len(log) and log[logged % len(log)].time >= since):
+            continue
+        unit = min(10.0 ** (math.floor(math.log10(note.radius)) - 1), 1.0)
+        note.radius = math.ceil(note.radius / unit) * unit  # as a summary gives it
+        count, reach = 0, note.radius / KM_PER_DEGREE
+        for number in range(logged - 1, max(logged - len(log), 0) - 1, -1):
+            old = log[number % _MOST_LOGGED]
+            if old.time < since - window:  # and no sooner, since events may be out of order
+                break
+            if abs(old.latitude - note.latitude) <= reach and old.owner == new.owner and since <= old.time <= now:
+                count += _km(old.latitude, old.longitude, note.latitude, note.longitude) <= note.radius
+        if count:
+            note.count, note.expected, note.counted = count, note.expected * count / note.count, True
+    return logged
 
 
 @kernel
@@ -107,7 +144,7 @@ def _wrapped(degrees: float) -> float:
 @kernel
 def _cell_of(latitude: float, longitude: float, width: float, grid: int) -> np.uint64:
     """Each band of latitude is cut into a whole number of cells, which keeps them square and closes the circle."""
-    shift, height = grid % _SHIFTS / _SHIFTS, width / _KM_PER_DEGREE
+    shift, height = grid % _SHIFTS / _SHIFTS, width / KM_PER_DEGREE
     band = math.floor((latitude + 90) / height + shift)
     around = max(int(360 / height * math.cos(math.radians(min(abs((band + 0.5 - shift) * height - 90), 90.0)))), 1)
     along = int((longitude + 180) / 360 * around + shift)
@@ -123,9 +160,7 @@ def _add_event(cell: Any, latitude: float, longitude: float, km_east: float, now
         cell.latitude, cell.longitude, cell.variance = latitude, longitude, 0.0
     else:
         cell.latitude, cell.longitude = cell.latitude + weight * north, _wrapped(cell.longitude + weight * east)
-        cell.variance = (1 - weight) * (
-            cell.variance + weight * ((north * _KM_PER_DEGREE) ** 2 + (east * km_east) ** 2)
-        )
+        cell.variance = (1 - weight) * (cell.variance + weight * ((north * KM_PER_DEGREE) ** 2 + (east * km_east) ** 2))
 
 
 @kernel
@@ -137,7 +172,7 @@ def _score_and_learn(
         latitude, longitude = events.values[row, 0], events.values[row, 1]
         if not (abs(latitude) <= 90 and abs(longitude) <= 360):
             continue
-        longitude, km_east = _wrapped(longitude), _KM_PER_DEGREE * math.cos(math.radians(latitude))
+        longitude, km_east = _wrapped(longitude), KM_PER_DEGREE * math.cos(math.radians(latitude))
         total, peers, step, note = totals[events.entity[row]], events.peers[row], int(timing.clock[row]), notes[row]
         limit = guard**2 / 2 if events.action[row] <= LEARN and step >= decay.steps else math.inf
         roll(total, step, decay)

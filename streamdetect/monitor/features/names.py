@@ -11,6 +11,7 @@ from streamdetect.config import WatchConfig
 from streamdetect.events import Batch
 from streamdetect.monitor.features.entities import row_copy
 from streamdetect.stateful import SchemaError, State, Stateful, stored
+from streamdetect.text import shortened
 
 LONGEST_NAME = 256
 _FORGOTTEN = "(no longer known)"
@@ -21,7 +22,7 @@ def texts_at(fields: list[str], batch: Batch, step: int) -> list[str]:
 
 
 def _shortened(text: str | None) -> str:
-    return (text or "")[:LONGEST_NAME]
+    return shortened(text or "", LONGEST_NAME)
 
 
 class EntityNames(Stateful):

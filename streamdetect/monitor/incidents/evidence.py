@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import tzinfo
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from streamdetect.monitor.incidents.incident import (
     iso,
     shown_in_words,
 )
-from streamdetect.text import printable, readable
+from streamdetect.text import local, printable, readable, shortened, value_and_range
 
 _MOST_FIELDS = 10
 _MOST_MEMBERS = 8  # in a summary
@@ -58,6 +59,7 @@ class EvidenceBuilder:
     scores: Scores
     thresholds: dict[int, float]  # by row
     labels_are: str  # what to call anomalous labels
+    zone: tzinfo
 
     def entity(self, row: int) -> dict[str, str]:
         names = self.observed.events.entity_names
@@ -114,7 +116,16 @@ class EvidenceBuilder:
         )
         if rule := self.config.rule:
             return self._reasons(rule, row, explanation), evidence
-        return _finding(self.config, self.entity(row), evidence, explanation, self._label_clauses(row)), evidence
+        said, when = self._label_clauses(row), self._when(*explanation.span) if explanation.span else ""
+        return _finding(self.config, self.entity(row), evidence, explanation, said, when), evidence
+
+    def _when(self, first: float, last: float) -> str:
+        if self.observed.events.batch.time is None:
+            return f", from event {int(first) + 1:,} to {int(last) + 1:,}"
+        start, end = local(first, self.zone), local(last, self.zone)
+        day = "" if end.date() == start.date() else f"{end:%Y-%m-%d} "
+        zone = "" if end.tzname() == start.tzname() else f" {start:%Z}"  # the clocks changed in between
+        return f", from {start:%Y-%m-%d %H:%M:%S}{zone} to {day}{end:%H:%M:%S %Z}"
 
     def _label_clauses(self, row: int) -> dict[str, str]:
         """For each label field, such as "terminal 4711 had 3 chargebacks in the last week", if it had any."""
@@ -195,7 +206,8 @@ class EvidenceBuilder:
             match condition.formula.terms:
                 case [Measure(text, computed=FirstSeen(terms))] if text == condition.formula.expression.text:
                     event = self.observed.events.batch.slice(step, step + 1)
-                    new = [f"{term.field} {str(column_of(term, event).text(0))[:LONGEST_NAME]}" for term in terms]
+                    seen = (shortened(str(column_of(term, event).text(0)), LONGEST_NAME) for term in terms)
+                    new = [f"{term.field} {text}" for term, text in zip(terms, seen, strict=True)]
                     clauses.append(f"{' with '.join(new)} is new")
                 case _ if not self.config.window:
                     names = [name for name in condition.names if name not in self.config.by]
@@ -233,8 +245,9 @@ def _field_evidence(
 
 
 def _finding(
-    watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation, said: dict[str, str]
-) -> str:
+    watch: WatchConfig, entity: dict[str, str], evidence: Evidence, explanation: Explanation, said: dict[str, str],
+    when: str,
+) -> str:  # fmt: skip
     """Such as "amount was 4,900 (usually 12 to 85)". `said` has ready clauses for some fields."""
     names, members = [*(measure.text for measure in watch.fields), *watch.categories], _listed(evidence.members)
     window = format_duration(watch.window) if watch.window else ""
@@ -242,7 +255,7 @@ def _finding(
     sentence = sentence or _departures(watch, evidence.fields, explanation, said, of_entity=bool(entity))
     if explanation.remark:
         sentence += ", " + explanation.remark.format(*names, members=members, window=window)
-    sentence += _where(evidence.place) + _when(evidence.span)
+    sentence += _where(evidence.place) + when
     if members and "{members}" not in explanation.finding + explanation.remark:
         sentence += f": {members}"
     return sentence
@@ -259,15 +272,6 @@ def _where(place: Area | None) -> str:
         return ""
     near = f"within {readable(place.radius_km, place.radius_km)} km of" if place.radius_km else "at"
     return f", {near} {place.latitude:.4f}, {place.longitude:.4f}"
-
-
-def _when(span: Span | None) -> str:
-    if not span:
-        return ""
-    if isinstance(span.start, int) or isinstance(span.end, int):
-        return f", from event {span.start:,} to {span.end:,}"
-    (first_day, start), (last_day, end) = (time[:19].split("T") for time in (span.start, span.end))
-    return f", from {first_day} {start} to {'' if last_day == first_day else last_day + ' '}{end} UTC"
 
 
 def _departures(
@@ -297,16 +301,11 @@ def _departures(
 def _clause(measure: Measure, field: FieldEvidence, during: str, *, peers: bool) -> str:
     if not isinstance(field.observed, float):
         return f"{_name(measure)} was {field.observed or 'missing'}"
-    resolution, usual = min(abs(field.observed), 1.0), ""
-    if field.low is not None and field.high is not None:
-        counted = measure.aggregate in ("count", "distinct")
-        resolution = 10 if counted else (field.high - field.low) or abs(field.high) / 100
-        if (outside := max(field.low - field.observed, field.observed - field.high)) > 0:
-            resolution = min(resolution, 10 * outside)  # or rounding could put the value inside the range
-        low, high = readable(field.low, resolution), readable(field.high, resolution)
-        span = low if low == high else f"{low} to {high}"
-        usual = f" ({span} for its peers)" if peers else f" (usually {span})"
-    return _stated(measure, readable(field.observed, min(resolution, 0.1))) + during + usual
+    if field.low is None or field.high is None:
+        return _stated(measure, readable(field.observed, min(abs(field.observed), 0.1))) + during
+    whole = measure.aggregate in ("count", "distinct")
+    observed, usual = value_and_range(field.observed, field.low, field.high, whole=whole)
+    return _stated(measure, observed) + during + (f" ({usual} for its peers)" if peers else f" (usually {usual})")
 
 
 def _stated(measure: Measure, observed: str) -> str:

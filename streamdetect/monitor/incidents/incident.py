@@ -206,3 +206,10 @@ def iso(seconds: float) -> str:
 def moment(time: str | None, otherwise: float) -> float:
     """An incident's `opened` or `ended` in epoch seconds."""
     return datetime.fromisoformat(time).timestamp() if time else otherwise
+
+
+def time_span(incident: Incident) -> tuple[float, float]:
+    """From its opening to its end, or so far to its latest anomaly. With no `time`, these are positions."""
+    opened = moment(incident.opened, incident.position)
+    last = moment(incident.last.time, incident.last.position) if incident.last else opened
+    return opened, max(opened, moment(incident.ended, last))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
@@ -56,6 +57,7 @@ class IncidentPolicy(Stateful):
         self._config = config = monitor.watches[name]
         self._method, self._durations = method, durations
         self._labels_are = monitor.labels.plural if monitor.labels else ""
+        self._zone = ZoneInfo(monitor.timezone)
         self._maintenance = MaintenanceSchedule(monitor, name)
         watches = monitor.watches.values()
         names = [field for each in watches for field in each.by + each.peers + each.categories]
@@ -144,6 +146,7 @@ class IncidentPolicy(Stateful):
             scores,
             thresholds,
             self._labels_are,
+            self._zone,
         )
 
     def _write_notices(self, due: Array, observed: Observed, scores: Scores) -> None:
