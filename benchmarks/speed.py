@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import msgspec
 
@@ -28,6 +29,7 @@ PAYMENTS = {
     },
 }
 BY_CARD = PAYMENTS | {"watches": PAYMENTS["watches"] | {"volume": PAYMENTS["watches"]["volume"] | {"by": ["card"]}}}
+FEATURE_EVENTS = 1_000_000
 LOG_LINES = 100_000
 TEXT_LOGS = {
     "combined": (
@@ -101,6 +103,49 @@ def scan_payments(folder: Path) -> Iterator[Figure]:
     yield Figure("payments: the same with the windows by card", rival / by_card, floor=1, target=1.5)
 
 
+def feature_configs(table: Path) -> dict[str, dict[str, Any]]:
+    """`PAYMENTS`, with one thing added to each."""
+    amount, volume = PAYMENTS["watches"].values()
+    watches = {
+        "a rule": {"rule": {"rule": "amount > 10000", "by": ["card"]}},
+        "first_seen": {"rule": {"rule": "first_seen(merchant) and score(amount) > 6", "by": ["card"]}},
+        "show": {"amount": amount | {"show": ["id", "merchant"]}, "volume": volume | {"show": ["bank"]}},
+        "arithmetic": {"volume": volume | {"fields": ["sum(amount) / count()"]}},
+        "a pattern": {"amount": amount | {"where": "extract(merchant, '^([a-z]+)-') != 'atm'"}},
+        "lookup": {"amount": amount | {"where": "lookup(merchants, merchant, 'tier') != 'trusted'"}},
+        "label_count": {"rule": {"rule": "label_count(merchant over 7d) > 3", "by": ["merchant"]}},
+    }
+    keys = {
+        "lookup": {"tables": {"merchants": {"file": str(table), "key": "merchant"}}},
+        "label_count": {"id": "id", "labels": {"wait": "30d"}},
+        "sensitive": {"sensitive": {"card": "last4"}},
+        "group": {"group": {"by": ["merchant"]}},
+        "dedupe": {"id": "id", "dedupe": "10m"},
+    }
+    return {
+        name: PAYMENTS | keys.get(name, {}) | {"watches": PAYMENTS["watches"] | watches.get(name, {})}
+        for name in watches | keys
+    }
+
+
+def features(folder: Path) -> Iterator[Figure]:
+    """What each adds to a scan of the payments, without start-up."""
+    events, table = write_payments(folder / "some.jsonl", FEATURE_EVENTS), folder / "merchants.csv"
+    merchants = sorted({each["merchant"] for each in payments().records(0, 100_000)})
+    table.write_text("merchant,tier\n" + "".join(f"{name},ordinary\n" for name in merchants))
+    configs = feature_configs(table)
+    plain, *others = race(*(partial(_score, events, config) for config in (PAYMENTS, *configs.values())))
+    yield Figure("payments: microseconds an event", plain / FEATURE_EVENTS * 1e6)
+    for name, seconds in zip(configs, others, strict=True):
+        yield Figure(f"with {name}: times as long", seconds / plain)
+
+
+def _score(events: Path, config: dict[str, Any]) -> None:
+    monitor = Monitor.from_config(config)
+    for batch, _ in read_file(events, monitor.decoder):
+        monitor.process(batch)
+
+
 def small_calls(folder: Path) -> Iterator[Figure]:
     records, monitor = payments().records(0, 105_000), Monitor.from_config(PAYMENTS)
     monitor.process(records[:100_000])
@@ -133,7 +178,13 @@ def _match_lines(path: Path, expression: re.Pattern[str]) -> None:
 
 
 # Each is given a folder for its files.
-SUITES = {"start-up": start_up, "payments": scan_payments, "calls": small_calls, "text": text_logs}
+SUITES = {
+    "start-up": start_up,
+    "payments": scan_payments,
+    "features": features,
+    "calls": small_calls,
+    "text": text_logs,
+}
 
 
 if __name__ == "__main__":
