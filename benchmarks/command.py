@@ -9,7 +9,8 @@ from typing import Any
 
 
 def python(*arguments: str | Path, **environment: str) -> None:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=os.environ | environment)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment  # an installed package has its bytecode
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
     if done.returncode:
         raise SystemExit(f"{' '.join(map(str, arguments))} exited with {done.returncode}:\n{done.stderr}")
 

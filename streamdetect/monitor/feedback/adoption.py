@@ -5,9 +5,10 @@ The guard keeps the new behaviour out of the model, so a sample of it is kept as
 """
 
 import math
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
+from river._river_rust.drift import AdaptiveWindowing  # `river.drift` would import most of SciPy, for a second
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
@@ -21,9 +22,6 @@ from streamdetect.monitor.incidents.archive import EVERYONE
 from streamdetect.monitor.incidents.policy import LastingChanges
 from streamdetect.monitor.model import WatchModel
 from streamdetect.stateful import State, Stateful, check_keys, checked_array, stored, under
-
-if TYPE_CHECKING:
-    from river.drift import ADWIN
 
 _MOST_UNDOABLE = 8  # adoptions of one entity
 
@@ -133,8 +131,7 @@ class Drift(Stateful):
         self.shares, self.entities, self.scores = np.zeros(0), np.zeros(0, np.int32), np.zeros(0)
         self.excluded = np.zeros(0, np.bool_)
         self.since, self.ceiling, self.excess = math.inf, 0.0, 0.0
-        self._adwin: ADWIN | None = None
-        self._fed = 0  # how many of the shares it has had
+        self._adwin, self._fed = AdaptiveWindowing(), 0  # and how many of the shares it has had
 
     def update(self, entity: Array, score: Array, excluded: Array, now: Array) -> Array | None:
         """The ceiling at each of these observations, or None if there was no drift at any."""
@@ -174,18 +171,16 @@ class Drift(Stateful):
         self.shares = np.concatenate((self.shares, shares))
         if len(self.shares) >= 2 * _REMEMBERED:
             self.shares = self.shares[-(_REMEMBERED + len(self.shares) % _REMEMBERED) :]
-            self._adwin = None
+            self._fed = 0
 
     def _estimate(self) -> float:
         """ADWIN is built from the shares when first needed, since its own state could only be saved as a pickle."""
-        from river.drift import ADWIN  # slow to import, and most streams never come here
-
-        if self._adwin is None:
-            self._adwin, self._fed = ADWIN(clock=_WEIGHT), 0
         for share in np.repeat(self.shares[self._fed :], _WEIGHT).tolist():
+            if not self._fed or self._adwin.get_n_detections():  # it starts again after a change, as River's class does
+                self._adwin, self._fed = AdaptiveWindowing(clock=_WEIGHT), len(self.shares)
             self._adwin.update(share)
         self._fed = len(self.shares)
-        return float(self._adwin.estimation)
+        return self._adwin.get_total() / self._adwin.get_width()
 
 
 class RejectedSample(Stateful):

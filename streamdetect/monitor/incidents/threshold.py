@@ -11,6 +11,7 @@ from streamdetect.detectors.contract import PEEK, Observations
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.durations import LATEST_GAPS
+from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import State, Stateful, stored
 
 LOWEST_THRESHOLD = 2.0  # however large the budget, a p-value above 0.01 opens no incident
@@ -133,6 +134,7 @@ def _find_exceedances(
     meter, gaps, found = meters[0], all_gaps[0], 0
     threshold = _threshold(meter.rate, budget)
     for row in range(len(score)):
+        prefetch(entities, entity[min(row + AHEAD, len(score) - 1)])
         previous = entities[entity[row]]
         own_gap = time[row] - previous.time if previous.time else 0.0
         if action[row] != PEEK:
