@@ -1,7 +1,6 @@
 """One pass of events through a fresh monitor."""
 
 from collections.abc import Iterable
-from glob import glob
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -27,8 +26,7 @@ def _schedule_labels(monitor: Monitor, source: Source) -> None:
     """Give the monitor all that the source holds, as `run` does at its start. It keeps each label until its time."""
     config, reader = monitor.config, LabelReader(monitor.config)
     if isinstance(source, FileSource):
-        files = sorted(glob(source.path, recursive=True)) or [source.path]  # noqa: PTH207 (it may be absolute)
-        batches: Iterable[Batch] = (batch for file in files for batch, _ in read_file(file, reader.decoder))
+        batches: Iterable[Batch] = (batch for file in source.files() for batch, _ in read_file(file, reader.decoder))
     else:
         everything = replace(config.storage, history=None)
         batches = SourceHistory(replace(config, source=source, storage=everything)).read(reader.decoder)

@@ -1,6 +1,7 @@
 """Replay files in time order, writing scores in input order and incidents in their final state."""
 
 import errno
+import os
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -60,6 +61,10 @@ def scan(
     if not (reads_labels or keep_state):  # no label will come by id, so the files need not have one
         config, spare_id = replace(config, id=None), config.id
     config = truth.applied_to(config) if truth else config
+    if not paths and isinstance(config.source, FileSource):
+        paths = config.source.files()
+        for path in (path for path in paths if not os.access(path, os.R_OK) or path.is_dir()):
+            raise InputError(f"cannot read {path}. Check `source` in the config, or name a FILE.")
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
         incidents_file = stack.enter_context(staged(incidents)) if incidents else None

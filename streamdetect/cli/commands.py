@@ -238,6 +238,7 @@ def scan(
     from streamdetect.cli.summary import show_comparison, show_summary
     from streamdetect.cli.terminal import open_console, progress_bar
     from streamdetect.config import load_config
+    from streamdetect.config.sources import FileSource
 
     options = {"scores": scores, "incidents": incidents, "report": report}
     given = {option: path for option, path in options.items() if path}
@@ -249,10 +250,10 @@ def scan(
         outputs = [{key: path.with_stem(f"{path.stem}.{name}") for key, path in given.items()} for name in names]
     # With --state alone the config says where to write, so none of its variables may be unset.
     configs = [load_config(path, live=state == "") for path in config_paths]
-    sources = [config.labels.source for config in configs if config.labels]
-    label_files = [Path(path) for source in sources if (path := getattr(source, "path", None))]
+    sources = [each.labels.source for each in configs if each.labels] + [each.source for each in configs if not files]
+    named = [path for source in sources if isinstance(source, FileSource) for path in source.files()]
     for own in outputs:
-        refuse_overwriting({f"--{option}": path for option, path in own.items()}, [*files, *config_paths, *label_files])
+        refuse_overwriting({f"--{option}": path for option, path in own.items()}, [*files, *config_paths, *named])
     if not configs:
         files, *configs = _proposed_config(files, label)
     elif len(configs) > 1:

@@ -1,8 +1,10 @@
 """Where events come from, and how to connect to it. A value may be a secret: no error or repr repeats one."""
 
+import glob
 import re
 import ssl
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import unquote, urlsplit
 
@@ -370,6 +372,11 @@ def read_redis_stream(node: Node) -> RedisSource:
 
 class FileSource(Struct, frozen=True):
     path: str
+
+    def files(self) -> list[Path]:
+        """Those that match it now, or else the path itself."""
+        matches = glob.glob(self.path, recursive=True) if "*" in self.path else []  # noqa: PTH207 - may be absolute
+        return sorted(filter(Path.is_file, map(Path, matches))) or [Path(self.path)]
 
 
 class StandardInput(Struct, frozen=True):

@@ -23,7 +23,9 @@ class SourceHistory:
 
     def __init__(self, config: Config) -> None:
         if config.source is None or isinstance(config.source, FileSource | StandardInput):
-            raise ConfigError("name a FILE, or give a `source` that is a server, with every ${VARIABLE} in it set.")
+            raise ConfigError(
+                "name a FILE, or give a `source` that is a file or a server, with every ${VARIABLE} in it set."
+            )
         self._config = replace(config, shard_by=None)
         self._start: Position | None = None
         self._end: Position | None = None

@@ -40,6 +40,21 @@ def failure(*arguments, config=CONFIG, status=1):
     return result.stderr
 
 
+def test_with_no_file_the_source_s_files_are_scanned_and_never_overwritten():
+    events = payments(200)
+    whole = scanned(write_lines(events)).rows
+    for name, part in (("a.log", events[:100]), ("b.log", events[100:])):
+        Path(write_lines(part)).rename(name)
+    assert scanned(config=CONFIG | {"source": "*.log"}).rows == whole
+    assert scanned(config=CONFIG | {"source": "a.log"}).rows == whole[:100]
+    assert "cannot read *.gone" in failure(config=CONFIG | {"source": "*.gone"})
+    assert "would overwrite the input b.log" in failure(
+        "--report", "b.log", config=CONFIG | {"source": "*.log"}, status=2
+    )
+    labelled = CONFIG | {"id": "card", "labels": {"source": "b*.log"}}
+    assert "would overwrite the input b.log" in failure("a.log", "--report", "b.log", config=labelled, status=2)
+
+
 def test_a_wrong_call_or_config_is_status_2():
     events = write_lines(payments(5))
 
