@@ -146,8 +146,8 @@ class PrometheusReader(SingleReader):
 
     def _newest_step(self, wanted: int = 0) -> int:
         """The last step whose samples are all in. It goes by the server's clock, since ours may be ahead of that."""
-        reply = self._get("query", query="time()")
-        settled = float(msgspec.json.decode(reply.data)["result"][0]) - self._delay
+        reply = self._get("query", query="vector(time())")  # VictoriaMetrics gives even a scalar as a vector
+        settled = float(msgspec.json.decode(reply.data)["result"][0]["value"][0]) - self._delay
         self._due = time.monotonic() + min(wanted - settled, PROBE_SECONDS)
         return int(settled // self._step) * self._step
 

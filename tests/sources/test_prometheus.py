@@ -77,6 +77,15 @@ def test_history_goes_back_as_far_as_it_says(server):
         assert to_the_end(reading) == list(range(end - 540, end + 1, 60))
 
 
+def test_a_server_that_gives_scalars_as_vectors_is_read(server, monkeypatch):
+    def get(self, path, reply, real=prometheus.HttpApi.get, **query):
+        return real(self, path, reply, **{"query": "vector(time())"} if query == {"query": "time()"} else query)
+
+    monkeypatch.setattr(prometheus.HttpApi, "get", get)
+    with reading_of(server, "vector(time())", history=60, step="1m") as reading:
+        assert to_the_end(reading) == [reading.reader.end(ALL).after]
+
+
 def test_a_step_is_read_only_once_its_samples_are_in_and_an_outage_skips_none(server):
     with reading_of(server, "vector(time())", history=0, delay="20s") as reading:
         [first, *_] = reading.take(1)
