@@ -67,6 +67,11 @@ def about_monitor(monitor: Monitor) -> Facts:
         source = "" if config.labels.source else "; `run` has no `labels.source` to read them from"
         yield "labels", f"joined on {config.id} for {wait}{source}"
         yield "", f"all of up to {counted(monitor.labels.most, 'event')} can wait, and a sample of any more"
+    if getattr(config.source, "schema_registry", None):
+        from streamdetect.sources.registry import missing_extras
+
+        for extra in missing_extras():
+            yield "lacks", f"{extra.title()}. For topics that hold it, run: pip install 'streamdetect[{extra}]'"
     # Only the kinds: a destination's URL is often a secret.
     yield "sends to", ", ".join(destination.kind for destination in config.destinations)
 

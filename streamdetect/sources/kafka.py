@@ -52,6 +52,8 @@ class KafkaReader:
     def __init__(self, source: KafkaSource, group: str | None, claim: Claim, decoder: Decoder) -> None:
         self._source = source
         self._registry = SchemaRegistry(source.schema_registry) if source.schema_registry else None
+        if self._registry:
+            self._registry.require_extras(source.topics)
         self._decoder = RecordDecoder(decoder, self._registry)
         self._shards: dict[str, KafkaShard] = {}  # the one that has waited longest for its turn comes first
         self._revoked: dict[str, KafkaShard] = {}  # kept until the next read, for the last save

@@ -13,11 +13,11 @@ from streamdetect.events.rejection import is_utf8
 from streamdetect.events.values import find
 from streamdetect.sources.registry import SchemaRegistry
 
-# Confluent's framing is a zero and a four-byte id. Or a header holds it, as a one and a GUID.
+# Confluent's frame is a zero and a four-byte id, before the message. A header may hold that, or a one and a GUID.
 _ID_BYTES, _GUID_BYTES = 5, 17
 _SPECIAL_STARTS = (b"\0", WRAPPED_START)
 
-FIRST_TO_STOP = 10  # a first start stops at so many messages that all lack a schema. Fewer may be strays
+FIRST_TO_STOP = 10  # a first start stops at so many messages that all lack a schema. Fewer may be chance
 _ADVICE = {
     Rejection.NO_SCHEMA_REGISTRY: (
         "are Avro, Protobuf or JSON in Confluent's framing. Set `schema_registry` in `source`, "
@@ -62,8 +62,9 @@ class RecordDecoder:
         header = f"__{part}_schema_id" if self._registry else None
         for row, message in enumerate(messages):
             if header and records[row].headers and (frame := dict(records[row].headers).get(header)):
-                messages[row] = message = b"\1" + frame[1:].ljust(_GUID_BYTES - 1) + message
-                by_frame[message[:_GUID_BYTES]].append(row)
+                size = _GUID_BYTES if frame[0] else _ID_BYTES
+                messages[row] = message = frame.ljust(size) + message
+                by_frame[message[:size]].append(row)
             elif message.startswith(_SPECIAL_STARTS):
                 if message[0]:
                     messages[row] = unwrap(message, in_place=keep_wrapper)

@@ -1,10 +1,12 @@
 """The schemas of a registry with Confluent's API. An id never changes its meaning, so each is fetched once."""
 
+import importlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -30,6 +32,17 @@ UNKNOWN_SECONDS = 10.0  # after which an unknown id is asked for again
 MOST_SCHEMAS = 1000
 
 
+def missing_extras() -> list[str]:
+    """Those of "avro" and "protobuf" that are not installed."""
+    missing = []
+    for extra in ("avro", "protobuf"):
+        try:
+            importlib.import_module(f"streamdetect.events.{extra}")
+        except ImportError:
+            missing.append(extra)
+    return missing
+
+
 class SchemaPendingError(Exception):
     def __init__(self, lookup: Future[Any]) -> None:
         self.lookup = lookup
@@ -47,6 +60,10 @@ class _Registered(msgspec.Struct, rename={"kind": "schemaType"}):
     references: list[_Reference] | None = None
     error_code: int = 0
 
+    def require_extra(self) -> None:
+        if self.schema and (extra := self.kind.lower()) in missing_extras():
+            raise ConfigError(f"the topic holds {extra.title()}. Run: pip install 'streamdetect[{extra}]'")
+
 
 class SchemaRegistry:
     def __init__(self, server: RegistryServer) -> None:
@@ -55,6 +72,12 @@ class SchemaRegistry:
         self._unknown: dict[bytes, float] = {}  # when to ask again
         self._closed = threading.Event()
         self.is_away = False
+
+    def require_extras(self, topics: Sequence[str]) -> None:
+        """Fail now, and not at the first message, if a topic's latest schema needs an extra that is not installed."""
+        with suppress(NoResponseError, InputError):  # the registry may be away, or let this user read only by id
+            for topic in topics if missing_extras() else ():
+                self._api.get(f"/subjects/{topic}-value/versions/latest", _Registered)[1].require_extra()
 
     def format_of(self, frame: bytes) -> Format | None:
         """`frame` is a zero and an id, or a one and a GUID. None if it has no usable schema.
@@ -79,6 +102,8 @@ class SchemaRegistry:
 
     def _look_up(self, frame: bytes) -> Format | None:
         name = f"guids/{UUID(bytes=frame[1:])}" if frame[0] else f"ids/{int.from_bytes(frame[1:])}"
+        if not frame[0] and frame[1] >= 0x80:  # an id is a positive int32, and any other gets the 404 of a wrong path
+            return None
         try:
             return self._build(f"/schemas/{name}")
         except (ValueError, RecursionError) as error:
@@ -87,19 +112,16 @@ class SchemaRegistry:
 
     def _build(self, path: str) -> Format:
         found = self._get(path)
-        try:
-            if found.kind == "AVRO":
-                from streamdetect.events.avro import AvroFormat
+        found.require_extra()
+        if found.kind == "AVRO":
+            from streamdetect.events.avro import AvroFormat
 
-                return AvroFormat(found.schema, list(dict.fromkeys(self._references(found).values())))
-            if found.kind == "PROTOBUF":
-                from streamdetect.events.protobuf import ProtobufFormat
+            return AvroFormat(found.schema, list(dict.fromkeys(self._references(found).values())))
+        if found.kind == "PROTOBUF":
+            from streamdetect.events.protobuf import ProtobufFormat
 
-                found = self._get(path, format="serialized")
-                return ProtobufFormat(found.schema, self._references(found, format="serialized"))
-        except ImportError:
-            extra = found.kind.lower()
-            raise ConfigError(f"the topic holds {extra.title()}. Run: pip install 'streamdetect[{extra}]'") from None
+            found = self._get(path, format="serialized")
+            return ProtobufFormat(found.schema, self._references(found, format="serialized"))
         return JsonSchemaFormat(found.schema)
 
     def _references(self, schema: _Registered, **query: str) -> dict[str, str]:

@@ -33,6 +33,7 @@ class Registry:
                 else:
                     reply = registry.answer(urlsplit(self.path), json.loads(body or "null"))
                     status, reply = (200, reply) if reply else (404, {"error_code": 40403, "message": "Not found"})
+                    status = 404 if "error_code" in reply else status
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(json.dumps(reply).encode())
@@ -53,7 +54,9 @@ class Registry:
             case ["subjects", subject, *_] if body:
                 return self.register(subject, body)
             case ["subjects", subject, "versions", version]:
-                found = self.subjects[subject][int(version) - 1]
+                found = self.subjects.get(subject, [None])[-1 if version == "latest" else int(version) - 1]
+            case ["schemas", "ids", name] if int(name) >= 2**31:
+                return {"error_code": 404, "message": "HTTP 404 Not Found"}
             case ["schemas", "ids" | "guids", name]:
                 self.asked.append(name)
                 found = next((each for each in self.schemas if name in (str(each["id"]), each["guid"])), None)

@@ -121,6 +121,12 @@ def test_avro_follows_references_and_reads_an_id_in_a_header(registry, decode):
 
     headers, write = [], registry.avro(EVENT, **{"schema.id.serializer": header_schema_id_serializer})
     assert decode([{"value": write({"ts": 0, "n": 8}, headers), "headers": headers}], "n") == [[8]]
+    framed = registry.avro(EVENT)({"ts": 0, "n": 9})
+    assert decode([{"value": framed[5:], "headers": [("__value_schema_id", framed[:5])]}], "n") == [[9]]
+
+
+def test_an_id_that_no_registry_can_have_is_not_waited_for(decode):
+    assert decode([b"\0\x80\0\0\0junk", b'{"n": 1}'], "n") == ["unknown_schema", [1]]
 
 
 SHOP_PROTO = """name: "shop.proto" package: "shop" syntax: "proto3"
@@ -246,12 +252,22 @@ def test_signing_in_over_tls(tmp_path, registry, decode):
     assert "wrong" not in str(refused.value)
 
 
-def test_a_missing_extra_is_named(registry, decode, monkeypatch):
+def test_a_missing_extra_is_named_as_soon_as_can_be(new_topic, registry, decode, monkeypatch, tmp_path):
     message = registry.avro(EVENT)(event(1))
     monkeypatch.delitem(sys.modules, "streamdetect.events.avro", raising=False)
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(ConfigError, match=r"pip install 'streamdetect\[avro\]'"):
         decode([message], "n")
+
+    source = source_of(topic := new_topic(1), registry.url)
+    with Reading(source, in_group=False):  # nothing says yet that the topic is Avro
+        registry.subjects[f"{topic.name}-value"] = registry.schemas
+    with pytest.raises(ConfigError, match=r"pip install 'streamdetect\[avro\]'"):
+        Reading(source, in_group=False)
+    (config := tmp_path / "config.json").write_text(json.dumps(CONFIG | {"source": source, "state": "none"}))
+    said = call("check", str(config)).stdout
+    assert "streamdetect[avro]" in said
+    assert "protobuf" not in said
 
 
 def test_a_registry_that_is_away_is_waited_for_and_nothing_is_lost(new_topic, registry, caplog):
