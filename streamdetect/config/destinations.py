@@ -88,6 +88,7 @@ def _read_dashboard(node: Node) -> str:
 
 class _PagerDutyKeys(Settings, frozen=True):
     example = 'pagerduty: {key: "${KEY}", url: "https://events.eu.pagerduty.com/v2/enqueue"}'
+    has_short_form = True
 
     key: Annotated[str, _read_pagerduty_key]
     url: Annotated[str, read_url] = PAGERDUTY_URL
@@ -95,6 +96,7 @@ class _PagerDutyKeys(Settings, frozen=True):
 
 class _GrafanaKeys(Settings, frozen=True):
     example = 'grafana: {url: "http://HOST:3000", token: "${TOKEN}"}'
+    has_short_form = True
 
     url: Annotated[str, _read_grafana_url]
     token: Annotated[str, read_header] | None = None
@@ -169,10 +171,10 @@ def _with_settings(destination: Destination, node: Node) -> Destination:
     headers = read_headers(node["headers"]) if "headers" in node else {}
     destination = replace(destination, tls=read_tls(node["tls"]) if "tls" in node else None)
     if kind == "pagerduty":
-        keys = read(settings, _PagerDutyKeys) if settings.is_mapping else _PagerDutyKeys(_read_pagerduty_key(settings))
+        keys = read(settings, _PagerDutyKeys)
         return replace(destination, urls=[keys.url], headers=headers, key=keys.key)
     if kind == "grafana":
-        grafana = read(settings, _GrafanaKeys) if settings.is_mapping else _GrafanaKeys(_read_grafana_url(settings))
+        grafana = read(settings, _GrafanaKeys)
         headers |= {"Authorization": f"Bearer {grafana.token}"} if grafana.token else {}
         return replace(destination, urls=[grafana.url], headers=headers, dashboard=grafana.dashboard)
     return replace(destination, urls=[read_url(item) for item in settings.items()], headers=headers)

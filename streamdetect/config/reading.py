@@ -38,6 +38,7 @@ class Settings(Struct, frozen=True):
 
     example: ClassVar[str] = "{key: value}"  # shown when a key is missing, or the value is no mapping
     secrets: ClassVar[Collection[str]] = ()  # fields that repr leaves out
+    has_short_form: ClassVar[bool] = False  # the first key's value may be written in place of the mapping
 
     def completed(self, node: "Node") -> Self:
         """Check the keys against each other, and fill in the defaults that depend on other keys."""
@@ -208,6 +209,8 @@ def read(node: Node, kind: Any) -> Any:
     if origin is None and kind in _SCALARS:
         return _SCALARS[kind](node)
     if isinstance(kind, type) and issubclass(kind, Struct):
+        if getattr(kind, "has_short_form", False) and not node.is_mapping:
+            return kind(read(node, msgspec.structs.fields(kind)[0].type))
         node.check_keys(keys_of(kind), example := getattr(kind, "example", Settings.example))
         return _read_struct(node, kind, example)
     try:
@@ -280,6 +283,11 @@ def unless_unset(reader: Reader[Value]) -> Reader[Value | None]:
             return None
 
     return read_or_none
+
+
+def or_never(reader: Reader[Value], never: Any = None) -> Reader[Value]:
+    """A reader that also accepts the word `never`, and gives that value for it."""
+    return lambda node: never if str(node.value).strip() == "never" else reader(node)
 
 
 def checked(check: Callable[[str], object]) -> Reader[str]:

@@ -16,7 +16,7 @@ from streamdetect.config.measures import (
 from streamdetect.config.reading import Scope
 from streamdetect.errors import ConfigError
 
-# Which way a value can move as events are added to a window. For a condition, RISES is from false to true.
+# A value's monotonicity as events are added to a window. For a condition, RISES is from false to true.
 RISES, STAYS, FALLS = 1, 0, -1
 _AGGREGATE_TRENDS = {"count": RISES, "sum": RISES, "distinct": RISES, "max": RISES, "min": FALLS}
 _RELATIONS: dict[type, str] = {ast.Gt: "over", ast.GtE: "at least", ast.Lt: "under", ast.LtE: "at most"}
@@ -80,7 +80,7 @@ class Rule:
         match node:
             case ast.Compare(left, [operator], [right]) if type(operator) in _RELATIONS and formula.expression.fields:
                 kind: type = type(operator)
-                if self._weight(right) > self._weight(left):
+                if self._precedence(right) > self._precedence(left):
                     left, right, kind = right, left, _MIRRORED[kind]
                 number, limit = measure_of(left, self._scope), formula_of(right, self._scope)
                 return RuleCondition(formula, trend, [number], [], limit, _RELATIONS[kind])
@@ -88,8 +88,8 @@ class Rule:
         numbers = [term for term in formula.terms if term not in new]
         return RuleCondition(formula, trend, numbers, [*formula.fields, *(name for each in new for name in each.reads)])
 
-    def _weight(self, node: ast.expr) -> tuple[bool, bool]:
-        """Of a comparison's two sides, the heavier is its subject: an aggregate, or else whatever is no constant."""
+    def _precedence(self, node: ast.expr) -> tuple[bool, bool]:
+        """Of a comparison's two sides, the one that ranks higher is its subject: an aggregate, then a non-constant."""
         formula = formula_of(node, self._scope)
         return any(term.aggregate for term in formula.terms), bool(formula.expression.fields)
 

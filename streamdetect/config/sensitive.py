@@ -39,13 +39,8 @@ def complete_masks(
     for field in filter(masks.kind_of, schema.event_time.fields if schema.event_time else ()):
         raise node["time"].error(f"{field!r} is sensitive, but every incident shows its time. Use another field.")
     for name, watch in watches.items():
-        for measure in watch.inputs:
-            if (
-                measure.field
-                and measure.aggregate != "distinct"
-                and not measure.computed
-                and masks.kind_of(measure.field)
-            ):
+        for measure in (each for each in watch.inputs if each.aggregate != "distinct" and not each.computed):
+            if measure.field and masks.kind_of(measure.field):
                 raise node["watches"][name].error(
                     f"{measure.field!r} is sensitive, and an incident shows the numbers that it scored. "
                     "Use it in `by`, `categories` or distinct(), or remove it from `sensitive`."

@@ -18,7 +18,7 @@ from streamdetect.config.destinations import Destination, read_destination
 from streamdetect.config.document import read_document
 from streamdetect.config.measures import Name, Names
 from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_bytes, read_duration, require_time
-from streamdetect.config.reading import INLINE, Node, Scope, Settings, checked, keys_of, read
+from streamdetect.config.reading import INLINE, Count, Node, Scope, Settings, checked, keys_of, or_never, read
 from streamdetect.config.sensitive import complete_masks, read_masks
 from streamdetect.config.service import ScoresOutput, Storage, Web, parse_listen, read_scores, read_secret
 from streamdetect.config.sources import (
@@ -69,7 +69,7 @@ class LabelsConfig(Settings, frozen=True, kw_only=True):
     time: TimeField | None = None
     time_format: TimeFormat | None = None
     wait: Duration = 30 * 86_400.0
-    max_events: Annotated[int, lambda node: node.count(1_000_000_000)] | None = None  # None for what memory allows
+    max_events: Count | None = None  # None for what memory allows
     name: str | None = None  # what incidents call anomalous labels
 
     @property
@@ -166,11 +166,6 @@ class GroupConfig(Settings, frozen=True, kw_only=True):
     within: Duration | None = None
 
 
-def _read_group(node: Node) -> GroupConfig | None:
-    group: GroupConfig | None = None if node.value == "never" else read(node, GroupConfig)
-    return group
-
-
 def _read_derive(node: Node) -> dict[str, Expression]:
     children = node.mapping("`declined: \"status != 'ok'\"`")
     derive: dict[str, Expression] = {}
@@ -218,7 +213,7 @@ class Config(Settings, frozen=True, kw_only=True):
     dedupe: Annotated[Dedupe, lambda node: Dedupe(read_duration(node))] | None = None
     max_memory: Annotated[float, lambda node: node.parse(parse_bytes)] = 2e9
     labels: LabelsConfig | None = None
-    group: Annotated[GroupConfig | None, _read_group] = GroupConfig()
+    group: Annotated[GroupConfig | None, or_never(lambda node: read(node, GroupConfig))] = GroupConfig()
     maintenance: list[Annotated[Maintenance, _read_maintenance]] = []
     sensitive: Annotated[Masks, read_masks] = Masks()
     sensitive_key: Annotated[str | None, read_secret] = None

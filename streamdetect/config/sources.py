@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
@@ -146,13 +146,10 @@ class SignIn(Settings, frozen=True):
 class RegistryServer(Settings, frozen=True):
     example = '{url: https://registry:8081, username: monitor, password: "${REGISTRY_PASSWORD}"}'
     secrets = ("url",)
+    has_short_form = True
 
     url: Annotated[str, _read_base_url]
     sign_in: Annotated[SignIn, INLINE] = SignIn()
-
-
-def _read_registry(node: Node) -> RegistryServer:
-    return read(node, RegistryServer) if node.is_mapping else RegistryServer(_read_base_url(node))
 
 
 _WallDuration = Annotated[float, lambda node: node.parse(parse_duration, True)]
@@ -196,7 +193,7 @@ def _read_mechanism(node: Node) -> str:
     return mechanism
 
 
-def read_secret_url(node: Node) -> str:
+def _read_token_url(node: Node) -> str:
     url = node.expanded()
     if not re.fullmatch(r"(https://[^\s/@]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/[!-~]*)?", url):
         raise node.error("write an https:// URL with no user or password. Plain http:// is for localhost only.")
@@ -210,7 +207,7 @@ class Sasl(Settings, frozen=True):
     mechanism: Annotated[str, _read_mechanism]
     username: Expanded | None = None
     password: Expanded | None = None
-    token_url: Annotated[str | None, read_secret_url] = None
+    token_url: Annotated[str | None, _read_token_url] = None
     client_id: Expanded | None = None
     client_secret: Expanded | None = None
     scope: Expanded | None = None
@@ -268,7 +265,7 @@ class KafkaSource(Settings, frozen=True):
     connection: Annotated[KafkaConnection, INLINE]
     topics: Annotated[list[str], lambda node: parse_topics(_joined(node), node)]
     group: Expanded | None = None
-    schema_registry: Annotated[RegistryServer | None, _read_registry] = None
+    schema_registry: RegistryServer | None = None
 
 
 def parse_kafka_url(url: str, node: Node) -> tuple[KafkaConnection, list[str]]:
@@ -293,15 +290,6 @@ class RedisServer(Settings, frozen=True):
             return f"Redis {self.address.host}/{self.database} of the Sentinel at {self.sentinels[0]}"
         return f"Redis at {self.address}/{self.database}"
 
-    def arguments(self) -> dict[str, Any]:
-        """The login and TLS, for redis-py's client. Raises a ConfigError if a TLS file cannot be loaded."""
-        arguments: dict[str, Any] = {"username": self.username, "password": self.password}
-        if tls := self.tls:
-            tls.context()  # redis-py loads the files itself, and would report a bad one as a server that is away
-            arguments |= {"ssl": True, "ssl_check_hostname": True, "ssl_ca_certs": tls.ca}
-            arguments |= {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key, "ssl_password": tls.key_password}
-        return arguments
-
 
 class RedisSource(Struct, frozen=True):
     server: RedisServer
@@ -321,6 +309,7 @@ class _RedisKeys(Settings, frozen=True):
 
     example = "{redis: redis://localhost:6379/0}"
     secrets = ("redis", "username", "password", "sentinel_password")
+    has_short_form = True
 
     redis: Expanded
     username: Expanded | None = None
@@ -355,15 +344,14 @@ def _redis_server(node: Node, keys: _RedisKeys, path: str) -> tuple[RedisServer,
 
 
 def read_redis_server(node: Node) -> RedisServer:
-    keys = read(node, _RedisKeys) if node.is_mapping else _RedisKeys(node.expanded())
-    server, stream = _redis_server(node, keys, "DATABASE")
+    server, stream = _redis_server(node, read(node, _RedisKeys), "DATABASE")
     if stream:
         raise node.error("this URL must end with the database's number, as in redis://localhost:6379/0.")
     return server
 
 
 def read_redis_stream(node: Node) -> RedisSource:
-    keys = read(node, _RedisStreamKeys) if node.is_mapping else _RedisStreamKeys(node.expanded())
+    keys = read(node, _RedisStreamKeys)
     server, stream = _redis_server(node, keys, "DATABASE/STREAM")
     if not (stream := keys.stream or stream):
         raise node.error(f"name a stream, after the database's number as in {_REDIS_EXAMPLE}.")

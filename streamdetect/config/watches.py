@@ -17,7 +17,7 @@ from streamdetect.config.quantities import (
     read_duration,
     require_time,
 )
-from streamdetect.config.reading import Count, Node, Settings, read
+from streamdetect.config.reading import Count, Node, Settings, or_never, read
 from streamdetect.config.rules import Rule
 from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
 from streamdetect.events import Expression
@@ -52,14 +52,6 @@ def _read_span(node: Node) -> float:
     if (seconds := read_duration(node)) < 0.001:
         raise node.error("this must be at least 1ms.")
     return seconds
-
-
-def _read_adopt_after(node: Node) -> float:
-    return math.inf if node.text() == "never" else max(read_duration(node), 0.001)
-
-
-def _read_storm(node: Node) -> int | None:
-    return None if node.text() == "never" else max(2, node.count(10_000))
 
 
 def _read_export(node: Node) -> int:
@@ -104,10 +96,10 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     resolve_after: Duration | None = None
     max_entities: Count = 1_000_000
     statistic_threshold: float | None = None
-    adopt_after: Annotated[float | None, _read_adopt_after] = None  # infinite for `never`
+    adopt_after: Annotated[float | None, or_never(lambda node: max(read_duration(node), 0.001), math.inf)] = None
     learn: bool = True
     export: Annotated[int, _read_export] = 0  # the most entities
-    storm: Annotated[int | None, _read_storm] = 20
+    storm: Annotated[int | None, or_never(lambda node: max(2, node.count(10_000)))] = 20
 
     @property
     def fields(self) -> list[Measure]:

@@ -89,7 +89,7 @@ def run(config: Config) -> None:
 def _live_loop(member: MemberContext, store: Store, decoder: Decoder) -> Iterator[tuple[LiveLoop, Shards]]:
     """The loop, and the way to every shard. With state in Redis, some shards may be on other members."""
     connect = partial(open_source, member.config, decoder)
-    if not (member.config.storage.keep and member.config.storage.redis):
+    if not member.config.storage.redis:
         with closing(LiveLoop(connect, store, member)) as loop:
             yield loop, loop
         return

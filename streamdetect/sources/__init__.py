@@ -44,7 +44,7 @@ def open_source(config: Config, decoder: Decoder, *, in_group: bool = True) -> R
         from streamdetect.sources.kafka import KafkaReader
         from streamdetect.sources.kafka_group import Claim
 
-        state = f"{config.name} in {config.storage.redis}" if config.storage.keep and config.storage.redis else None
+        state = f"{config.name} in {config.storage.redis}" if config.storage.redis else None
         claim = Claim(config.shard_by is not None, [], state=state)
         return KafkaReader(source, (source.group or config.name) if in_group else None, claim, decoder)
     if isinstance(source, RedisSource):

@@ -55,7 +55,12 @@ _CHANGES = {
 
 def connect(server: RedisServer, timeout: float) -> Any:
     """A client that does not retry. With Sentinel, each new connection goes to the primary of that moment."""
-    options: dict[str, Any] = server.arguments() | {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+    options: dict[str, Any] = {"username": server.username, "password": server.password}
+    if tls := server.tls:
+        tls.context()  # redis-py loads the files itself, and would report a bad one as a server that is away
+        options |= {"ssl": True, "ssl_check_hostname": True, "ssl_ca_certs": tls.ca}
+        options |= {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key, "ssl_password": tls.key_password}
+    options |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
     options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2}  # the shape of replies depends on the protocol
     if not server.sentinels:
         return redis.Redis(server.address.host, server.address.port, server.database, **options)
