@@ -24,16 +24,15 @@ from streamdetect.monitor.traces import Trace, Traces, highest_of_buckets
 from streamdetect.monitor.watch import Watch
 from streamdetect.web import Chart, Points, Renderer, draw
 from streamdetect.web.chart import Interval, against_threshold, only_where_outside
-from streamdetect.web.swimlanes import swimlanes
+from streamdetect.web.swimlanes import Lane, LaneCell, swimlanes
 
-MOST_VALUES, MOST_SCORES = 12_000, 3000  # points in one chart of a watch
+MOST_VALUES, MOST_SCORES = 40_000, 3000  # points: in all the charts of fields together, and in one of scores
 _MOST_FIELDS = 4
 _MOST_SPANS = 2000
 _FLAGGED_FIRST = 1e9  # above any score
 
 MOST_TRACED, LEAST_TRACED_PER_WATCH = 100, 5
 MOST_DETAILED, MOST_LISTED = 500, 25_000
-_CREDIT = 50_000  # see `Traces`
 
 
 class Downsampler:
@@ -74,13 +73,11 @@ class Downsampler:
 class Overview:
     """One watch's scores and values over a whole scan, for charts."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, most_values: int) -> None:
         self._watch = watch
         watch.subscribe(self)
-        # The values of many entities, each with a range of its own, would make no sense on one chart.
-        is_one_series = not (watch.config.by or watch.model.kind.separates) and len(watch.config.fields) <= _MOST_FIELDS
-        fields = [measure.text for measure in watch.config.fields] if is_one_series else []
-        self._scores, self._values = Downsampler(MOST_SCORES, 1), {each: Downsampler(MOST_VALUES, 4) for each in fields}
+        self._scores = Downsampler(MOST_SCORES, 1)
+        self._values = {field: Downsampler(most_values, 4) for field in _charted_fields(watch)}
         self._spans: list[Interval] = []
 
     def observe(self, observed: Observed, scores: Scores, flagged: Array) -> None:
@@ -120,8 +117,16 @@ class Overview:
             points = kept.points()
             if len(self._values) > 1 and kept is not self._scores:
                 points = only_where_outside(points)
-            charts.append(draw(title, points, spans, zone, extent=extent, thinned=kept.thinned, labelled=labelled))
-        return list(filter(None, charts))
+            if chart := draw(title, points, spans, zone, extent=extent, thinned=kept.thinned, labelled=labelled):
+                chart.joined &= not self._watch.config.by  # a line would lead from one entity to another
+                charts.append(chart)
+        return charts
+
+
+def _charted_fields(watch: Watch) -> list[str]:
+    """The values of many entities, each with a range of its own, would make no sense on one chart. Nor would places."""
+    is_one_series = not (watch.config.by or watch.model.kind.separates) and len(watch.config.fields) <= _MOST_FIELDS
+    return [measure.text for measure in watch.config.fields] if is_one_series else []
 
 
 def _merged(spans: list[Interval]) -> list[Interval]:
@@ -140,8 +145,9 @@ class Recorder:
     """Collects what the report needs during a replay: each watch's overview, and its highest incidents' traces."""
 
     def __init__(self, monitor: Monitor) -> None:
-        self._traces = Traces(monitor, credit=_CREDIT)
-        self.overviews = {name: Overview(watch) for name, watch in monitor.watches.items()}
+        self._traces = Traces(monitor, thorough=True)
+        most_values = MOST_VALUES // (sum(len(_charted_fields(watch)) for watch in monitor.watches.values()) or 1)
+        self.overviews = {name: Overview(watch, most_values) for name, watch in monitor.watches.items()}
         self._most_per_watch = max(LEAST_TRACED_PER_WATCH, MOST_TRACED // len(monitor.watches))
         self._highest: dict[str, list[tuple[Incident, Trace | None]]] = {name: [] for name in monitor.watches}
         self._followed: set[str] = set()
@@ -201,14 +207,23 @@ def _findings(pages: list[Incident]) -> list[Finding]:
     ]
 
 
+def _link(by_entity: dict[object, list[Headline]], lane: Lane, cell: LaneCell | None = None) -> str | None:
+    """To an entity's highest incident, or to its highest in one stretch of the timeline."""
+    own = by_entity.get(frozenset(lane.entity.items()), []) if lane.entity else []
+    own = [each for each in own if not cell or (each.opened < cell.end and each.own_ended >= cell.start)]
+    return f"#{max(own, key=lambda each: each.score).id}" if own else None
+
+
 def render(
     files: Sequence[str], config: Config, report: ScanResult, incidents: IncidentLog, recorder: Recorder
 ) -> bytes:
     """Reports get shared, so of the `files` it gives only the names, and not the folders."""
     listed, traces = incidents.highest_of_each_watch(MOST_LISTED), recorder.traces()
-    by_parent = defaultdict(list)
-    for each in listed:
+    headlines, by_parent = list(map(Headline.of, listed)), defaultdict(list)
+    by_entity: dict[object, list[Headline]] = defaultdict(list)
+    for each, headline in zip(listed, headlines, strict=True):
         by_parent[each.parent].append(each)
+        by_entity[frozenset(each.entity.items())].append(headline)
     zone, extent = config.timezone if config.time else None, report.span or (0, max(report.events - 1, 0))
     accuracy = report.evaluation.by_incident if report.evaluation else {}
     page = Renderer(config.timezone, __package__).render(
@@ -222,7 +237,8 @@ def render(
         listed=len(listed),
         detailed={each.id for each in listed[:MOST_DETAILED]} | traces.keys(),
         traces=traces,
-        lanes=swimlanes(map(Headline.of, listed), ZoneInfo(zone) if zone else None, extent),
+        lanes=swimlanes(headlines, ZoneInfo(zone) if zone else None, extent),
+        link=partial(_link, by_entity),
         overviews={
             name: overview.charts(zone, extent, accuracy[name].episodes.tolist() if accuracy else [])
             for name, overview in recorder.overviews.items()

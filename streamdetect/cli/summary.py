@@ -12,6 +12,7 @@ from streamdetect.backtest.evaluation import EventAccuracy
 from streamdetect.backtest.result import no_incidents, unscored, warnings
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table
 from streamdetect.config import Config, format_duration
+from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
 _BY_EVENT = ("flagged", "precision", "recall", "F1", "ROC-AUC", "avg precision")
@@ -100,9 +101,9 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     for incident in report.highest:
         rows.add_row(
             Text(f"{incident.score:.1f}", SEVERITY_STYLES[incident.severity]),
-            local_time(incident.opened, config.timezone) if incident.opened else f"event {incident.position + 1:,}",
+            _when(incident.opened, incident.position, config),
             printable(incident.watch),
-            Text.assemble(incident.summary, (" (still firing)" if incident.status == "firing" else "", "dim")),
+            Text.assemble(incident.summary, (_remarks(incident, config), "dim")),
         )
         if members := incident.members:
             for member in members.worst:
@@ -110,6 +111,19 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
             if more := members.count - len(members.worst):
                 rows.add_row("", "", "", Text(f"and {more:,} more", "dim"))
     yield Indented(rows)
+
+
+def _when(time: str | None, position: int, config: Config) -> str:
+    return local_time(time, config.timezone) if time else f"event {position + 1:,}"
+
+
+def _remarks(incident: Incident, config: Config) -> str:
+    """The summary is about the peak, which may have come long after the opening."""
+    opened, peak = _when(incident.opened, incident.position, config), incident.peak
+    at = (
+        _when(peak.time, peak.position, config) if peak and not (incident.members or incident.evidence.span) else opened
+    )
+    return ("" if at == opened else f" (at {at})") + (" (still firing)" if incident.status == "firing" else "")
 
 
 def watches(report: ScanResult) -> Iterator[RenderableType]:

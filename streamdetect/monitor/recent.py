@@ -38,7 +38,7 @@ class _Call(NamedTuple):
 class RecentObservations:
     """A ring, numbered from 0. An observation costs a few copies, and all searching waits for an incident."""
 
-    def __init__(self, config: WatchConfig, credit: float) -> None:
+    def __init__(self, config: WatchConfig, thorough: bool) -> None:
         fields, self._categories = len(config.fields), config.categories
         self.size = size = min(_MOST_ROWS, _MOST_BYTES // (18 + 24 * fields + 8 * len(config.categories)))
         self.entity, self.time = np.zeros(size, np.int32), np.zeros(size)
@@ -48,7 +48,8 @@ class RecentObservations:
         self._names: dict[int, str] = {}  # by code, from the calls that have been dropped
         self.count = 0
         self.calls: deque[_Call] = deque()
-        self._held, self._credit, self._most_credit = 0, credit, credit
+        self._held, self._thorough = 0, thorough
+        self._credit = self._most_credit = 50_000.0 if thorough else 1000.0
 
     def is_full(self, size: int) -> bool:
         """Whether a call must be dropped before one of this many observations is added."""
@@ -59,7 +60,7 @@ class RecentObservations:
         call = self.calls.popleft()
         self._held -= len(call.step)
         numbers = np.arange(max(call.first, self.count - self.size), call.first + len(call.rows))
-        if len(numbers) <= _SMALL_CALL and isinstance(call.scores.explain, Explainer):
+        if (self._thorough or len(numbers) <= _SMALL_CALL) and isinstance(call.scores.explain, Explainer):
             self._note_ranges(call, numbers)
         sample = numbers[:: 1 + len(numbers) // _SMALL_CALL]
         for column in range(len(self._categories)):

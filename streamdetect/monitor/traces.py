@@ -78,13 +78,13 @@ class StoredTraces(msgspec.Struct):
 class Traces:
     """Give `note` the changes of each call to the monitor. A monitor without this keeps no observations.
 
-    `credit` is how many usual ranges may be worked out in a burst, for methods at which that is slow.
+    With `thorough`, more points have their usual ranges, at a cost in speed that only a scan can afford.
     """
 
-    def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None, credit: float = 1000) -> None:
+    def __init__(self, monitor: Monitor, saved: dict[str, StoredTraces] | None = None, thorough: bool = False) -> None:
         before = saved or {}
         self._watches = {
-            name: _WatchTraces(watch, before.get(name, StoredTraces()), credit)
+            name: _WatchTraces(watch, before.get(name, StoredTraces()), thorough)
             for name, watch in monitor.watches.items()
         }
 
@@ -115,10 +115,10 @@ class Traces:
 class _WatchTraces:
     """Subscribes to a watch, and extends the open traces from its recent observations only when it must."""
 
-    def __init__(self, watch: Watch, saved: StoredTraces, credit: float) -> None:
+    def __init__(self, watch: Watch, saved: StoredTraces, thorough: bool) -> None:
         self.saved, self._watch = saved, watch
         self._names = [measure.text for measure in watch.config.fields]
-        self._recent = RecentObservations(watch.config, credit)
+        self._recent = RecentObservations(watch.config, thorough)
         self._read = 0  # how many observations the traces have been extended by
         self._safe_to_drop = 0  # the same, as it was when the ring last needed room
         self._now: float | None = None

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from selenium.webdriver import ActionChains
 
 from streamdetect.backtest.report import MOST_DETAILED, Downsampler
 from streamdetect.web import Points
@@ -44,19 +47,24 @@ def test_a_file_out_of_order_gives_the_same_charts():
     assert np.array_equal([first.time, first.value], [second.time, second.value])
 
 
-@pytest.mark.parametrize("size", [4000, 30_000])
-def test_a_daily_series_keeps_its_extremes_and_its_band_holds_the_ordinary_values(size):
-    time = START + 1800 * np.arange(size)
-    value = (100 + 50 * np.sin(time * 2 * np.pi / 86_400) + np.random.default_rng(0).normal(0, 4, size)).round(2)
+@pytest.mark.parametrize("most", [4000, 1000])
+def test_a_daily_series_keeps_its_extremes_and_each_point_has_its_own_range(most, monkeypatch):
+    monkeypatch.setattr("streamdetect.backtest.report.MOST_VALUES", most)
+    time = START + 1800 * np.arange(4000)
+    level = 100 + 50 * np.sin(time * 2 * np.pi / 86_400)
+    value = (level + np.random.default_rng(0).normal(0, 4, 4000)).round(2)
     value[[5, 6, 3000]] = 400, -200, 300  # two of them while it warms up
     events = [{"ts": int(ts), "x": x} for ts, x in zip(time, value.tolist(), strict=True)]
     chart, _ = overviews(reported(events, {"time": "ts", "watches": {"x": {"fields": ["x"]}}})[1])
-    assert np.array_equal(chart.value, value[time.searchsorted(chart.time)])
+    rows = time.searchsorted(chart.time)
+    assert np.array_equal(chart.value, value[rows])
     assert {400, -200, 300} <= set(chart.value)
-    assert chart.thinned == (len(chart.time) < size) == (size > 12_000)
-    low, high = (np.interp(time[1000:], chart.time, end) for end in (chart.low, chart.high))  # as they are drawn
+    assert chart.thinned == (len(rows) < 4000) == (most < 4000)
+    rows, low, high = (column[rows > 1000] for column in (rows, chart.low, chart.high))
     assert np.median(high - low) < 25  # it follows the day, whose swing is 100
-    assert 0.9 < ((low <= value[1000:]) & (value[1000:] <= high)).mean() < 0.99
+    assert ((low <= level[rows]) & (level[rows] <= high)).mean() > 0.99
+    if not chart.thinned:  # thinning keeps the extremes, of which more lie outside
+        assert 0.93 < ((low <= value[rows]) & (value[rows] <= high)).mean() < 0.98
 
 
 def test_with_no_time_each_incident_is_shaded_alone_and_numbered_as_in_the_terminal():
@@ -139,21 +147,62 @@ def test_a_scan_without_a_report_loads_nothing_for_one():
     assert "backtest.report" not in loaded
 
 
-def test_in_a_browser_text_stays_text_and_an_incident_opens_on_a_phone():
-    markup = "</title><i>x</i>"
-    events = [event | {"card": markup + event["card"]} for event in payments()]
-    reported([*events, markup], {"time": "ts", "watches": {"amount": AMOUNT}})
+@pytest.fixture(scope="module")
+def browser():
     with chromium() as browser:
-        pose(browser, 390, 800)
-        browser.get(Path("report.html").resolve().as_uri())
-        last = browser.find_elements("css selector", ".entry")[-1]
-        assert not last.find_elements("css selector", "canvas")
-        last.find_element("css selector", "summary").click()
-        wait_for(lambda: last.find_elements("css selector", "canvas"))
-        assert markup in last.text
-        assert not browser.find_elements("css selector", "i")
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
-        assert browser.get_log("browser") == []
+        yield browser
+
+
+def view(figure):
+    return [float(end) for end in figure.get_attribute("data-view").split(",")]
+
+
+def test_on_a_phone_text_stays_text_and_an_incident_is_found_opened_and_pinched(browser):
+    markup = "</title><i>x</i>'"
+    events = [event | {"card": markup + event["card"]} for event in payments()]
+    scan, _ = reported([*events, markup], {"time": "ts", "watches": {"amount" + markup: AMOUNT}})
+    pose(browser, 390, 800)
+    browser.get(Path("report.html").resolve().as_uri())
+    browser.find_element("css selector", "input").send_keys(scan.incidents[-1]["id"])
+    (found,) = browser.find_elements("css selector", ".entry:not([hidden])")
+    assert not found.find_elements("css selector", "canvas")
+    found.find_element("css selector", "summary").click()
+    wait_for(lambda: found.find_elements("css selector", "figure[data-view]"))
+    figure = found.find_element("css selector", "figure")
+    before = view(figure)
+    top = browser.execute_script("arguments[0].scrollIntoView(); return arguments[0].getBoundingClientRect().y", figure)
+    for kind, apart in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90), ("touchEnd", None)):
+        fingers = [{"x": 210 + side * apart, "y": top + 120, "id": side + 1} for side in (-1, 1) if apart]
+        browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    wait_for(lambda: np.ptp(view(figure)) == pytest.approx(np.ptp(before) / 3, rel=0.15))  # the axis changes width
+    assert "usually" in figure.find_element("css selector", ".tip").text
+    assert markup in found.text
+    assert not browser.find_elements("css selector", "i")
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
+    assert browser.get_log("browser") == []
+
+
+def test_a_watchs_charts_zoom_together_and_a_tooltip_has_the_points_own_value_and_time(browser):
+    events = payments()
+    reported(events, {"time": "ts", "timezone": "Asia/Kolkata", "watches": {"all": {"fields": ["amount"]}}})
+    pose(browser, 1000, 2000)
+    browser.get(Path("report.html").resolve().as_uri())
+    values, scores = browser.find_elements("css selector", ".overview figure")
+    whole, plot = view(values), values.find_element("css selector", ".u-over")
+    ActionChains(browser, 0).move_to_element(plot).click_and_hold().move_by_offset(80, 0).release().perform()
+    wait_for(lambda: view(scores) == view(values) != whole)
+    assert np.ptp(view(values)) == pytest.approx(np.ptp(whole) * 80 / plot.rect["width"], rel=0.05)
+    ActionChains(browser, 0).move_to_element(plot).perform()
+    value, _, time = values.find_element("css selector", ".tip").text.splitlines()
+    time = datetime.strptime(time.replace(",", ""), "%a %d %b %Y %H:%M:%S GMT+5:30").replace(
+        tzinfo=ZoneInfo("Asia/Kolkata")
+    )
+    assert [event["amount"] for event in events if event["ts"] == time.timestamp()] == [
+        pytest.approx(float(value), rel=1e-3)
+    ]
+    values.find_elements("css selector", "button")[-1].click()
+    wait_for(lambda: view(scores) == whole)
+    assert browser.get_log("browser") == []
 
 
 def test_only_the_field_that_strayed_is_marked():
