@@ -56,7 +56,7 @@ def against_river(name: str, folder: Path) -> Iterator[Figure]:
     ours, rival = race(partial(command.scan, many, CONFIG), partial(command.python, "-c", RIVER, few))
     yield Figure(f"{name}: events a second, streamdetect scan", EVENTS / ours)
     yield Figure(f"{name}: events a second, River script", RIVER_EVENTS / rival)
-    yield Figure(f"{name}: scan against the script", EVENTS / ours * rival / RIVER_EVENTS, floor=10, target=20)
+    yield Figure(f"{name}: scan against the script", EVENTS / ours * rival / RIVER_EVENTS, floor=20, target=30)
 
 
 if __name__ == "__main__":
