@@ -35,9 +35,10 @@ ENTITY = record(
 # `variance` is that of all the members' values, and `noise` their mean of 1 / w. `pairs` is the dispersion's weight.
 GROUP = record(mean="f8", variance="f8", noise="f8", dispersion="f8", weight="f8", pairs="f8", members="f8")
 # One value, transformed, with its prediction and scores. `recent` is NaN unless the drift gave the raw score.
+# One that is `apart` lies past the guard. A young entity may learn it, but its groups do not.
 NOTE = record(
     raw_score="f8", z="f8", value="f8", centre="f8", scale="f8", recent="f8", pooled="f8",
-    seen="f4", freedom="f4", zeros="f4", events="f4", ceiling="f4", law="u1", signed="?", restart="?", padding="u1",
+    seen="f4", freedom="f4", zeros="f4", events="f4", ceiling="f4", law="u1", signed="?", restart="?", apart="?",
 )  # fmt: skip
 
 _YOUNG = 4  # with fewer observations, an entity's history is as likely to be wrong as its next value
@@ -99,6 +100,7 @@ def score_and_learn(
                 raw_score[row], statistic[row] = note.raw_score, note.z
             if abs(size) > clip:  # winsorised, in case it is learned
                 note.value = note.centre + (note.value - note.centre) * clip / abs(size)
+            note.apart = action[row] != TRUST and ((up and size > high_guard) or (down and size < low_guard))
             if own.count < _YOUNG and abs(size) < _GROSS:
                 size = 0.0
             if (up and max(size, drift_z) > high_guard) or (down and min(size, drift_z) < low_guard):
@@ -294,7 +296,7 @@ def _learn(
     dispersion = square / _variance_function(note.centre + (note.value - note.centre) / field.draws, field)
     news = 1.0 if value != own.latest else 0.0 if value == 0 and discrete else _TIE
     for level in range(-1, peers.shape[1]):
-        if level < 0 or peers[row, level] >= 0:
+        if not note.apart and (level < 0 or peers[row, level] >= 0):
             group = groups[0 if level < 0 else peers[row, level] + 1, column]
             _join(group, own, note.value, weight, dispersion, 1.0 if discrete else news)
     if news == 1 and 2 <= own.freedom < _MATURE and note.pooled > 0:

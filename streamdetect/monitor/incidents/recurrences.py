@@ -55,10 +55,9 @@ class Recurrences(Stateful):
             seen.incidents, seen.counted = seen.incidents + 1, time
         # Among very many incidents some values repeat by chance, so it must also be behind a tenth of them.
         often = seen.incidents >= max(_RECURRING, (opened - seen.opened_before) / 10)
-        seen.recurring = often and time - seen.first >= span
-        if len(self.seen) > _MOST_RECURRENCES:
-            del self.seen[next(iter(self.seen))]
-        if seen.recurring or len(self.seen) == _MOST_RECURRENCES:
+        was_recurring, seen.recurring = seen.recurring, often and time - seen.first >= span
+        dropped = self.seen.pop(next(iter(self.seen))) if len(self.seen) > _MOST_RECURRENCES else None
+        if seen.recurring != was_recurring or (dropped and dropped.recurring):
             self._list_recurring()
 
     def match(self, values: Array, codes: Array) -> SharedCause | None:

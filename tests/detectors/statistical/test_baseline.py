@@ -266,3 +266,13 @@ def test_round_amounts_are_spread_over_their_step():
 def test_tiny_values_are_not_taken_for_whole_numbers():
     baseline = taught(rows(np.random.default_rng(0).normal(1e-28, 1e-30, 3000)))
     assert raw(baseline, [1.1e-28]) == pytest.approx([10], rel=0.1)
+
+
+@pytest.mark.parametrize(("share", "factor"), [(0.05, 100), (0.2, 1000)])
+def test_an_attack_on_newcomers_does_not_widen_their_peers(share, factor):
+    random = np.random.default_rng(0)
+    card, hit = random.integers(30_000, size=90_000), (random.random(90_000) < share) & (np.arange(90_000) > 20_000)
+    events = series(random.gamma(9, 2, 90_000) * (1 + card % 3) * np.where(hit, factor, 1), 0.02, card=card)
+    is_high = replay(one_watch(by=["card"], statistic_threshold=1e6), events).score > 7  # with no incidents, for speed
+    assert is_high[-20_000:][hit[-20_000:]].mean() > 0.9
+    assert not is_high[~hit].any()
