@@ -1,18 +1,15 @@
 """An alert in one Alertmanager instance for each incident."""
 
 import re
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from streamdetect.config import Destination
-from streamdetect.destinations.sender import Notice, Receipt, Sender
-from streamdetect.destinations.webhook import Endpoint
+from streamdetect.destinations.sender import Notice, Receipt
+from streamdetect.destinations.webhook import HttpSender
 from streamdetect.destinations.wording import detail_lines, verdict_in_words
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
 
-PATH = "/api/v2/alerts"
 # An alert that ends within its group's interval, five minutes by default, may notify nobody.
 HOLD_SECONDS = 360
 REPEAT_RESOLVED_SECONDS = 180
@@ -66,20 +63,17 @@ def message(incident: Incident, alert: Receipt, now: float) -> dict[str, object]
     }
 
 
-class Alertmanager(Sender):
+class Alertmanager(HttpSender):
+    path = "/api/v2/alerts"
     batch_size = 200
     most_with_members = 500  # its own routes may send a member somewhere else than its leader
     repeat_seconds = 30  # it forgets its alerts when it restarts, and ends those that are not repeated
 
-    def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:
-        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, settings)
-        self._clock = clock
-
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
-        now = self._clock()
+        now = self.clock()
         alerts = [next_receipt(notice, now) for notice in notices]
-        self._endpoint.post([message(each.incident, alert, now) for each, alert in zip(notices, alerts, strict=True)])
+        self.request("POST", [message(each.incident, alert, now) for each, alert in zip(notices, alerts, strict=True)])
         return alerts
 
     def needs_repeating(self, receipt: Receipt) -> bool:
-        return receipt["ends"] is None or self._clock() < receipt["ends"] + REPEAT_RESOLVED_SECONDS
+        return receipt["ends"] is None or self.clock() < receipt["ends"] + REPEAT_RESOLVED_SECONDS

@@ -24,7 +24,7 @@ from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.destinations.sender import Notice, Receipt, RefusedError, Sender, SendError
 from streamdetect.destinations.slack import Slack
 from streamdetect.destinations.stdout import StandardOutput
-from streamdetect.destinations.webhook import Webhook
+from streamdetect.destinations.webhook import HttpSender, Webhook
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ MAX_RETRY_SECONDS = 10.0
 MAX_RETRY_AFTER_SECONDS = 3600.0
 IDLE_SECONDS = 1.0
 
-URL_SENDERS: dict[str, Callable[[str, Destination], Sender]] = {
+URL_SENDERS: dict[str, type[HttpSender]] = {
     "webhook": Webhook,
     "alertmanager": Alertmanager,
     "pagerduty": PagerDuty,

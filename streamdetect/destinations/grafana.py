@@ -1,20 +1,18 @@
 """A Grafana annotation for each incident, which becomes a region when the incident resolves."""
 
 import html
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 
-from streamdetect.config import Destination
-from streamdetect.destinations.sender import Notice, Receipt, Sender, SendError
-from streamdetect.destinations.webhook import Endpoint, check
-from streamdetect.destinations.wording import detail_lines, epoch, headline, links, one_line
+from streamdetect.destinations.sender import Notice, Receipt, SendError
+from streamdetect.destinations.webhook import HttpSender
+from streamdetect.destinations.wording import detail_lines, headline, links, one_line
 from streamdetect.monitor import Incident
+from streamdetect.monitor.incidents.incident import moment
 
-PATH = "/api/annotations"
 MOST_TEXT = 2000
 MOST_MEMBER = 300
 MOST_TAG = 100  # Grafana allows 500 characters for all tags together
@@ -45,17 +43,14 @@ def read(body: bytes, shape: type[Body]) -> Body:
         raise SendError("the answer is not Grafana's; check its URL") from None
 
 
-class Grafana(Sender):
-    def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:
-        self._endpoint = Endpoint(url.rstrip("/").removesuffix(PATH) + PATH, settings)
-        self._place = {"dashboardUID": settings.dashboard} if settings.dashboard else {}
-        self._clock = clock
+class Grafana(HttpSender):
+    path = "/api/annotations"
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
         incident, receipt = notices[0]
-        now = self._clock()  # for a monitor without event time
-        began = receipt["began"] if receipt else epoch(incident.opened) or now
-        ended = max(began, epoch(incident.ended) or now) if incident.status == "resolved" else began
+        now = self.clock()  # for a monitor without event time
+        began = receipt["began"] if receipt else moment(incident.opened, now)
+        ended = max(began, moment(incident.ended, now)) if incident.status == "resolved" else began
         own_tag = f"incident:{incident.id}"
         annotation = {
             "time": round(began * 1000),
@@ -64,9 +59,10 @@ class Grafana(Sender):
             "tags": [*tags(incident), own_tag],
         }
         if (number := self._find(own_tag)) is None:
-            read(check(self._endpoint.request("POST", annotation | self._place)), Annotation)
+            place = {"dashboardUID": self.settings.dashboard} if self.settings.dashboard else {}
+            read(self.request("POST", annotation | place), Annotation)
         else:
-            check(self._endpoint.request("PATCH", annotation, f"/{number}"))
+            self.request("PATCH", annotation, f"/{number}")
         return [{"began": began}]
 
     def _find(self, tag: str) -> int | None:
@@ -75,5 +71,5 @@ class Grafana(Sender):
         The response that gives the id can be lost, and a deleted annotation's id gets a 403, just like a wrong token.
         """
         query = urlencode({"tags": tag, "type": "annotation", "limit": 1})
-        found = read(check(self._endpoint.request("GET", path=f"?{query}")), list[Annotation])
+        found = read(self.request("GET", suffix=f"?{query}"), list[Annotation])
         return found[0].id if found else None

@@ -40,7 +40,7 @@ class Outbox:
         clock: Callable[[], float],
     ) -> None:
         self._lock, self._clock = lock, clock
-        self._number, self._progress, before = _add_up(saved or OutboxDelta(0, {}, []), journal)
+        self._number, self._progress, before = _replay(saved, journal)
         self._new_progress: dict[str, Progress | None] = {}
         self._is_replaying, self._is_closed = True, False
         states = _reassign(before, [route.identity for route in routes])
@@ -68,7 +68,7 @@ class Outbox:
 
     def inherit(self, saved: OutboxDelta | None, journal: Iterable[OutboxDelta]) -> None:
         """Take over the outbox of a shard that no longer exists: deliver what waits, and resolve what was firing."""
-        _, _, before = _add_up(saved or OutboxDelta(0, {}, []), journal)
+        _, _, before = _replay(saved, journal)
         states = _reassign(before, [queue.route.identity for queue in self.queues])
         with self._lock:
             for queue in self.queues:
@@ -127,7 +127,7 @@ class Outbox:
         with self._lock:
             self._is_closed = True
             for queue in self.queues:
-                queue.close()
+                queue.is_closed = True
 
     def _offer_if_new(self, incident: Incident) -> None:
         old, new = self._progress.get(incident.id), Progress.of(incident)
@@ -164,8 +164,9 @@ class Outbox:
                 self._new_progress[key] = None
 
 
-def _add_up(saved: OutboxDelta, journal: Iterable[OutboxDelta]) -> tuple[int, dict[str, Progress], States]:
+def _replay(saved: OutboxDelta | None, journal: Iterable[OutboxDelta]) -> tuple[int, dict[str, Progress], States]:
     """The last delta's number, and the progress and delivery states after it."""
+    saved = saved or OutboxDelta(0, {}, [])
     deltas = [saved, *(delta for delta in journal if delta.number > saved.number)]
     progress: dict[str, Progress] = {}
     states: States = {}

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from streamdetect.config import Destination
-from streamdetect.destinations.sender import Notice, Receipt, Sender
-from streamdetect.destinations.webhook import Endpoint
+from streamdetect.destinations.sender import Notice, Receipt
+from streamdetect.destinations.webhook import HttpSender
 from streamdetect.destinations.wording import headline, links, one_line, outcome
 from streamdetect.monitor import Incident
 
@@ -39,13 +38,10 @@ def trigger(incident: Incident) -> dict[str, object]:
     }
 
 
-class PagerDuty(Sender):
+class PagerDuty(HttpSender):
     pause_seconds = 0.5  # 120 a minute for each key
-    drops_stray_resolves = True
-
-    def __init__(self, url: str, settings: Destination) -> None:
-        self._endpoint = Endpoint(url, settings)
-        self._key = settings.key
+    ignores_unknown_resolves = True
+    setup_errors = SETUP_ERRORS
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
         incident, before = notices[0]
@@ -59,5 +55,5 @@ class PagerDuty(Sender):
         event = trigger(incident) if incident.status == "firing" or incident.verdicts or outcome(incident) else {}
         if incident.status == "resolved":  # unless it simply recovered, it has a payload that says why
             event["event_action"] = "resolve"
-        self._endpoint.post({"routing_key": self._key, "dedup_key": incident.id, **event}, SETUP_ERRORS)
+        self.request("POST", {"routing_key": self.settings.key, "dedup_key": incident.id, **event})
         return [receipt]

@@ -35,9 +35,7 @@ class DeliveryQueue:
         self._tries: Counter[str] = Counter()
         # A restored incident never counts as untried: its change may have gone out just before the crash.
         self._untried: set[str] = set()
-        self._droppable: OrderedDict[str, None] = (
-            OrderedDict()
-        )  # untried and already resolved; a full queue drops these
+        self._droppable: OrderedDict[str, None] = OrderedDict()  # untried and resolved; a full queue drops these
         # The checkpoint may know of a delivery that the journal does not. That is journalled again, in case a later
         # start has to fall back on an older checkpoint.
         self._unjournalled = {key for key, state in states.items() if state.sent and state.waiting}
@@ -72,13 +70,13 @@ class DeliveryQueue:
             self._add(incident)
 
     def withholds(self, incident: Incident) -> bool:
-        """Whether it is a member, whose page speaks for it here."""
+        """Whether it is a member of a group or storm, and this destination gets only their leader."""
         most = self._sender.most_with_members
         is_nested = most and not incident.storm and (incident.id in self.states or len(self.states) < most)
         return bool(self._sender.is_pager and incident.parent and not is_nested)
 
     def retract(self, ended: Incident) -> None:
-        if self._sender.drops_stray_resolves and self.route.matches(ended) and ended.id not in self.states:
+        if self._sender.ignores_unknown_resolves and self.route.matches(ended) and ended.id not in self.states:
             self._add(ended)
 
     def inherit(self, state: DeliveryState) -> None:
@@ -101,9 +99,6 @@ class DeliveryQueue:
     def confirm(self, lease_until: float) -> None:
         """The last delta is in the journal, and changes may be sent until that time."""
         self._awaits_journal, self._lease_until = False, lease_until
-
-    def close(self) -> None:
-        self.is_closed = True
 
     # The worker's side.
 

@@ -21,9 +21,7 @@ class Route:
         self.name, self.identity, self.match, self.sender = name, identity, match, sender
         self.outcomes = dict.fromkeys(("delivered", "folded", "withheld", "refused", "dropped"), 0)
         self.failures = 0
-        self.missed = (
-            0  # changes lost, but not of the monitor's own alerts, or the one that reports this would never end
-        )
+        self.missed = 0  # changes lost, except the monitor's own alerts, or the alert about this would never end
         self.error: str | None = None  # why deliveries are failing, while they are
 
     @property

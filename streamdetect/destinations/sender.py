@@ -32,10 +32,8 @@ class Sender(ABC):
     batch_size = 1
     pause_seconds = 0.0  # between two sends: the service's rate limit
     is_pager = True  # a pager gets a group or a storm as one incident, without its members. Others get every change
-    most_with_members = (
-        0  # a pager that nests a group's members itself gets them while it has fewer incidents than this
-    )
-    drops_stray_resolves = False  # whether the service ignores the resolve of an incident that it does not know
+    most_with_members = 0  # for a pager that groups alerts itself: it gets members while it has fewer incidents open
+    ignores_unknown_resolves = False  # the service does nothing on the resolve of an incident that it never heard of
     repeat_seconds: float | None = None  # for a service that forgets an incident unless it is sent again this often
 
     @abstractmethod

@@ -3,11 +3,11 @@
 import html
 from collections.abc import Sequence
 
-from streamdetect.config import Destination
-from streamdetect.destinations.sender import Notice, Receipt, Sender
-from streamdetect.destinations.webhook import Endpoint
-from streamdetect.destinations.wording import detail_lines, epoch, one_line, outcome, runbook_link
+from streamdetect.destinations.sender import Notice, Receipt
+from streamdetect.destinations.webhook import HttpSender
+from streamdetect.destinations.wording import detail_lines, one_line, outcome, runbook_link
 from streamdetect.monitor import Incident
+from streamdetect.monitor.incidents.incident import moment
 
 # Escaping can make a text five times as long, and a block holds 3,000 characters.
 MOST_TEXT = 590
@@ -29,9 +29,9 @@ def markup(text: str) -> dict[str, object]:
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
 
-def local(moment: str) -> str:
+def local(time: str) -> str:
     """Slack shows it in the reader's own time zone."""
-    return f"<!date^{epoch(moment):.0f}^{{date_short_pretty}} at {{time}}|{moment}>"
+    return f"<!date^{moment(time, 0):.0f}^{{date_short_pretty}} at {{time}}|{time}>"
 
 
 def message(incident: Incident, is_update: bool) -> dict[str, object]:
@@ -73,15 +73,13 @@ def message(incident: Incident, is_update: bool) -> dict[str, object]:
     }
 
 
-class Slack(Sender):
+class Slack(HttpSender):
     pause_seconds = 1.0
-
-    def __init__(self, url: str, settings: Destination) -> None:
-        self._endpoint = Endpoint(url, settings)
+    setup_errors = SETUP_ERRORS
 
     def send(self, notices: Sequence[Notice]) -> list[Receipt]:
         incident, receipt = notices[0]
         verdicts = len(incident.verdicts)
         is_update = receipt is not None and receipt.get("verdicts") == verdicts
-        self._endpoint.post(message(incident, is_update), SETUP_ERRORS)
+        self.request("POST", message(incident, is_update))
         return [{"verdicts": verdicts}]

@@ -1,7 +1,8 @@
-"""The webhook, which gets a POST of each change of an incident, and the endpoint that other senders share."""
+"""The webhook, which gets a POST of each change of an incident, and the base of all that send over HTTP."""
 
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 import urllib3
@@ -23,37 +24,33 @@ HINTS = {
 }
 
 
-class Webhook(Sender):
-    def __init__(self, url: str, settings: Destination) -> None:
-        self._endpoint = Endpoint(url, settings)
+class HttpSender(Sender):
+    """Sends JSON to a URL that must stay out of logs and errors."""
 
-    def send(self, notices: Sequence[Notice]) -> None:
-        self._endpoint.post(notices[0].incident)
+    path = ""  # of the service's API; it is added unless the URL ends with it
+    # A 400 whose body matches one of these patterns blames the set-up, not the message, and gets that hint.
+    setup_errors: Mapping[bytes, str] = {}
 
-
-class Endpoint:
-    """JSON requests to a URL that must stay out of logs and errors."""
-
-    def __init__(self, url: str, settings: Destination) -> None:
+    def __init__(self, url: str, settings: Destination, clock: Callable[[], float] = time.time) -> None:
+        url = url.rstrip("/").removesuffix(self.path) + self.path if self.path else url
         self._client = HttpClient(url, settings.headers, settings.tls.context() if settings.tls else None)
+        self.settings, self.clock = settings, clock
 
-    def post(self, message: object, setup_errors: Mapping[bytes, str] = {}) -> None:
-        check(self.request("POST", message), setup_errors)
-
-    def request(self, method: str, message: object = None, path: str = "") -> urllib3.BaseHTTPResponse:
-        """The response, whatever its status. `path` is added to the URL."""
-        body = None if message is None else msgspec.json.encode(message)
+    def request(self, method: str, message: object = None, suffix: str = "") -> bytes:
         try:
-            return self._client.request(method, path, body)
+            response = self._client.request(method, suffix, None if message is None else msgspec.json.encode(message))
         except NoResponseError as error:
             raise SendError(str(error)) from None
+        return check(response, self.setup_errors)
+
+
+class Webhook(HttpSender):
+    def send(self, notices: Sequence[Notice]) -> None:
+        self.request("POST", notices[0].incident)
 
 
 def check(response: urllib3.BaseHTTPResponse, setup_errors: Mapping[bytes, str] = {}) -> bytes:
-    """The body of a successful response. That of a failure is never quoted, since it may echo a secret.
-
-    A 400 whose body matches one of `setup_errors` blames the set-up, not the message, and gets that hint.
-    """
+    """The body of a successful response. That of a failure is never quoted, since it may echo a secret."""
     status = response.status
     for pattern, hint in {**PLAIN_HTTP, **setup_errors}.items():
         if status == 400 and re.search(pattern, response.data):

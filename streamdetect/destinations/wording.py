@@ -1,7 +1,6 @@
 """Parts of a message that several services share."""
 
 import re
-from datetime import datetime
 
 from streamdetect.monitor import Incident, current_verdict
 from streamdetect.monitor.incidents.incident import shown_in_words
@@ -52,11 +51,5 @@ def links(incident: Incident) -> dict[str, str]:
 def runbook_link(incident: Incident) -> str | None:
     """The runbook, if it is a web address that no markup can hide in."""
     runbook = incident.runbook or ""
-    is_link = (
-        len(runbook.encode()) <= MOST_LINK and re.fullmatch(r"https?://[^\s<>|\"]+", runbook) and runbook.isprintable()
-    )
-    return runbook if is_link else None
-
-
-def epoch(moment: str | None) -> float | None:
-    return datetime.fromisoformat(moment).timestamp() if moment else None
+    is_link = re.fullmatch(r"https?://[^\s<>|\"]+", runbook) and runbook.isprintable()
+    return runbook if is_link and len(runbook.encode()) <= MOST_LINK else None

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from streamdetect.destinations.sender import SendError
-from streamdetect.destinations.webhook import Endpoint
+from streamdetect.destinations.webhook import Webhook
 from streamdetect.errors import ConfigError
 from tests.destinations.sending import configured
 from tests.servers import HOST, Receiver
@@ -60,7 +60,7 @@ def secure(tmp_path):
 
 def post(url, **settings):
     [destination] = configured({"webhook": url, **settings})
-    Endpoint(url, destination).post({"n": 1})
+    Webhook(url, destination).request("POST", {"n": 1})
 
 
 def test_tls_names_the_authority_and_the_client_certificate(secure):
