@@ -25,14 +25,6 @@ def prefetch(table: Array, row: int) -> None:
     _load_soon(start + table.strides[0] - 1)
 
 
-@kernel
-def prefetch_whole(table: Array, row: int) -> None:
-    """Start loading every cache line of a row, up to its first 1,024 bytes."""
-    start = np.int64(table.ctypes.data) + row * table.strides[0]
-    for offset in range(0, min(table.strides[0], 1024), 64):
-        _load_soon(start + offset)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _load_soon(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

@@ -56,9 +56,8 @@ def open_source(config: Config, decoder: Decoder, *, in_group: bool = True) -> R
 
         return PrometheusReader(source, decoder)
     if isinstance(source, Plugin):
-        return PluginReader(
-            source.kind, plugins.load_class("sources", source.kind, MessageLog)(source.settings), decoder
-        )
+        kind = plugins.load_class("sources", source.kind, MessageLog)
+        return PluginReader(source.kind, kind(source.settings), decoder)
     if isinstance(source, FileSource):
         return FileSetReader(source.path, decoder) if "*" in source.path else follow(Path(source.path), decoder)
     return PipeReader(FileIO(sys.stdin.fileno(), closefd=False), "standard input", decoder)

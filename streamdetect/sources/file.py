@@ -137,10 +137,9 @@ class FileReader(SingleReader):
         return is_left and not self._cursor.has_grown()
 
     def _advance(self) -> Batch | None:
-        nothing = self._decoder.messages
         cursor = self._cursor
         if cursor is None:
-            return nothing([]) if self._open(self._path) else None
+            return self._decoder.messages([]) if self._open(self._path) else None
         if self._history_end is not None and cursor.mark.offset >= self._history_end:
             self._history_end = None
         # Decided before reading, so that a line written to the old file at the last moment is still read.
@@ -158,7 +157,7 @@ class FileReader(SingleReader):
             return cursor.finish()
         else:
             self._leave(cursor)
-        return nothing([])
+        return self._decoder.messages([])
 
     def _leave(self, cursor: "FileCursor") -> None:
         """Go on to the file that followed this one."""
@@ -213,9 +212,6 @@ class FileReader(SingleReader):
 
     def has_passed(self, shard: str, position: Position) -> bool:
         return self.is_at_end or not isinstance(position, FilePosition) or self.position(shard).place >= position.place
-
-    def lag(self) -> None:
-        return None
 
     def close(self) -> None:
         if self._cursor:

@@ -230,9 +230,6 @@ class FileSetReader(SingleReader):
             return here.taken >= there.taken
         return here.start.place >= there.stop.place
 
-    def lag(self) -> None:
-        return None
-
     def close(self) -> None:
         for file in self._files.values():
             file.reader.close()

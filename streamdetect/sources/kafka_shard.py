@@ -29,8 +29,6 @@ def offsets_in(position: Position) -> dict[TopicPartition, int]:
 
 @dataclass
 class PartitionLog:
-    """One partition."""
-
     topic_id: str | None
     start: int  # the first offset that the broker held at assignment
     first_end: int  # the end offset at assignment

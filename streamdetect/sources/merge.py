@@ -27,9 +27,9 @@ def merge_times(times: NDArray[np.float64]) -> NDArray[np.float64]:
     """
     padded = np.concatenate([times, np.full(LOOKAHEAD, np.nan)])
     following = padded[np.arange(1, LOOKAHEAD + 1)[:, None] + np.arange(len(times))]
-    doubted = (following < times).sum(axis=0) > (following >= times).sum(axis=0)
-    believed = np.where(doubted, np.fmin.reduce(following, axis=0), times)
-    return np.maximum.accumulate(np.fmax(believed, -np.inf))
+    is_outlier = (following < times).sum(axis=0) > (following >= times).sum(axis=0)
+    trusted = np.where(is_outlier, np.fmin.reduce(following, axis=0), times)
+    return np.maximum.accumulate(np.fmax(trusted, -np.inf))
 
 
 class Buffered(NamedTuple):

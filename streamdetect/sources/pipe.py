@@ -51,8 +51,5 @@ class PipeReader(SingleReader):
     def has_passed(self, shard: str, position: Position) -> bool:
         return True
 
-    def lag(self) -> None:
-        return None
-
     def close(self) -> None:
         self._pipe.close()

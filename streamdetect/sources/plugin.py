@@ -101,12 +101,8 @@ class PluginReader(SingleReader):
 
     def _own(self, position: Position) -> PluginPosition | None:
         """The position, if it is one in this stream."""
-        if isinstance(position, PluginPosition) and (position.kind, position.stream) == (
-            self._kind,
-            self._source.stream,
-        ):
-            return position
-        return None
+        own = self._kind, self._source.stream
+        return position if isinstance(position, PluginPosition) and (position.kind, position.stream) == own else None
 
     def _offset(self, stored: Any) -> Any:
         try:
@@ -127,9 +123,6 @@ class PluginReader(SingleReader):
         if self._is_at_end or own is None or own.after is None:
             return True
         return self._after is not None and not self._after < self._offset(own.after)
-
-    def lag(self) -> None:
-        return None
 
     def close(self) -> None:
         self._source.close()

@@ -216,8 +216,5 @@ class PrometheusReader(SingleReader):
     def has_passed(self, shard: str, position: Position) -> bool:
         return not isinstance(position, PrometheusPosition) or self._after >= position.after
 
-    def lag(self) -> None:
-        return None
-
     def close(self) -> None:
         self._request = None

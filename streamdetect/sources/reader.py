@@ -4,7 +4,7 @@ A shard is the unit of state. There is one, ALL, unless `shard_by` makes one of 
 """
 
 import enum
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
@@ -85,23 +85,27 @@ class Reader(Protocol):
 
     def commit(self, shard: str, position: Position) -> None:
         """Tell the source of a saved position, for tools that show lag. Reading never resumes from a commit."""
+        return
 
     def has_commits(self, shard: str) -> bool:
         """Whether the source remembers a commit, from this monitor or an earlier one."""
+        return False
 
     def quiet_shards(self) -> list[str]:
         """The shards known to have had nothing to read for the last READ_SECONDS, even while others are busy."""
 
     def is_partly_away(self) -> bool:
         """Whether some shard cannot be read just now, though others may be."""
+        return False
 
     def lag(self) -> int | None:
         """Count the events that the source holds and `read` has not returned, if it can tell."""
+        return None
 
     def close(self) -> None: ...
 
 
-class SingleReader(ABC):
+class SingleReader(Reader):
     """The base of the readers that have one shard and no consumer group."""
 
     def __init__(self) -> None:
@@ -133,15 +137,6 @@ class SingleReader(ABC):
     def resume(self, shard: str, position: Position | None, history: float | None) -> None:
         self._start(position, history)
         self._is_resumed = True
-
-    def commit(self, shard: str, position: Position) -> None:
-        return
-
-    def has_commits(self, shard: str) -> bool:
-        return False
-
-    def is_partly_away(self) -> bool:
-        return False
 
     def quiet_shards(self) -> list[str]:
         return [ALL] if self._is_quiet else []

@@ -129,11 +129,19 @@ class RedisReader(SingleReader):
             self._cursor = self._cursor._replace(
                 after=_parse(entries[-1][0]), passed=self._cursor.passed + len(entries)
             )
-        if self._decoder.schema.line_format and self._json_field is None:
-            return self._decoder.messages(
-                [fields[1] if len(fields) == 2 else _message_of(fields) for _, fields in entries]
-            )
-        return self._decoder.messages(messages_of(entries, self._json_field))
+        return self._decoder.messages(self._messages(entries))
+
+    def _messages(self, entries: Sequence[Any]) -> list[bytes | None]:
+        """Each entry, which is an id and a list of alternating names and values, as one message."""
+        if self._json_field is not None:
+            return [dict(zip(fields[::2], fields[1::2], strict=True)).get(self._json_field) for _, fields in entries]
+        is_text = bool(self._decoder.schema.line_format)
+        return [
+            fields[1]
+            if len(fields) == 2 and (is_text or (fields[1] and fields[1][0] == _OPEN))
+            else _message_of(fields)
+            for _, fields in entries
+        ]
 
     def _refill(self) -> None:
         """Fetch the next entries, and account for those that should have been among them."""
@@ -196,16 +204,6 @@ class RedisReader(SingleReader):
 
     def close(self) -> None:
         self._connection.disconnect()
-
-
-def messages_of(entries: Sequence[Any], json_field: bytes | None) -> list[bytes | None]:
-    """Each entry, which is an id and a list of alternating names and values, as one JSON message."""
-    if json_field is not None:
-        return [dict(zip(fields[::2], fields[1::2], strict=True)).get(json_field) for _, fields in entries]
-    return [
-        fields[1] if len(fields) == 2 and fields[1] and fields[1][0] == _OPEN else _message_of(fields)
-        for _, fields in entries
-    ]
 
 
 def _message_of(fields: list[bytes]) -> bytes:
