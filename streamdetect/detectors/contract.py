@@ -275,18 +275,27 @@ class Detector(Stateful, ABC):
     def refit(self) -> None:
         """An epoch has ended."""
 
+    def parts(self) -> list["Detector"]:
+        """The detectors within this one that follow the same entities. The next three methods include them."""
+        return []
+
     def reserve(self, entities: int, groups: int) -> None:
-        """Make room for this many entities and peer groups. A detector that has parts passes this on to them."""
+        """Make room for this many entities and peer groups."""
         for rows, count in ((ENTITIES, entities), (GROUPS, groups + 1)):
             for name in tables_by(type(self), rows):
                 setattr(self, name, grown(getattr(self, name), count))
+        for part in self.parts():
+            part.reserve(entities, groups)
 
     def entity_tables(self) -> list[Array]:
-        """The arrays that hold a row for each entity, its parts' included. A row of zeros is an entity never seen."""
-        return [getattr(self, name) for name in tables_by(type(self), ENTITIES)]
+        """The arrays that hold a row for each entity. A row of zeros is an entity never seen."""
+        own = [getattr(self, name) for name in tables_by(type(self), ENTITIES)]
+        return own + [table for part in self.parts() for table in part.entity_tables()]
 
     def forget(self, entities: Array) -> None:
         """These rows are about to be given to other entities."""
+        for part in self.parts():
+            part.forget(entities)
         for table in self.entity_tables():
             table[entities] = 0
 

@@ -65,17 +65,14 @@ class PerEntity(Detector):
             self._model(entity)
         super().restore(state)
 
-    def reserve(self, entities: int, groups: int) -> None:
-        self.shared.reserve(entities, groups)
+    def parts(self) -> list[Detector]:
+        return [self.shared]
 
     def forget(self, entities: Array) -> None:
-        self.shared.forget(entities)
+        super().forget(entities)
         for entity in entities[entities < _MOST_MODELS].tolist():
             self.models.pop(entity, None)
             self.fitted_at.pop(entity, None)
-
-    def entity_tables(self) -> list[Array]:
-        return self.shared.entity_tables()
 
     def entity_state(self, entity: int) -> State:
         own = self.models[entity].state() if entity in self.models else None
@@ -115,11 +112,8 @@ class PerEntity(Detector):
             rows = np.flatnonzero(observations.entity == entity)
             assessment = self._model(entity).assess(alone.take(rows), guard)
             if entity in self.fitted_at:
-                raw_score[rows], statistic[rows], own[entity] = (
-                    assessment.raw_score,
-                    assessment.statistic,
-                    (rows, assessment),
-                )
+                raw_score[rows], statistic[rows] = assessment.raw_score, assessment.statistic
+                own[entity] = rows, assessment
 
         def explain(row: int) -> Explanation:
             if found_alone := own.get(int(observations.entity[row])):

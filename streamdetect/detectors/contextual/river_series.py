@@ -15,6 +15,7 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.contract import (
     LEARN,
     TRUST,
+    UNGUARDED,
     Assessment,
     Detector,
     Explanation,
@@ -91,11 +92,7 @@ class _Forecaster:
         try:
             self.model.learn_one((value - self.origin) / self.scale, self.features)
             self.expected = self._limited(self.origin + self.scale * float(self.model.forecast(1, [self.features])[0]))
-        except (
-            ArithmeticError,
-            IndexError,
-            np.linalg.LinAlgError,
-        ):  # it has diverged, or has not yet seen a whole season
+        except (ArithmeticError, IndexError, np.linalg.LinAlgError):  # it has diverged, or has not seen a whole season
             self.expected = math.nan
 
     def _limited(self, value: float) -> float:
@@ -128,17 +125,14 @@ class RiverSeries(Detector):
         self.baseline, self.learned = Baseline(layout, BaselineParameters()), {}
         self._forecasters: dict[int, list[_Forecaster]] = {}
 
-    def entity_tables(self) -> list[Array]:
-        return self.baseline.entity_tables()
-
-    def reserve(self, entities: int, groups: int) -> None:
-        self.baseline.reserve(entities, groups)
+    def parts(self) -> list[Detector]:
+        return [self.baseline]
 
     def refit(self) -> None:
         self.baseline.refit()
 
     def forget(self, entities: Array) -> None:
-        self.baseline.forget(entities)
+        super().forget(entities)
         for entity in entities[entities < self.params.entities].tolist():
             self.learned.pop(entity, None)
             self._forecasters.pop(entity, None)
@@ -160,7 +154,7 @@ class RiverSeries(Detector):
     def fit_score(self, values: Array, codes: Array) -> Array:
         """Each row by those before it, in order, and 0 until the model is ready."""
         self.reserve(1, 0)
-        return np.nan_to_num(self.assess(Observations.of(values, TRUST), Guard(-math.inf, math.inf)).statistic)
+        return np.nan_to_num(self.assess(Observations.of(values, TRUST), UNGUARDED).statistic)
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         plain, forecasts = self.baseline.compare(observations, guard)

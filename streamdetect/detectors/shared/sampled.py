@@ -37,7 +37,7 @@ from streamdetect.stateful import State, checked_arrays, stored, under
 _LEAST_ENTITY_GUARD = 5.0
 _DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
 _USUAL_RAW_SCORE = 1.0
-_PLAINLY_USUAL = 2.0  # a raw score below which the margins give way to the model
+_MARGINS_FROM = 2.0  # the raw score below which the margins' own score fades out, and the model's stands
 # As `refit_share`: just under the default `refit_every` / `memory`, so no refit is skipped by default.
 SMALL_REFIT_SHARE = 0.075
 
@@ -99,13 +99,13 @@ class FittedModel:
         if self.margins:
             # The model judges the point as if it lay no farther out than the edges, and the margins judge the rest.
             alone = self.margins.normal_score(points)
-            rows = np.flatnonzero(raw_score > np.maximum(alone, _PLAINLY_USUAL))
+            rows = np.flatnonzero(raw_score > np.maximum(alone, _MARGINS_FROM))
             if len(rows):
                 within = self._score(self.margins.winsorised(points[rows]), codes[rows])[0]
                 raw_score[rows] = np.minimum(raw_score[rows], within)
-            raw_score = np.maximum(raw_score, alone * np.minimum(alone / _PLAINLY_USUAL, 1.0))
+            raw_score = np.maximum(raw_score, alone * np.minimum(alone / _MARGINS_FROM, 1.0))
         if partial.any():
-            # An incomplete window has an odd mix of fields, so it scores no higher than its most extreme field.
+            # An incomplete window has an unusual mix of fields, so it scores no higher than its most extreme field.
             raw_score = np.where(partial, np.minimum(raw_score, largest_field(points)), raw_score)
         return raw_score, statistic
 
@@ -181,12 +181,8 @@ class SampleDetector(Detector):
         """For a method that needs the sample unscaled, with its gaps."""
         return FittedModel(self.layout, self.fit, sample, codes)
 
-    def entity_tables(self) -> list[Array]:
-        return self.baselines.entity_tables() if self.baselines else []
-
-    def reserve(self, entities: int, groups: int) -> None:
-        if self.baselines:
-            self.baselines.reserve(entities, groups)
+    def parts(self) -> list[Detector]:
+        return [self.baselines] if self.baselines else []
 
     def adopt(self, sample: Observations) -> bool:
         """When many entities change at once, so may the relations between fields that the shared fit holds."""

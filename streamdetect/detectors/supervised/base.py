@@ -27,8 +27,8 @@ from streamdetect.detectors.statistical.baseline import Baseline, BaselineParame
 from streamdetect.detectors.supervised.examples import ANOMALOUS, Examples, is_held_out
 from streamdetect.stateful import State, checked_arrays, stored, under
 
-_IN_TAIL = 16  # examples
-_EDGES = 512
+_IN_TAIL = 16  # the highest examples, to which the exponential tail is fitted
+_EDGES = 512  # of the histogram of the body
 _TIE_BREAK = 1e-3
 
 FEWEST_NORMAL = 300
@@ -136,16 +136,8 @@ class SupervisedDetector(Detector):
         """A table has no labels."""
         return self.fallback.fit_score(values, codes[:, :0])
 
-    def reserve(self, entities: int, groups: int) -> None:
-        for part in filter(None, (self.fallback, self.baselines)):
-            part.reserve(entities, groups)
-
-    def forget(self, entities: Array) -> None:
-        for part in filter(None, (self.fallback, self.baselines)):
-            part.forget(entities)
-
-    def entity_tables(self) -> list[Array]:
-        return self.fallback.entity_tables() + (self.baselines.entity_tables() if self.baselines else [])
+    def parts(self) -> list[Detector]:
+        return [self.fallback, self.baselines] if self.baselines else [self.fallback]
 
     def adopt(self, sample: Observations) -> bool:
         if self.baselines:
@@ -229,9 +221,7 @@ class _FittedClassifier:
         # A baseline that has seen nothing but one value finds any other vastly far out.
         self.range[self.numbers :][(self.high == self.low)[self.numbers :]] = np.inf
         self.steepness = 2 * math.log10(len(normal))
-        points = [
-            self._features(*pair) for pair in zip(scaled, (each["codes"] for each in detector.fitted_on), strict=True)
-        ]
+        points = [self._features(own, each["codes"]) for own, each in zip(scaled, detector.fitted_on, strict=True)]
         held = is_held_out(normal)
         self.classifier = detector.fit(TrainingSet(points[0][~held], points[1], points[2], detector.odds))
         self.p_values = HeldOutPValues(*(self.classifier.score(each)[0] for each in (points[0][held], points[3])))

@@ -25,6 +25,18 @@ def test_a_long_attack_is_not_learned_even_if_it_builds_up(method, onset):
     assert np.median(scores[-1000:]) > 0.8 * np.median(scores[10_200:11_000]) > 3.5
 
 
+def test_a_forgotten_entity_does_not_return_at_the_next_refit(method):
+    rows = Observations.of(np.random.default_rng(0).normal(size=(700, 2)))
+    rows.entity[:] = np.arange(700) % 10
+    rows.values[:100:10] += 2
+    scorer = Scorer(catalogue.build(method, Layout(2, per_entity=True), {}))
+    scorer.reserve(10, 0)
+    scorer.score(rows.take(slice(100)))
+    scorer.forget(np.array([0]))
+    scorer.score(rows.take(100 + np.flatnonzero(rows.entity[100:])))
+    assert np.abs(scorer.score(rows.take(slice(100, 101))).explain(0).expected).max() < 0.5
+
+
 def test_a_fixed_price_may_now_and_then_be_a_cent_more(method):
     values = np.where(np.arange(20_000) % 1000 == 500, 10.0, 9.99)[:, None]
     assert np.nanmax(Scorer(catalogue.build(method, Layout(1), {})).score(Observations.of(values)).score) < 3.5
