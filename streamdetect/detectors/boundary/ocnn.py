@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.shared.network import BELL, Layer, Loss, run, train
+from streamdetect.detectors.shared.network import GAUSSIAN, Layer, Loss, run, train
 from streamdetect.detectors.shared.points import Centring, squared_norms, without_extremes
 from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
@@ -44,10 +44,10 @@ class Boundary(Model):
         common, random = without_extremes(sample), np.random.default_rng(0)
         self.centring = Centring(common)
         points = self.centring.apply(common)
-        # Each unit starts as a ridge through a point of the sample. Bells, unlike steps, can enclose a region.
+        # Each unit starts as a ridge through a point of the sample. Gaussians, unlike sigmoids, can enclose a region.
         weights = _SHARPNESS * Layer.random(random, points.shape[1], params.hidden).weights
         through = points[random.integers(0, len(points), params.hidden)]
-        ridges = Layer(weights, -np.einsum("ij,ji->i", through, weights), BELL)
+        ridges = Layer(weights, -np.einsum("ij,ji->i", through, weights), GAUSSIAN)
         layers = [ridges, Layer(np.zeros((params.hidden, 1)), np.zeros(1))]
         batches = random.integers(0, len(points), (params.steps, _BATCH))
         # Pulled toward zero instead of their start, the ridges would flatten until every point was inside.

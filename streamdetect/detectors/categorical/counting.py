@@ -36,7 +36,7 @@ TOTALS = record(owners="i8", observations="i8")
 # For one value: `novelty` is the probability of a new value, and `closed` says that none was expected.
 NOTE = record(p_value="f8", share="f4", novelty="f4", count="f4", events="f4", own_count="f4", closed="?")
 
-_OPEN_SET = 4.0  # new values over the last four ages, from which on a column is taken to keep meeting new ones
+_OPEN_SET = 4.0  # new values over the last four ages, from which on a column counts as an open set
 # A group's set counts as closed only if it meets new values this many times less often than everyone does.
 _CHANCE_RATIO = 10.0
 _AGE_MEMORY = 1000.0  # new values, at which an age's counts are halved

@@ -48,13 +48,13 @@ class ConditionalDetector(SampleDetector):
         return self.relate(sample, sample, [])
 
     def fit_score(self, values: Array, codes: Array) -> Array:
-        return _Related(self, values, codes).assess(values, codes, np.zeros(len(values), np.bool_))[1]
+        return _FittedRelation(self, values, codes).assess(values, codes, np.zeros(len(values), np.bool_))[1]
 
     def fitted(self, sample: Array, codes: Array) -> FittedModel:
-        return _Related(self, sample, codes)
+        return _FittedRelation(self, sample, codes)
 
 
-class _Related(FittedModel):
+class _FittedRelation(FittedModel):
     """One epoch's relation, with the scaling of its input."""
 
     def __init__(self, detector: ConditionalDetector, sample: Array, codes: Array) -> None:

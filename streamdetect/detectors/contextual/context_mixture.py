@@ -114,8 +114,10 @@ class _Pairing(Relation):
     def _probabilities(self, points: Array) -> Array:
         """Of each kind of behaviour, in each point's context."""
         squares, log_peaks = self.u.measure(points[:, self.behaviours :])
-        strange = np.clip(np.sqrt(squares.min(axis=0)) - self.familiar, 0.0, 1.0)
-        return np.asarray((1 - strange) * (self.pairing @ self.u.shares(squares, log_peaks)) + strange * self.sizes)
+        unfamiliar = np.clip(np.sqrt(squares.min(axis=0)) - self.familiar, 0.0, 1.0)
+        return np.asarray(
+            (1 - unfamiliar) * (self.pairing @ self.u.shares(squares, log_peaks)) + unfamiliar * self.sizes
+        )
 
     def _distance(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """How unlikely the behaviour is anywhere, and how much less likely here, as if in standard deviations."""

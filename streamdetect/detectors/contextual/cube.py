@@ -22,7 +22,7 @@ from streamdetect.detectors.shared.tallies import (
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
 from streamdetect.stateful import stored
 
-_GROSS = 6.0  # a raw score that chance gives once in a billion; sharing a lower one would repeat a false alarm
+_EXTREME = 6.0  # a raw score that chance gives once in a billion; sharing a lower one would repeat a false alarm
 _MOST = 6  # categories
 # An event counts in the whole and its cell, then for each category in its value's margin and in the others' values'.
 _WHOLE, _CELL, _MARGINS = range(3)
@@ -147,10 +147,10 @@ def _score_and_learn(
                 for kind, part in enumerate(parts):
                     table[part.slot].fresh += change
                     among_peers(shared, events.peers[row], kind, part.code, step, decay, not excluded)
-        # Later events share a gross cell's score for a window. Otherwise a lasting change would look like scattered
+        # Later events share an extreme cell's score for a window. Otherwise a lasting change would look like scattered
         # anomalies among ordinary events, and never be adopted.
         latest = latest_anomaly[entity]
-        if note.raw_score > max(guard, _GROSS):
+        if note.raw_score > max(guard, _EXTREME):
             latest_anomaly[entity] = note
         elif latest.raw_score and timing.clock[row] < latest.clock + decay.steps:
             notes[row] = latest

@@ -242,9 +242,8 @@ class _Residuals(Relation):
         self.behaviours, self.regressors = layout.numbers - layout.context, []
         if model != "additive":
             # River trains on half of the sample, so that the other half's residuals are out of sample.
-            self.regressors = [
-                _trained(model, sample[::2, self.behaviours :], y) for y in sample[::2].T[: self.behaviours]
-            ]
+            context, targets = sample[::2, self.behaviours :], sample[::2, : self.behaviours]
+            self.regressors = [_trained(model, context, target) for target in targets.T]
             sample, values = sample[1::2], values[1::2]
         context = self._context(sample)
         self.basis = Basis(context, len(self.regressors) + layout.context, widths)

@@ -44,9 +44,9 @@ class Angles(Model):
 
 @kernel
 def _variances(
-    points: Array, sample: Array, neighbours: Array, arms: Array, weights: Array, products: Array, variance: Array
+    points: Array, sample: Array, neighbours: Array, vectors: Array, weights: Array, products: Array, variance: Array
 ) -> None:
-    """Over pairs of arms a, b to a point's neighbours: the variance of a·b / |a|²|b|², weighted by 1 / |a||b|."""
+    """Over pairs of vectors a, b to a point's neighbours: the variance of a·b / |a|²|b|², weighted by 1 / |a||b|."""
     fields = points.shape[1]
     for row in range(len(points)):
         count = 0
@@ -56,7 +56,7 @@ def _variances(
                 squared += (sample[neighbour, field] - points[row, field]) ** 2
             if squared > _SAME_PLACE:  # a duplicate lies in no direction
                 for field in range(fields):
-                    arms[field, count] = (sample[neighbour, field] - points[row, field]) * (1 / squared)
+                    vectors[field, count] = (sample[neighbour, field] - points[row, field]) * (1 / squared)
                 weights[count] = 1 / math.sqrt(squared)
                 count += 1
         total = first = second = shift = 0.0
@@ -64,9 +64,9 @@ def _variances(
             for other in range(len(products)):
                 products[other] = 0.0
             for field in range(fields):
-                along = arms[field, one]
+                along = vectors[field, one]
                 for other in range(len(products)):
-                    products[other] += along * arms[field, other]
+                    products[other] += along * vectors[field, other]
             if one == 0:
                 shift = products[1]  # far out all products are alike, and their squares would cancel
             for other in range(one + 1, count):

@@ -11,7 +11,7 @@ from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, Samp
 
 _TIE = 1 + 1e-9
 _LEAST_REACH = 1e-10  # more than k duplicates would be infinitely dense
-_GRAIN = 0.1  # in scales: added to every reachability distance, so that a tiny step away from duplicates is no anomaly
+_SMOOTHING = 0.1  # in scales: added to each reachability distance, so that a tiny step from duplicates is no anomaly
 
 # The rows of some query points; then for each, its nearest distinct points, their distances and their counts.
 Neighbourhoods = tuple[Array, Array, Array, Array]
@@ -44,7 +44,7 @@ class LocalDensity(Model):
         factors, metric = np.empty((2, len(points))), self.places.metric
         for some, places, distances, counts in neighbourhoods:
             reach = self._mean_reach(places, distances, counts)
-            for factor, least in zip(factors, (_GRAIN ** (1 + (metric == "cosine")), _LEAST_REACH), strict=True):
+            for factor, least in zip(factors, (_SMOOTHING ** (1 + (metric == "cosine")), _LEAST_REACH), strict=True):
                 factor[some] = _mean((1 / (self.reach + least))[places], counts) * (reach + least)
         return unbounded(factors[0], points, metric), factors[1]
 

@@ -16,7 +16,7 @@ from streamdetect.detectors.shared.points import OneHot, Scaling, compressed
 LATTICE = record(step="f8", width="f8", median="f8", below="f8", above="f8")
 
 _RECURRING = 3  # times in the sample; a pair of equal values is too often chance, or one anomaly sent twice
-_STRAYS = 0.02  # the share of a discrete field's values that may lie off its steps
+_OFF_LATTICE = 0.02  # the share of a discrete field's values that may lie off its steps
 _MOST_STEPS = 3.0  # from the median, on average; finer steps leave no gap that a model could see
 _UNRELATED = 0.5  # an R² up to which a field is dithered in full
 
@@ -44,12 +44,12 @@ def _find_lattices(ordered: Array, found: Array) -> None:
             known += 1
         if step == math.inf:
             continue
-        median, strays, below, above = values[known // 2], 0, 0.0, 0.0
+        median, off_lattice, below, above = values[known // 2], 0, 0.0, 0.0
         for value in values[:known]:
-            strays += abs(value / step - np.rint(value / step)) > 1e-6
+            off_lattice += abs(value / step - np.rint(value / step)) > 1e-6
             apart = min(abs(value - median) / step, _MOST_STEPS**2) / known  # winsorised against outliers
             below, above = below + apart * (value < median), above + apart * (value > median)
-        if strays <= _STRAYS * known and below + above <= _MOST_STEPS:
+        if off_lattice <= _OFF_LATTICE * known and below + above <= _MOST_STEPS:
             lattice.step, lattice.median = step, median
             lattice.below = math.log1p(1 / below) if below else 0.0  # as in a geometric distribution of that mean
             lattice.above = math.log1p(1 / above) if above else 0.0

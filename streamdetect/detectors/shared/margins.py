@@ -14,7 +14,7 @@ from streamdetect.compiled import kernel
 _TAIL, _EDGE, _NORMAL_EXCESS = 0.05, 1.645, 0.42
 # A tail is a cluster, such as a rare flag makes, if the values that these shares exceed lie this close together,
 # relative to their distance from the edge. The model can judge a cluster, so the edge moves out to it.
-_HEAP, _TIGHT = (0.02, 0.01), 0.1
+_CLUSTER_SHARES, _TIGHT = (0.02, 0.01), 0.1
 
 
 class Margins:
@@ -37,7 +37,7 @@ class Margins:
 
 def _upper_tail(ordered: Array) -> tuple[Array, Array]:
     """Each field's edge and its mean excess over that. A tail that holds one value does not count as short."""
-    ranks = [math.ceil(share * (len(ordered) - 1)) for share in (_TAIL, *_HEAP)]
+    ranks = [math.ceil(share * (len(ordered) - 1)) for share in (_TAIL, *_CLUSTER_SHARES)]
     edge, inner, outer = ordered[::-1][ranks]
     edge = np.where(outer - inner < _TIGHT * (inner - edge), outer, edge)
     excess = np.maximum(ordered[len(ordered) - ranks[0] :] - edge, 0.0)

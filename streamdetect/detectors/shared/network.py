@@ -19,12 +19,12 @@ class Activation(NamedTuple):
     chain: Callable[[Array, Array, Array], None]  # the chain rule: from input and output, scales a gradient in place
 
 
-def _bell(sums: Array, out: Array) -> Array:
+def _gaussian(sums: Array, out: Array) -> Array:
     return np.exp(-np.minimum(sums * sums, 20), out)  # the limit keeps clear of subnormal numbers, which are slow
 
 
 @kernel
-def _through_bell(sums: Array, out: Array, delta: Array) -> None:
+def _through_gaussian(sums: Array, out: Array, delta: Array) -> None:
     for place in range(len(delta)):
         delta[place] *= -2 * sums[place] * out[place]
 
@@ -43,7 +43,7 @@ def _through_softsign(_sums: Array, out: Array, delta: Array) -> None:
     delta *= (1 - np.abs(out)) ** 2
 
 
-TANH, BELL = Activation(np.tanh, _through_tanh), Activation(_bell, _through_bell)
+TANH, GAUSSIAN = Activation(np.tanh, _through_tanh), Activation(_gaussian, _through_gaussian)
 SOFTSIGN = Activation(_softsign, _through_softsign)  # shaped like tanh, at a fraction of its cost
 
 

@@ -8,13 +8,10 @@ import numpy as np
 from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 
-_KNEE = 3.0
+_KNEE = 3.0  # in scales: where the arcsinh transform turns from linear to logarithmic
 _TIMES_AS_FAR = 4.0
-
 _FAR = 1e12  # scaled values past this grow only by their logarithm, so squares stay finite in single precision
-
-_MOST_LEVELS = 16
-
+_MOST_LEVELS = 16  # of a category, that get a column each
 HIGHEST_FLOOR = 0.5  # on the variance of a scaled field
 
 
@@ -74,7 +71,7 @@ def least_variance(sample: Array, *, scaled: bool) -> Array:
     """For each field, a variance that no part of the sample should be believed to stay under.
 
     Scaled fields have a variance of about 1. One that is mostly at its median, or mostly missing and filled in, shows
-    far less, and a fixed price's first cent of change would be infinitely odd.
+    far less, and a fixed price's first cent of change would have an infinite z.
     """
     if not scaled:
         return np.where(np.ptp(sample, axis=0) > 0, 1e-12 * sample.var(axis=0), 1.0)

@@ -37,7 +37,7 @@ class StepClock(Stateful):
 
     After a pause it follows the events sooner than the monitor's watermark does, or they would enter the window before
     the pause. If the stream then goes on at the watermark, that was a fast clock and no pause. The step clock returns
-    to the watermark, and is wary: it never passes the watermark again.
+    to the watermark and sets `is_wary`, after which it never passes the watermark again.
     """
 
     position: Array = stored("position")

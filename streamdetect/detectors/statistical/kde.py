@@ -11,7 +11,7 @@ from streamdetect.detectors.shared.points import least_variance, middle, squared
 from streamdetect.detectors.shared.sampled import Model, SampleParameters, VarianceDetector
 
 _BLOCK = 65_536  # pairs at a time, to stay in the cache
-_FAINTEST = -80.0  # the logarithm below which single precision runs out, and turns slow
+_LEAST_LOG = -80.0  # the logarithm below which single precision underflows, which is slow
 
 
 def scott(sample: Array) -> float:
@@ -51,7 +51,7 @@ class GaussianKernels:
             logs = self.logs(placed[rows], None if left_out is None else left_out[rows])
             # A far point's nearest kernel is factored out, or all of them would underflow.
             found = _log_sum(logs)
-            if (far := found < _FAINTEST / 2).any():
+            if (far := found < _LEAST_LOG / 2).any():
                 highest = logs[far].max(axis=1)
                 found[far] = highest + _log_sum(logs[far] - highest[:, None])
             sums[rows] = found
@@ -63,7 +63,7 @@ class GaussianKernels:
 
 
 def _log_sum(logs: Array) -> Array:
-    heights = np.clip(logs, _FAINTEST, 0.0, out=np.empty(logs.shape, np.float32))
+    heights = np.clip(logs, _LEAST_LOG, 0.0, out=np.empty(logs.shape, np.float32))
     return np.log(np.einsum("ij->i", np.exp(heights, out=heights)), dtype=np.float64)
 
 

@@ -47,7 +47,7 @@ def decimal_step(value: float, step: float) -> float:
 
 
 def choose(sample: Array, preferred: int) -> tuple[int, float]:
-    """The kind and unit under which the sample is likeliest to be normal. Its extremes have no say."""
+    """The kind and unit under which the sample is likeliest to be normal. It is trimmed by 1% at each end."""
     values = np.sort(sample[~np.isnan(sample)])
     trimmed, lowest = len(values) // 100, values[:1]
     values = values[trimmed : len(values) - trimmed]
@@ -55,12 +55,12 @@ def choose(sample: Array, preferred: int) -> tuple[int, float]:
     if not len(sizes):
         return preferred, 1.0
     whole = (values == values.round()).all()
-    # The lower the unit, the more alike small and large entities vary. But values that near zero must not plunge.
+    # The lower the unit, the more alike small and large entities vary. But values near zero must not become outliers.
     unit = float(sizes[len(sizes) // 20] if values[0] <= 0 else np.clip(sizes[0] - lowest[0], sizes[0] / 8, sizes[0]))
     if whole:
         unit = max(unit, 1.0)
     if whole and values[0] < values[-1]:
-        # A heap of equal counts would favour whichever scale stretches it most, so each is spread over its unit.
+        # Tied counts would favour whichever scale stretches them most, so they are dithered by up to one unit.
         values = np.sort(values + np.arange(len(values)) * 0.618034 % 1)
     size = np.abs(values) / unit + 1
     views = {

@@ -4,7 +4,7 @@ from scipy import signal
 
 from streamdetect.detectors.boundary.ocnn import one_class
 from streamdetect.detectors.reconstruction.autoencoder import squared_error
-from streamdetect.detectors.shared.network import BELL, SOFTSIGN, TANH, Layer, Trainer, run, train
+from streamdetect.detectors.shared.network import GAUSSIAN, SOFTSIGN, TANH, Layer, Trainer, run, train
 from streamdetect.detectors.shared.sequence_layers import Convolution, Recurrent, SequenceTrainer
 
 SAMPLE, ROWS = np.random.default_rng(0).normal(size=(50, 3)), np.arange(5, 38)
@@ -20,7 +20,7 @@ def one_class_objective(outputs):
     return min(np.maximum(level - outputs, 0).mean() / 0.2 - level for level in outputs[:, 0])
 
 
-@pytest.mark.parametrize("activation", [TANH, BELL, SOFTSIGN])
+@pytest.mark.parametrize("activation", [TANH, GAUSSIAN, SOFTSIGN])
 @pytest.mark.parametrize(
     ("outputs", "loss", "objective"),
     [
