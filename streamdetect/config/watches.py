@@ -1,6 +1,7 @@
 """The settings of one watch. Durations are seconds, or numbers of events when there is no `time`."""
 
 import math
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Struct, field
@@ -68,7 +69,7 @@ Condition = Annotated[
 ]
 
 
-class WatchConfig(Settings, frozen=True, kw_only=True):
+class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
     example = "`fields: [amount]`"
 
     scored_fields: Measures = field(name="fields", default=[])
@@ -101,7 +102,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     export: Annotated[int, _read_export] = 0  # the most entities
     storm: Annotated[int | None, or_never(lambda node: max(2, node.count(10_000)))] = 20
 
-    @property
+    @cached_property
     def fields(self) -> list[Measure]:
         """Every number that the detector is given: the scored fields, then their context."""
         return self.scored_fields + self.context_fields
@@ -110,7 +111,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     def context(self) -> int:
         return len(self.context_fields)
 
-    @property
+    @cached_property
     def aggregated(self) -> bool:
         """Whether windows are what is scored. A few methods take the events and gather the window themselves."""
         return any(measure.aggregates for measure in self.fields)
@@ -119,7 +120,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
     def rule_terms(self) -> tuple[Measure, ...]:
         return self.rule.formula.terms if self.rule else ()
 
-    @property
+    @cached_property
     def inputs(self) -> list[Measure]:
         """What is read of each event: the fields, or in a window the aggregates that they and the rule are made of."""
         aggregates = [each for measure in (*self.fields, *self.rule_terms) for each in measure.aggregates]
@@ -144,7 +145,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True):
         """The other watches whose scores this one reads, each with its column."""
         return {each.computed.watch: str(each.field) for each in self.measures if isinstance(each.computed, ScoreOf)}
 
-    @property
+    @cached_property
     def tallies_read(self) -> dict[str, LabelTally]:
         return {str(each.field): each.computed for each in self.measures if isinstance(each.computed, LabelTally)}
 
