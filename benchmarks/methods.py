@@ -24,7 +24,7 @@ WITHOUT_PEER = 100_000  # events a second
 BATCH, GROWN = 4096, 500_000  # events
 WINDOW_SECONDS = 3600.0  # for a method that gathers its own window; events come a second apart
 # Rows of numbers say nothing of these methods' speed, so each is left to the benchmark named.
-ELSEWHERE = {"subsequence": "subsequences", "dense_subgraph": "graphs", "subgraph": "graphs"}
+ELSEWHERE = {"subsequence": "subsequences", "dense_subgraph": "graphs", "subgraph": "graphs", "beacon": "network"}
 ANOMALOUS_SHARE, TAUGHT_BATCHES = 0.01, 48  # for a method that learns from labels
 ONE_THREAD = dict.fromkeys((*THREAD_LIMITS, "NUMBA_NUM_THREADS"), "1")
 
