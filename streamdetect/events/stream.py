@@ -105,7 +105,7 @@ class StreamReader:
             if _starts_a_table(candidates[-3:], len(required)):
                 check_header(candidates[-3], required, self._name)
         if candidates and (final or len(lines) == MAX_OPENING_LINES):
-            check_header(max(candidates, key=lambda header: header.fit), required or fields, self._name)
+            check_header(max(candidates, key=lambda header: header.fit), required or fields[:1], self._name)
         if final or len(lines) == MAX_OPENING_LINES:  # nothing but blank lines so far
             self._opening[:] = rest = opening[sum(map(len, raw)) :].lstrip()
             return self._open(rest, final) if rest else b""

@@ -284,7 +284,7 @@ class Features(Stateful):
         """Which events hold none of the watch's fields. A rule on single events may be about just that."""
         if self._config.rule and not self.windows:
             return np.zeros(len(values), np.bool_)
-        blank = np.asarray(np.isnan(values).all(axis=1))
+        blank = np.asarray(np.isnan(values.T, order="C").all(axis=0))  # several times as fast as along each short row
         return blank & ~codes.any(axis=1) if codes.size else blank
 
     def _look_back(self, events: IndexedEvents) -> IndexedEvents:

@@ -82,6 +82,8 @@ def propose_preset(draft: Draft, first: FileSample, others: Sequence[Path]) -> b
         ]
         if kinds := [kind for kind, sign in log.watches.items() if any(_share(sign, each) for each in own)]:
             draft.title = f"The preset for {', '.join(kinds)}. Its limits follow from what the attacks are; edit any."
+            if len(samples) > 1:
+                draft.settings[0] = ProposedSetting("name", name)
             draft.preset = assemble(name, kinds)
             config = load_config(yaml.load(draft.text(), yaml.BaseLoader))
             draft.settings.append(_home(config, own[0]))

@@ -1,4 +1,4 @@
-# Argus's flows, as `ra -n -c ,` prints them. They have no id, so incidents show the source port.
+# Argus's flows, as `ra -u -n -c , -s +dur +sbytes` prints them. They have no id, so incidents show the source port.
 time: StartTime + Dur
 id: Sport
 derive:

@@ -1,5 +1,5 @@
 # NetFlow, as `nfdump -o csv` prints it. Flows have no id, so incidents show the source port.
-time: te
+time: "epoch(te) if dp != null else null"   # the summary at the end is no flow
 id: sp
 derive:
   source: sa
