@@ -4,8 +4,9 @@ import os
 from contextlib import contextmanager
 
 from selenium import webdriver
+from selenium.webdriver.common.by import By
 
-from tests.servers import HOST, program
+from tests.servers import HOST, program, wait_for
 
 FLAGS = (
     "--headless",
@@ -40,3 +41,16 @@ def pose(browser, width, height, scheme="light", scale=1):
     browser.execute_cdp_cmd(
         "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
     )
+
+
+def text(browser):
+    return browser.execute_script("return document.body?.innerText ?? ''")
+
+
+def count(browser, selector):
+    return len(browser.find_elements(By.CSS_SELECTOR, selector))
+
+
+def press(browser, verdict, then):
+    browser.find_element(By.CSS_SELECTOR, f"button[value={verdict}]").click()
+    wait_for(lambda: then in text(browser), then)

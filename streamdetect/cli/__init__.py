@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from streamdetect.cli.commands import check, demo, incidents, init, mark, methods, run, scan, undo
+from streamdetect.cli.commands import check, demo, incidents, init, mark, methods, mute, mutes, run, scan, undo, unmute
 from streamdetect.errors import StreamdetectError
 from streamdetect.text import printable
 
@@ -51,7 +51,7 @@ def main() -> None:
     atexit.register(gc.freeze)
 
 
-for command in (demo, init, check, scan, run, incidents, mark, undo, methods):
+for command in (demo, init, check, scan, run, incidents, mark, undo, mute, mutes, unmute, methods):
     main.add_command(command)
 
 __all__ = ["main"]

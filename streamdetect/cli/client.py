@@ -1,7 +1,7 @@
-"""Talks to the API of a running monitor, and shows its incidents and the outcome of a verdict."""
+"""Talks to the API of a running monitor, and shows its incidents, its mutes and the outcome of a verdict."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,9 +13,10 @@ from rich.text import Text
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, open_console, table
 from streamdetect.destinations.stdout import json_line
 from streamdetect.errors import ConfigError, StreamdetectError
-from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, current_verdict
+from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, Mute, current_verdict
 from streamdetect.text import printable
-from streamdetect.web.incidents import IncidentList
+from streamdetect.web.incidents import IncidentList, VerdictOutcome
+from streamdetect.web.overview import MonitorOverview
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 TOKEN_VARIABLE = "STREAMDETECT_TOKEN"
@@ -48,14 +49,14 @@ class Client:
             raise ConfigError(f"{TOKEN_VARIABLE} holds characters that no token has.")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def get(self, shape: type[Shape], query: Mapping[str, object]) -> Shape:
-        fields = {name: str(value) for name, value in query.items() if value is not None}
-        return self._request(shape, "GET", "/api/incidents", fields=fields)
+    def get(self, shape: type[Shape], path: str, query: Mapping[str, object] = {}) -> Shape:
+        return self._request(shape, "GET", path, {name: str(value) for name, value in query.items() if value})
 
-    def post(self, shape: type[Shape], incident: str, action: str, body: Mapping[str, str]) -> Shape:
-        if not (incident.isascii() and incident.isalnum()):
-            raise ConfigError(f"{incident!r} is not an incident's id. `streamdetect incidents` lists them.")
-        return self._request(shape, "POST", f"/api/incidents/{incident}/{action}", body=body)
+    def post(self, shape: type[Shape], path: str, body: object) -> Shape:
+        return self._request(shape, "POST", path, body=body)
+
+    def delete(self, shape: type[Shape], path: str) -> Shape:
+        return self._request(shape, "DELETE", path)
 
     def _request(
         self, shape: type[Shape], method: str, path: str, fields: dict[str, str] | None = None, body: object = None
@@ -63,7 +64,7 @@ class Client:
         try:
             response = urllib3.request(
                 method,
-                self._url + path,
+                f"{self._url}/api/{path}",
                 fields=fields,
                 json=body,
                 headers=self._headers,
@@ -91,7 +92,7 @@ class Client:
 
 
 def show_incidents(client: Client, query: Mapping[str, object], *, as_json: bool) -> None:
-    listed = client.get(IncidentList, query)
+    listed = client.get(IncidentList, "incidents", query)
     if as_json:
         click.echo("".join(map(json_line, listed.incidents)).encode(), nl=False)
     elif listed.incidents:
@@ -99,7 +100,7 @@ def show_incidents(client: Client, query: Mapping[str, object], *, as_json: bool
     else:
         click.echo("No incidents.", err=True)
     if listed.more:
-        click.echo("There are more: raise --limit, or narrow the list with --status or --watch.", err=True)
+        click.echo(f"There are more, {listed.total:,} in all: use --limit or --offset, or narrow the list.", err=True)
     if listed.shards_missing:
         raise StreamdetectError(f"this list is incomplete: {counted(listed.shards_missing, 'shard')} did not answer.")
 
@@ -122,11 +123,52 @@ def _show_table(incidents: list[Incident], timezone: str) -> None:
             console.print(Indented(printable(incidents[place].summary)))
 
 
-def give_verdict(client: Client, prefix: str, action: str, body: Mapping[str, str]) -> None:
-    incident = client.post(Incident, prefix, action, body)
-    kind, console = incident.verdicts[-1].kind, open_console()
-    console.print(printable(f"{incident.id}  {incident.summary}"))
-    if kind == "undone":
-        console.print(f"Undone. {UNDOINGS[incident.verdicts[-2].kind]}")
+def give_verdict(client: Client, prefixes: Sequence[str], kind: str, by: str) -> None:
+    """Those that are refused do not stop the others."""
+    if len(prefixes) > 1:
+        outcome = client.post(VerdictOutcome, "verdicts", {"incidents": prefixes, "verdict": kind, "by": by})
     else:
+        action, body = ("undo", {"by": by}) if kind == "undone" else ("mark", {"by": by, "verdict": kind})
+        outcome = VerdictOutcome([client.post(Incident, f"incidents/{_checked(prefixes[0])}/{action}", body)])
+    console = open_console()
+    for incident in outcome.incidents:
+        console.print(printable(f"{incident.id}  {incident.summary}"))
+        if kind == "undone":
+            console.print(f"Undone. {UNDOINGS[incident.verdicts[-2].kind]}")
+    if outcome.incidents and kind != "undone":
         console.print(f"Marked {kind}. {MEANINGS[kind]}")
+    if outcome.refused:
+        raise StreamdetectError("\n".join(f"{prefix}: {reason}" for prefix, reason in outcome.refused.items()))
+
+
+def _checked(prefix: str) -> str:
+    if not (prefix.isascii() and prefix.isalnum()):
+        raise ConfigError(f"{prefix!r} is not an id. `streamdetect incidents` and `streamdetect mutes` list them.")
+    return prefix
+
+
+def start_mute(client: Client, body: Mapping[str, object]) -> None:
+    mute = client.post(Mute, "mutes", body)
+    until = f"{local_time(mute.until, client.timezone)} {client.timezone}"
+    click.echo(f"Muted {_scope(mute)} until {until}. `streamdetect unmute {mute.id[:8]}` ends that sooner.")
+
+
+def end_mute(client: Client, prefix: str) -> None:
+    click.echo(f"No longer muted: {_scope(client.delete(Mute, f'mutes/{_checked(prefix)}'))}.")
+
+
+def show_mutes(client: Client) -> None:
+    overview = client.get(MonitorOverview, "status")
+    headers = ("id", "muted", f"until ({client.timezone})", "anomalies", "by", "reason")
+    rows = table(*(column(header, wrap=header in ("muted", "reason")) for header in headers))
+    for mute in overview.mutes:
+        cells = mute.id, _scope(mute), local_time(mute.until, client.timezone), f"{mute.anomalies:,}", mute.by
+        rows.add_row(*map(printable, (*cells, mute.reason)))
+    open_console().print(Indented(rows, by=0) if overview.mutes else "Nothing is muted.")
+    if overview.shards_missing:
+        raise StreamdetectError(f"this list is incomplete: {counted(overview.shards_missing, 'shard')} did not answer.")
+
+
+def _scope(mute: Mute) -> str:
+    entity = ", ".join(f"{field} {value}" for field, value in mute.entity.items())
+    return printable(" in ".join(filter(None, (entity, f"the watch {mute.watch}" if mute.watch else "every watch"))))

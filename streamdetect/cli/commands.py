@@ -345,48 +345,104 @@ def _user() -> str:
 _signed = click.option("--by", default=_user, metavar="NAME", help="Who says so. The default is your user name.")
 
 
+def _entity(_context: click.Context, _parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all(pair.partition("=")[2] for pair in pairs):
+        raise click.BadParameter("write a field and its value, such as card=c17.")
+    return dict(pair.partition("=")[::2] for pair in pairs)
+
+
+_of_entity = click.option(
+    "--entity", multiple=True, callback=_entity, metavar="FIELD=VALUE", help="Only this entity. Repeat for each field."
+)
+
+
 @click.command()
 @_monitor_address
 @click.option("--status", type=click.Choice(["firing", "resolved"]), help="List only these.")
 @click.option("--watch", metavar="NAME", help="List only this watch's.")
+@click.option("--severity", metavar="NAME", help="List only those of this severity.")
+@click.option("--verdict", type=click.Choice(["none", "normal", "real", "adopted"]), help="List only these.")
+@_of_entity
+@click.option("--search", metavar="TEXT", help="List those whose entity's name holds this, inside groups too.")
+@click.option("--since", metavar="TIME", help="List those that fired after this time, or in the last 6h, 7d and so on.")
+@click.option("--until", metavar="TIME", help="List those that opened before this.")
 @click.option("--group", "--storm", "group", metavar="ID", help="List the members of this group or storm.")
+@click.option("--sort", type=click.Choice(["time", "score"]), help="With score, the highest come first.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, metavar="N", help="List at most N; 50 by default.")
+@click.option("--offset", type=click.IntRange(0), metavar="N", help="Leave out the first N.")
 @click.option("--json", "as_json", is_flag=True, help="Print each incident whole, as a line of JSON.")
-def incidents(url: str | None, config: Path | None, as_json: bool, **query: object) -> None:
+def incidents(url: str | None, config: Path | None, as_json: bool, entity: dict[str, str], **query: object) -> None:
     """List a running monitor's incidents: those firing, then the latest.
 
     If the monitor has a token, put it in STREAMDETECT_TOKEN or give --config.
     """
     from streamdetect.cli.client import Client, show_incidents
 
+    query |= {f"entity.{field}": value for field, value in entity.items()}
     show_incidents(Client(url, config), query, as_json=as_json)
 
 
 @click.command()
-@click.argument("incident", metavar="ID")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.argument("verdict", type=click.Choice(["normal", "real"]))
 @_monitor_address
 @_signed
-def mark(incident: str, verdict: str, url: str | None, config: Path | None, by: str) -> None:
-    """Tell a running monitor that an incident was normal, or real.
+def mark(ids: tuple[str, ...], verdict: str, url: str | None, config: Path | None, by: str) -> None:
+    """Tell a running monitor that incidents were normal, or real.
 
     After `normal`, the same behaviour of that entity no longer alerts. After `real`, it is never adopted as normal.
     The first few characters of an id are enough.
     """
     from streamdetect.cli.client import Client, give_verdict
 
-    give_verdict(Client(url, config), incident, "mark", {"verdict": verdict, "by": by})
+    give_verdict(Client(url, config), ids, verdict, by)
 
 
 @click.command()
-@click.argument("incident", metavar="ID")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @_monitor_address
 @_signed
-def undo(incident: str, url: str | None, config: Path | None, by: str) -> None:
+def undo(ids: tuple[str, ...], url: str | None, config: Path | None, by: str) -> None:
     """Take back a verdict, or an automatic adoption."""
     from streamdetect.cli.client import Client, give_verdict
 
-    give_verdict(Client(url, config), incident, "undo", {"by": by})
+    give_verdict(Client(url, config), ids, "undone", by)
+
+
+@click.command()
+@click.argument("duration")
+@click.option("--watch", metavar="NAME", help="Only this watch.")
+@_of_entity
+@click.option("--reason", default="", metavar="TEXT", help="Why, for others to read.")
+@_monitor_address
+@_signed
+def mute(duration: str, url: str | None, config: Path | None, **body: object) -> None:
+    """Open no incident for a watch or an entity for a while.
+
+    DURATION is such as 30m, 2h or 7d. Events are still scored, and an anomaly that outlasts it opens an incident then.
+    """
+    from streamdetect.cli.client import Client, start_mute
+
+    start_mute(Client(url, config), body | {"for": duration})
+
+
+@click.command()
+@_monitor_address
+def mutes(url: str | None, config: Path | None) -> None:
+    """List what is muted."""
+    from streamdetect.cli.client import Client, show_mutes
+
+    show_mutes(Client(url, config))
+
+
+@click.command()
+@click.argument("prefix", metavar="ID")
+@_monitor_address
+def unmute(prefix: str, url: str | None, config: Path | None) -> None:
+    """End a mute before its time is up."""
+    from streamdetect.cli.client import Client, end_mute
+
+    end_mute(Client(url, config), prefix)
 
 
 @click.command()

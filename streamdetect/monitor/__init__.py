@@ -25,6 +25,7 @@ from streamdetect.monitor.incidents.incident import (
 )
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.monitor import Monitor, Result
+from streamdetect.monitor.mutes import Mute
 from streamdetect.monitor.watch import WatchStatus
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "MemberBrief",
     "Members",
     "Monitor",
+    "Mute",
     "Point",
     "Resolution",
     "Result",

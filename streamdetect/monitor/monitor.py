@@ -1,5 +1,6 @@
 """The monitor: every watch of a config, on one clock."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -28,10 +29,12 @@ from streamdetect.monitor.event_scores import EventScore, WatchScore
 from streamdetect.monitor.feedback.labels import LabelBatch, Labels, LabelStatus, label_arrays
 from streamdetect.monitor.incidents.archive import IncidentRecord
 from streamdetect.monitor.incidents.grouping import Grouping
+from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.incidents.tracker import Report
 from streamdetect.monitor.memory import labels_memory, memory_share
+from streamdetect.monitor.mutes import Mutes
 from streamdetect.monitor.tables import TablesInForce, read_table
 from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
 from streamdetect.state.migrations import FORMAT, migrated
@@ -39,6 +42,7 @@ from streamdetect.stateful import SchemaError, State, pack, under, unpack
 
 _SAMPLES = 20
 _TRAINING_BATCH = 20_000
+_MOST_FOLLOWED = 200  # a larger group is looked up as its members last reported, which is within 5% and a minute
 _WHOLE = Shard()
 
 
@@ -100,16 +104,18 @@ class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
     tables: dict[str, bytes] = {}
     sensitive: dict[str, Masking] = {}
     sensitive_key: bytes | None = None
+    mutes: Mutes = {}
 
 
 class Monitor:
     """Scores and incidents depend on the sequence of events, labels and ticks, not on how it is cut into calls."""
 
-    def __init__(self, config: Config, shard: Shard) -> None:
+    def __init__(self, config: Config, shard: Shard, mutes: Mutes | None = None) -> None:
         self.config, self.shard = config, shard
+        self.mutes = {} if mutes is None else mutes  # a change to it counts from the next event on
         self.decoder = Decoder(config.schema)
         self.tables = TablesInForce(config)
-        self.watches = {name: Watch(name, config, shard) for name in config.watches}
+        self.watches = {name: Watch(name, config, shard, self.mutes) for name in config.watches}
         self._scoring_order = [self.watches[name] for name in config.scoring_order()]
         archives = {name: watch.incidents.tracker.archive for name, watch in self.watches.items()}
         self._grouping = Grouping(config, shard.name, archives)
@@ -268,6 +274,18 @@ class Monitor:
     def incident(self, incident: str) -> Incident:
         return self._find(incident).incident
 
+    def headlines(self) -> list[Headline]:
+        """Of all that `incidents` gives, in no order. Later events do not alter them."""
+        trackers = [watch.incidents.tracker for watch in self.watches.values()]
+        found = self._grouping.headlines([each for tracker in trackers for each in tracker.firing_headlines()])
+        for tracker in trackers:
+            found += tracker.archive.headlines.values()
+        return found
+
+    def look_up(self, incidents: Collection[str]) -> list[Incident]:
+        """Those of them that are still kept. It is quick however many are firing."""
+        return [record.incident for record in self._records(incidents, _MOST_FOLLOWED)]
+
     def mark(self, incident: str, verdict: Literal["normal", "real"], by: str = "", at: str | None = None) -> Result:
         """After "normal", the same behaviour of that entity no longer alerts. After "real", it is never adopted."""
         if verdict not in ("normal", "real"):
@@ -309,6 +327,7 @@ class Monitor:
             sensitive=self.config.sensitive.fields,
             sensitive_key=self.config.sensitive.key_to_store,
             grouping=self._grouping.state(),
+            mutes=msgspec.to_builtins(self.mutes),
         )
         return msgspec.structs.asdict(stored)
 
@@ -325,6 +344,8 @@ class Monitor:
             raise SchemaError(str(error)) from None
         self.events, self.present = stored.events, stored.present
         self.rejected |= stored.rejected
+        self.mutes.clear()
+        self.mutes.update(stored.mutes)
         self.config.sensitive.adopt(stored.sensitive_key)
         self.tables.restore(stored.tables)
         with under("clock"):
@@ -370,7 +391,7 @@ class Monitor:
 
     def copy_of(self, names: Collection[str]) -> "Monitor":
         """A monitor at the start of the stream, with copies of these watches and new ones for the scores they read."""
-        copy, needed = Monitor(self.config, self.shard), set(names)
+        copy, needed = Monitor(self.config, self.shard, self.mutes), set(names)
         for watch in reversed(self._scoring_order):
             needed.update(watch.scores_read if watch.name in needed else ())
         copy.labels, copy.tables, copy._is_copy = None, self.tables, True
@@ -411,7 +432,7 @@ class Monitor:
             if watch.name not in restored:
                 watches.insert(0, watch)
             elif any(watch.name in reader.scores_read for reader in watches):
-                watches.insert(0, Watch(watch.name, self.config, self.shard))  # a stand-in, only for its scores
+                watches.insert(0, Watch(watch.name, self.config, self.shard, {}))  # a stand-in, only for its scores
 
         events = Batch.concat([self.decoder.records([]), *(batch for batch, _ in read_file(path, self.decoder))])
         if np.count_nonzero(events.rejected) >= NEARLY_ALL * len(events):
@@ -448,12 +469,20 @@ class Monitor:
     def _firing_records(self) -> list[IncidentRecord]:
         return self._grouping.firing([record for watch in self.watches.values() for record in watch.firing()])
 
+    def _records(self, incidents: Collection[str], most_members: float = math.inf) -> list[IncidentRecord]:
+        grouped = self._grouping.with_members(filter(self._grouping.involves, incidents), most_members)
+        trackers = [watch.incidents.tracker for watch in self.watches.values()]
+        firing = [tracker.find(each) for tracker in trackers for each in grouped if each in tracker.firing_ids()]
+        found = {each.incident.id: each for each in self._grouping.firing(list(filter(None, firing)), grouped)}
+        records = (
+            found.get(each) or next(filter(None, (tracker.find(each) for tracker in trackers)), None)
+            for each in incidents
+        )
+        return list(filter(None, records))
+
     def _find(self, incident: str) -> IncidentRecord:
-        if self._grouping.involves(incident):
-            return next(each for each in self._firing_records() if each.incident.id == incident)
-        for watch in self.watches.values():
-            if record := watch.find(incident):
-                return record
+        for record in self._records([incident]):
+            return record
         raise UnknownIncidentError(f"there is no incident {incident!r}, or it is too old to be kept.")
 
     def _members(self, page: Incident, kind: str) -> list[IncidentRecord]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.config import Config, WatchConfig
-from streamdetect.detectors.contract import PEEK
+from streamdetect.detectors.contract import PEEK, Observations, usual_ranges
 from streamdetect.detectors.scorer import Scores
 from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError
@@ -27,6 +27,7 @@ from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
 from streamdetect.monitor.incidents.tracker import Report, Tracker
 from streamdetect.monitor.memory import memory_share
 from streamdetect.monitor.model import WatchModel
+from streamdetect.monitor.mutes import Mutes
 from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored, under
 
 
@@ -74,7 +75,7 @@ class Watch(Stateful):
     durations: Durations = stored("durations")  # which feedback and incidents read
     anomalous: int = stored("anomalous")  # events
 
-    def __init__(self, name: str, monitor: Config, shard: Shard) -> None:
+    def __init__(self, name: str, monitor: Config, shard: Shard, mutes: Mutes) -> None:
         self.name, self.config = name, monitor.watches[name]
         self.scores_read = self.config.scores_read
         # Panes, a method's pool and first_seen() get a quarter of the watch's memory each, and rows by entity the rest.
@@ -89,7 +90,7 @@ class Watch(Stateful):
         self.feedback = Feedback(
             name, monitor, self.model.kind, self.model.layout.growing_mask(), durations, self.features.entities
         )
-        self.incidents = IncidentPolicy(name, monitor, shard, method, self.model.kind, durations)
+        self.incidents = IncidentPolicy(name, monitor, shard, method, self.model.kind, durations, mutes)
         self.fingerprint, self.anomalous = Fingerprint.of(monitor, self.config, method), 0
         self._format_1_hash = format_1_hash(monitor, self.config, method)
         self.is_paused = False  # it takes no events, because a copy of it is relearning and will take them
@@ -192,6 +193,28 @@ class Watch(Stateful):
             score, main = scores.score.item(-1), flagged[-1] if flagged else size - 1
             reason = self.incidents.reason(observed, scores, main) if flagged or score >= EXPLAINED_FROM else None
         return WatchScore(score, bool(flagged), reason)
+
+    def expect(self, row: int, time: float) -> Array:
+        """The expected, low and high of each field, for this entity row at this time, as [3, fields]."""
+        layout, ranges = self.model.layout, np.full((3, self.model.layout.numbers), np.nan)
+        # A method with several forecasts gives the range of the one that a value is furthest from. So first find what
+        # it expects, and then ask about that value.
+        for _ in range(0 if self.config.rule or self.model.warming_up or not layout.numbers else 2):
+            values, codes = np.nan_to_num(ranges[:1], nan=1.0), np.zeros((1, layout.categories), np.uint64)
+            asked = Observations.of(values, PEEK, codes)._replace(
+                time=np.array([time]),
+                entity=np.array([row], np.int32),
+                peers=np.full((1, len(self.config.peers)), -1, np.int32),
+            )
+            with self.model.querying(None, PEEK):
+                scores = self.model.scorer.score(asked)
+                if not np.isnan(scores.score[0]):
+                    ranges = usual_ranges(scores.explain, np.zeros(1, np.intp), layout.numbers)[0]
+        # A field with no expected value was made up, and the others' ranges may depend on it.
+        is_known = np.full(layout.numbers, np.isfinite(ranges).all())
+        if self.config.aggregated:  # the range of any other aggregate depends on how many events the window will have
+            is_known &= np.array(layout.aggregates) == "count"
+        return np.where(is_known, ranges, np.nan)
 
     def _process(self, events: IndexedEvents, score: Array, anomalous: Array, training: bool) -> list[Report]:
         """Fills in `score` and `anomalous`, and returns the reports."""
@@ -330,9 +353,9 @@ class Watch(Stateful):
         """Each as it would be alone, whatever its group."""
         return self.incidents.tracker.firing_records()
 
-    def resolved(self, containing: str = "") -> Iterator[Incident]:
-        """The resolved incidents still kept, latest first. `containing` skips those without that text, undecoded."""
-        return (record.incident for record in self.incidents.tracker.archive.latest(containing))
+    def resolved(self) -> Iterator[Incident]:
+        """The resolved incidents still kept, latest first."""
+        return (record.incident for record in self.incidents.tracker.archive.latest())
 
     def find(self, incident: str) -> IncidentRecord | None:
         return self.incidents.tracker.find(incident)

@@ -2,14 +2,15 @@
 
 import logging
 import math
-from collections.abc import Callable, Container, Iterable
+from collections import deque
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.monitor import Change, Evidence, Incident, incident_id, iso, resolved
-from streamdetect.service.schema import OwnAlert
+from streamdetect.service.schema import CheckpointHeader, JournalEntry, OwnAlert
 from streamdetect.text import printable
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ PROBLEMS = {
     "lost_deliveries": Problem("error", about="destination", lasts=_LONG_ENOUGH_TO_PAGE),
     "split_key": Problem("error", lasts=_LONG_ENOUGH_TO_PAGE),
 }
+_MOST_PAST = 200
 _NO_EVIDENCE = Evidence("count", 1, 1, [], [])
 
 FiringAlerts = dict[tuple[str, str], OwnAlert]  # by problem and subject
@@ -53,12 +55,20 @@ class Alerts:
         self,
         monitor: str,
         shard: str,
-        saved: Iterable[OwnAlert],
+        header: CheckpointHeader | None,
+        journal: Sequence[JournalEntry],
         by_shard: dict[str, FiringAlerts],
         wall_clock: Callable[[], float],
     ) -> None:
         """`by_shard` is shared by all the shards of a member, so that a fault that they all have is one page."""
         self._monitor, self._shard, self._by_shard, self._wall_clock = monitor, shard, by_shard, wall_clock
+        self.past = deque(header.past_alerts if header else (), _MOST_PAST)  # resolved, and kept for their links
+        saved = header.alerts if header else []
+        for entry in journal:
+            if over := {each.incident.id for each in saved} - {each.incident.id for each in entry.alerts}:
+                ended = iso(int(entry.saved_at))
+                self.past += (resolved(each.incident, "recovered", ended) for each in saved if each.incident.id in over)
+            saved = entry.alerts
         self._firing = by_shard[shard] = {(alert.problem, alert.about): alert for alert in saved}
         self._changes: list[Change] = []
 
@@ -70,6 +80,10 @@ class Alerts:
 
     def firing(self) -> list[Incident]:
         return [alert.incident for alert in self._firing.values()]
+
+    def kept(self) -> list[Incident]:
+        """Firing or not. One that has opened again under the same id is given once."""
+        return list({each.id: each for each in (*self.past, *self.firing())}.values())
 
     def counts(self) -> dict[str, int]:
         return {problem: sum(key[0] == problem for key in self._firing) for problem in PROBLEMS}
@@ -131,4 +145,5 @@ class Alerts:
         )
 
     def _ended(self, incident: Incident) -> Incident:
-        return resolved(incident, "recovered", iso(int(self._wall_clock())))
+        self.past.append(resolved(incident, "recovered", iso(int(self._wall_clock()))))
+        return self.past[-1]

@@ -8,25 +8,30 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from streamdetect.config.sources import KafkaSource
-from streamdetect.errors import FencedError, InputError, VerdictError
+from streamdetect.errors import FencedError, InputError
 from streamdetect.monitor.subscribers import ExportedEntity
 from streamdetect.service.loader import ShardLoader
 from streamdetect.service.shard import LiveShard, MemberContext, Tick
 from streamdetect.service.snapshot import Peaks, ShardStats, Snapshot
+from streamdetect.service.verdicts import carry_out
 from streamdetect.sources import Assigned, Events, Gap, Idle, Reader, Revoked
 from streamdetect.sources.reader import READ_SECONDS, Read
 from streamdetect.state import Store
-from streamdetect.web.incidents import (
+from streamdetect.web.messages import (
     ANSWER_SECONDS,
+    NO_SHARD,
     Answer,
+    ListQuery,
+    MuteRequest,
     Query,
     ScoreQuery,
+    ShardOverview,
     ShardRequest,
-    TryAgainError,
-    VerdictRequest,
+    VerdictBatch,
     count_missing,
-    score,
 )
 
 if TYPE_CHECKING:
@@ -105,15 +110,21 @@ class LiveLoop:
 
     def ask(self, request: ShardRequest, timeout: float = ANSWER_SECONDS) -> list[Answer]:
         """For other threads: the answers of this member's shards."""
-        if not isinstance(request, ScoreQuery):
+        if not isinstance(request, Query):
             return self.inbox.ask(request, timeout) if self.shards else []
         # On the asker's own thread, since the loop may be waiting on a quiet source for a second.
-        answers: list[Answer] = []
+        begun: list[Callable[[], Answer]] = []
         with self.inbox.between_turns(timeout) as is_open:
-            for name, shard in self.shards.items() if is_open else ():
-                answers.append(score(name, shard.monitor, request))
-                if not count_missing(request, answers):
+            for shard in self.shards.values() if is_open else ():
+                begun.append(shard.read(request))
+                if isinstance(request, ScoreQuery) and not count_missing(request, [each() for each in begun]):
                     break
+        answers = [finish() for finish in begun]
+        if isinstance(request, ListQuery) and (answers or not self.source_up):
+            first, *others = answers or [Answer(NO_SHARD, 1)]
+            overview = first.overview or ShardOverview(0, 0, None, None, [], [])
+            overview = replace(overview, source_up=self.source_up, lag=self.snapshot.lag)
+            return [replace(first, overview=overview), *others]
         return answers
 
     def flush(self, give_up: Callable[[float], bool]) -> None:
@@ -168,10 +179,7 @@ class LiveLoop:
             try:
                 for name, shard in list(self.shards.items()):
                     with self._unless_fenced(name):
-                        if isinstance(request, Query):
-                            answers.append(shard.search(request))
-                        elif isinstance(request, VerdictRequest) and request.shard == name:
-                            answers.append(_give(shard, request))
+                        answers.append(carry_out(name, shard.monitor, request, shard.apply))
             finally:
                 reply.set_result(answers)
 
@@ -278,20 +286,11 @@ class LiveLoop:
         )
 
 
-def _give(shard: LiveShard, verdict: VerdictRequest) -> Answer:
-    count = shard.monitor.shard.count
-    try:
-        shard.apply(verdict)
-        return Answer(shard.name, count, [shard.monitor.incident(verdict.incident)])
-    except (VerdictError, TryAgainError) as error:
-        return Answer(shard.name, count, refusal=(type(error).__name__, str(error)))
-
-
 class Inbox:
-    """Brings requests from the web's threads to the loop's."""
+    """Brings verdicts and mutes from the web's threads to the loop's."""
 
     def __init__(self) -> None:
-        self._waiting: deque[tuple[ShardRequest, Future[list[Answer]]]] = deque()
+        self._waiting: deque[tuple[VerdictBatch | MuteRequest, Future[list[Answer]]]] = deque()
         self._is_closed = False
         self.turn = threading.Lock()  # the loop holds it, except while it reads
 
@@ -305,14 +304,14 @@ class Inbox:
             if has_turn:
                 self.turn.release()
 
-    def ask(self, request: ShardRequest, timeout: float) -> list[Answer]:
+    def ask(self, request: VerdictBatch | MuteRequest, timeout: float) -> list[Answer]:
         """A request that the loop has not taken in time is cancelled, so it never takes effect later."""
         reply: Future[list[Answer]] = Future()
         self._waiting.append((request, reply))
         wait([reply], 0 if self._is_closed else timeout)
         return [] if reply.cancel() else reply.result()
 
-    def take(self) -> Iterator[tuple[ShardRequest, Future[list[Answer]]]]:
+    def take(self) -> Iterator[tuple[VerdictBatch | MuteRequest, Future[list[Answer]]]]:
         """Only the requests already waiting, so that a flood of them cannot stop the scoring. Each needs a result."""
         for _ in range(len(self._waiting)):
             request, reply = self._waiting.popleft()

@@ -15,7 +15,7 @@ import msgspec
 from streamdetect.service.loop import LiveLoop
 from streamdetect.state import UnavailableError
 from streamdetect.state.redis import RedisStore
-from streamdetect.web.incidents import ANSWER_SECONDS, Answer, ScoreQuery, ShardRequest, TryAgainError, count_missing
+from streamdetect.web.messages import ANSWER_SECONDS, Answer, ScoreQuery, ShardRequest, TryAgainError, count_missing
 
 BLOCK_SECONDS = 1  # less than the client's timeout
 KEEP_SECONDS = 60

@@ -4,10 +4,11 @@ from msgspec import field
 
 from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.monitor import Incident
+from streamdetect.monitor.mutes import HeldMute
 from streamdetect.monitor.traces import StoredTraces
 from streamdetect.sources.positions import Position
 from streamdetect.state import OwnedHeader, StoredStruct
-from streamdetect.web.incidents import VerdictKind
+from streamdetect.web.messages import VerdictKind
 
 
 class Bookmark(StoredStruct, frozen=True):
@@ -47,11 +48,21 @@ class LoggedVerdict(StoredStruct, frozen=True):
     bookmark: Bookmark
 
 
+class LoggedMute(StoredStruct, frozen=True):
+    id: str
+    held: HeldMute | None  # None ends it
+    events: int
+    bookmark: Bookmark
+
+
 class TableSwitch(StoredStruct, frozen=True):
     name: str
     rows: bytes  # the whole table, since its file may have changed again before a replay
     events: int  # how many the monitor had taken in with the table before
     bookmark: Bookmark
+
+
+Replayed = LoggedVerdict | LoggedMute | TableSwitch
 
 
 class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
@@ -74,10 +85,12 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     relearning: Relearning | None = None
     switches: list[TableSwitch] = field(default_factory=list)  # like `verdicts`
     unsent_scores: list[bytes] = field(default_factory=list)  # JSON Lines
+    mutes: list[LoggedMute] = field(default_factory=list)  # like `verdicts`
+    past_alerts: list[Incident] = field(default_factory=list)
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):
-    """A change of the outbox, a verdict or a switch of tables. With none, it only marks how far reading came."""
+    """A change of the outbox, a verdict, a mute or a switch of tables. With none, it marks how far reading came."""
 
     saved_at: float
     bookmark: Bookmark
@@ -85,3 +98,4 @@ class JournalEntry(StoredStruct, frozen=True, kw_only=True):
     outbox: OutboxDelta | None = None
     verdict: LoggedVerdict | None = None
     switch: TableSwitch | None = None
+    mute: LoggedMute | None = None

@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import merge
 from typing import Any
 
 import numpy as np
@@ -25,14 +24,23 @@ from streamdetect.service.coverage import Coverage
 from streamdetect.service.loader import LoadedShard
 from streamdetect.service.relearning import Relearner, plan
 from streamdetect.service.saver import Saver
-from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict, TableSwitch
+from streamdetect.service.schema import (
+    Bookmark,
+    CheckpointHeader,
+    JournalEntry,
+    LoggedMute,
+    LoggedVerdict,
+    Replayed,
+    TableSwitch,
+)
 from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.tables import POLL_SECONDS, TableFiles
-from streamdetect.service.verdicts import VerdictLog
+from streamdetect.service.verdicts import VerdictLog, expired_mutes
+from streamdetect.service.view import ShardView
 from streamdetect.sources import Events, Position, Reader
 from streamdetect.sources.positions import PipePosition
 from streamdetect.state import UnavailableError
-from streamdetect.web.incidents import Answer, Query, TryAgainError, VerdictRequest, search
+from streamdetect.web.messages import Answer, MuteRequest, Query, TryAgainError, VerdictRequest
 
 log = logging.getLogger(__name__)
 
@@ -83,16 +91,16 @@ class LiveShard:
         self._bookmarks = deque([*(header.bookmarks if header else []), *(entry.bookmark for entry in journal)])
         self._is_reconciled = self._is_leaving = False
         self._quiet_seconds = header.quiet_seconds if header else 0.0
-        latest = journal[-1] if journal else header
-        self.alerts = Alerts(config.name, name, latest.alerts if latest else [], member.alerts, member.wall_clock)
+        self.alerts = Alerts(config.name, name, header, journal, member.alerts, member.wall_clock)
         self._coverage = Coverage(self.monitor, self.alerts, header.usual_shares if header else {}, member.clock)
         kept_at = max([header.saved_at if header else 0.0, *(entry.saved_at for entry in journal)])
         self.saver = Saver(loaded.checkpoints, kept_at, config.storage.checkpoint_every, member.executor, member.clock)
-        verdicts = [*(header.verdicts if header else []), *(entry.verdict for entry in journal if entry.verdict)]
-        switches = [*(header.switches if header else []), *(entry.switch for entry in journal if entry.switch)]
-        self.verdicts = VerdictLog(self.monitor, reader, name, merge(verdicts, switches, key=lambda each: each.events))
+        logged: list[Replayed] = [*header.verdicts, *header.switches, *header.mutes] if header else []
+        logged += filter(None, (entry.verdict or entry.switch or entry.mute for entry in journal))
+        self.verdicts = VerdictLog(self.monitor, reader, name, logged)
         self._marked_events, self._mark_at = self.monitor.events, 0.0
         self._traces = Traces(self.monitor, header.traces if header else None)
+        self._view = ShardView(name, self.monitor, self._traces, member.wall_clock)
         deltas = [entry.outbox for entry in journal if entry.outbox]
         self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
         self._scores = member.scores and (member.scores, ScoreEncoder(self.monitor))
@@ -113,10 +121,10 @@ class LiveShard:
     def in_history(self) -> bool:
         return self._history_end is not None
 
-    def apply(self, step: Events | Tick | VerdictRequest) -> None:
+    def apply(self, step: Events | Tick | VerdictRequest | MuteRequest) -> None:
         """Move the monitor on by one input, and send the changes of incidents that follow from it.
 
-        A verdict that is refused raises VerdictError or TryAgainError.
+        A verdict or a mute that is refused raises VerdictError or TryAgainError.
         """
         match step:
             case Events(batch=batch):
@@ -126,7 +134,7 @@ class LiveShard:
             case Tick(seconds):
                 self._quiet_seconds += min(seconds, LONGEST_TICK_SECONDS)
                 changes = self._move_to(self._idle_watermark())
-            case VerdictRequest():
+            case VerdictRequest() | MuteRequest():
                 changes = self._give(step)
         self._publish(changes)
 
@@ -139,8 +147,8 @@ class LiveShard:
                 self._publish(changes)
                 self.saver.hurry()
 
-    def search(self, query: Query) -> Answer:
-        return search(self.name, self.monitor, self._traces, query, self.alerts.firing())
+    def read(self, query: Query) -> Callable[[], Answer]:
+        return self._view.read(query, self.alerts.kept(), self.in_history)
 
     def _score(self, batch: Batch) -> list[Change]:
         if self.in_history and self._scanned_to is not None and batch.time is not None:
@@ -169,13 +177,15 @@ class LiveShard:
     def _move_to(self, watermark: float | None) -> list[Change]:
         return [] if watermark is None else self.monitor.tick(watermark).changes
 
-    def _give(self, request: VerdictRequest) -> list[Change]:
-        verdict = self.verdicts.prepare(request, self._bookmark())
+    def _give(self, request: VerdictRequest | MuteRequest) -> list[Change]:
+        if not (logged := self.verdicts.prepare(request, self._bookmark())):
+            return []
+        kind = "mute" if isinstance(logged, LoggedMute) else "verdict"
         try:
-            self.saver.record_or_refuse(self._entry(verdict=verdict))
+            self.saver.record_or_refuse(self._entry(**{kind: logged}))
         except UnavailableError as error:
-            raise TryAgainError(f"the verdict could not be saved, so it was not applied: {error}.") from None
-        return self.verdicts.commit(verdict)
+            raise TryAgainError(f"the {kind} could not be saved, so it was not applied: {error}.") from None
+        return self.verdicts.commit(logged)
 
     def _follow_tables(self) -> None:
         """Switch to each table whose file has changed. A replay first ends, with the tables that it had before."""
@@ -192,8 +202,18 @@ class LiveShard:
                 self.saver.hurry()
                 log.info("%s: the table %r has changed (rows: %d)", self._title, name, len(found))
             self.monitor.switch_table(name, found)
-        if self.monitor.events > self._marked_events and self._member.clock() >= self._mark_at:
-            # If a file changes while the monitor is down, this tells the replay which events came before.
+
+    def _end_mutes(self) -> None:
+        """Those whose time is up. A replay first ends, with the mutes that it had before."""
+        for name in () if self._bookmarks else expired_mutes(self.monitor, self._member.wall_clock()):
+            end = LoggedMute(name, None, self.monitor.events, self._bookmark())
+            self.saver.record(self._entry(mute=end))
+            self.verdicts.commit(end)
+
+    def _mark_progress(self) -> None:
+        """If a table changes or a mute runs out while the monitor is down, this tells which events came before."""
+        is_needed = (self.monitor.config.tables or self.monitor.mutes) and not self._bookmarks
+        if is_needed and self.monitor.events > self._marked_events and self._member.clock() >= self._mark_at:
             self.saver.record(self._entry())
             self._marked_events, self._mark_at = self.monitor.events, self._member.clock() + POLL_SECONDS
 
@@ -290,6 +310,7 @@ class LiveShard:
         self._take_labels()
         self._publish(self.monitor.leftovers)
         self._follow_tables()
+        self._end_mutes()
         for former in loaded.former:
             log.warning("%s: `shard_by` was added or removed, so the incidents from before are resolved", self._title)
             self._outbox.inherit(former.outbox, former.deltas)
@@ -303,6 +324,9 @@ class LiveShard:
         self._take_labels()
         self._publish([])
         self._follow_tables()
+        self._end_mutes()
+        self._mark_progress()
+        self._view.count_volume()
         self._coverage.review()
         if self._member.scores:
             self._member.scores.report(self._member.config.name, self.alerts)
@@ -373,6 +397,8 @@ class LiveShard:
             bookmarks=list(self._bookmarks),
             verdicts=self.verdicts.pending(LoggedVerdict),
             switches=self.verdicts.pending(TableSwitch),
+            mutes=self.verdicts.pending(LoggedMute),
+            past_alerts=list(self.alerts.past),
             outbox=self._outbox.save(),
             alerts=self.alerts.save(),
             traces=self._traces.save(),

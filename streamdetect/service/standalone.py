@@ -1,4 +1,4 @@
-"""The page and the API for a monitor that has no live loop and saves nothing, as in the demo."""
+"""The pages and the API for a monitor that has no live loop and saves nothing, as in the demo."""
 
 import threading
 import time
@@ -6,10 +6,12 @@ import time
 from streamdetect.config import Address
 from streamdetect.monitor import Change, Monitor
 from streamdetect.monitor.traces import Traces
-from streamdetect.service.verdicts import apply_verdict
+from streamdetect.service.verdicts import apply_mute, apply_verdict, carry_out, expired_mutes, held_mute, is_new_verdict
+from streamdetect.service.view import ShardView
 from streamdetect.sources import ALL
 from streamdetect.web.access import Access
-from streamdetect.web.incidents import Answer, IncidentService, ScoreQuery, ShardRequest, VerdictRequest, score, search
+from streamdetect.web.incidents import IncidentService
+from streamdetect.web.messages import Answer, MuteRequest, Query, ShardRequest, VerdictRequest
 from streamdetect.web.routes import build_app
 
 
@@ -19,19 +21,28 @@ class StandalonePage:
     def __init__(self, monitor: Monitor, bound: Address) -> None:
         self.lock, self.was_visited = threading.Lock(), False
         self._monitor, self._traces = monitor, Traces(monitor)
+        self._view = ShardView(ALL, monitor, self._traces, time.time)
         self.access = Access(monitor.config.web, bound)
         self.app = build_app(IncidentService(self, time.time), self.access, monitor.config)
 
     def note(self, changes: list[Change]) -> list[Change]:
         self._traces.note(changes)
+        self._view.count_volume()
+        for mute in expired_mutes(self._monitor, time.time()):
+            apply_mute(self._monitor, mute, None)
         return changes
 
     def ask(self, request: ShardRequest) -> list[Answer]:
         with self.lock:
             self.was_visited = True
-            if isinstance(request, ScoreQuery):
-                return [score(ALL, self._monitor, request)]
-            if not isinstance(request, VerdictRequest):
-                return [search(ALL, self._monitor, self._traces, request)]
+            self.note([])
+            if not isinstance(request, Query):
+                return [carry_out(ALL, self._monitor, request, self._apply)]
+            finish = self._view.read(request)
+        return [finish()]
+
+    def _apply(self, request: VerdictRequest | MuteRequest) -> None:
+        if isinstance(request, MuteRequest):
+            apply_mute(self._monitor, request.id, held_mute(self._monitor, request))
+        elif is_new_verdict(self._monitor, request):
             self.note(apply_verdict(self._monitor, request))
-            return [Answer(ALL, 1, [self._monitor.incident(request.incident)])]

@@ -83,6 +83,7 @@ class Renderer:
             "when": when,
             "peak_time": lambda incident: when(wording.peak_of(incident)),
             "moment_in": lambda time, timed: when(wording.point_at(time, timed=timed), short=True),
+            "sentence": lambda text: text[:1].upper() + text[1:],
         }
         self._templates.globals |= {
             "style": _text(*_STYLES),

@@ -1,13 +1,13 @@
 """The timeline of incidents: a lane for each watch and for the entities with most, cut into equal stretches of time."""
 
-import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, tzinfo
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
+import msgspec
 import numpy as np
 
 from streamdetect.config.destinations import Severity
@@ -64,6 +64,7 @@ def swimlanes(headlines: Iterable[Headline], zone: tzinfo | None, extent: Sequen
         step = next(each for power in range(20) for factor in (1, 2, 5) if (each := factor * 10**power) >= least)
         first -= first % step
     width = int((last - first) // step) + 1
+    gap = math.ceil(width / _MOST_TICKS) if width < _MOST_TICKS**2 else width // _MOST_TICKS
     edges = [first + place * step for place in range(width + 1)]
     pattern = "%d %b %Y" if step >= _DAY else "%d %b %H:%M" if step >= 60 else "%H:%M:%S"
     middle = _DAY / 2 if step >= _DAY else 0  # so that a change of the clocks cannot name the day before
@@ -87,15 +88,18 @@ def swimlanes(headlines: Iterable[Headline], zone: tzinfo | None, extent: Sequen
         return Lane(watch, entity, len(own), cells)
 
     by_watch, by_entity = defaultdict(list), defaultdict(list)
-    for each in shown:
+    shown.sort(key=attrgetter("score"), reverse=True)  # which decides between entities that have equally many
+    names = [msgspec.json.encode(each.entity, order="sorted") if each.entity else None for each in shown]
+    counts = Counter(filter(None, names))
+    most = dict(counts.most_common(MOST_ENTITIES))
+    for each, name in zip(shown, names, strict=True):
         by_watch[each.watch].append(each)
-        if each.entity:
-            by_entity[frozenset(each.entity.items())].append(each)
-    most = heapq.nlargest(MOST_ENTITIES, by_entity.values(), key=lambda own: (len(own), own[0].score))
+        if name in most:
+            by_entity[name].append(each)
     return Swimlanes(
         width,
-        [(place, labels[place]) for place in range(0, width, math.ceil(width / _MOST_TICKS))],
+        [(place, labels[place]) for place in range(0, width - gap + 1, gap)],
         [lane(watch, {}, own) for watch, own in sorted(by_watch.items())],
-        [lane(None, own[0].entity, own) for own in most],
-        len(by_entity),
+        [lane(None, by_entity[name][0].entity, by_entity[name]) for name in most],
+        len(counts),
     )

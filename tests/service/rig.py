@@ -1,6 +1,7 @@
 """The live loop in this process, with a source and clocks that the test controls."""
 
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import msgspec
 
@@ -11,8 +12,13 @@ from streamdetect.events import Decoder
 from streamdetect.service.loop import LiveLoop
 from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.shard import MemberContext
+from streamdetect.service.verdicts import carry_out
 from streamdetect.sources import Assigned, Events, Idle
 from streamdetect.state import UnavailableError, open_store
+from streamdetect.web.access import Access
+from streamdetect.web.incidents import IncidentService
+from streamdetect.web.messages import Query
+from streamdetect.web.routes import build_app
 from tests.servers import Receiver, wait_for
 from tests.state.saving import position
 
@@ -38,6 +44,17 @@ class Rig:
     @property
     def monitor(self):
         return self.loop.shards["all"].monitor
+
+    def client(self):
+        """Of the API and the pages. A request that the loop must take is served at once."""
+
+        def ask(request):
+            if isinstance(request, Query):
+                return self.loop.ask(request)
+            return [carry_out("all", self.monitor, request, self.loop.shards["all"].apply)]
+
+        service = IncidentService(SimpleNamespace(ask=ask), lambda: 1.8e9 + self.now)
+        return build_app(service, Access(self.config.web, self.config.listen), self.config).test_client()
 
     def feed(self, read, seconds=1, tend=True):
         """One read that takes `seconds`. Returns what has been delivered since the last."""

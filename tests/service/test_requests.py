@@ -11,28 +11,31 @@ from streamdetect.config import load_config
 from streamdetect.service import relay
 from streamdetect.service.loop import Inbox
 from streamdetect.state import open_store
-from streamdetect.web.incidents import (
+from streamdetect.web.incidents import IncidentService
+from streamdetect.web.messages import (
     ANSWER_SECONDS,
     Answer,
     IdQuery,
-    IncidentService,
     ListQuery,
     TryAgainError,
+    VerdictBatch,
     VerdictRequest,
 )
 from tests.destinations.incidents import incident
 from tests.service.payments import PAYMENTS
 
-VERDICT = VerdictRequest("all", "a" * 16, "normal", "me", "2027-01-01T00:00:00Z")
+VERDICT = VerdictBatch([VerdictRequest("all", "a" * 16, "normal", "me", "2027-01-01T00:00:00Z")])
 
 
 def test_with_a_shard_missing_only_a_whole_id_is_trusted():
-    known = incident(id=VERDICT.incident)
+    known = incident(id="a" * 16)
     service = IncidentService(SimpleNamespace(ask=lambda _request: [Answer("0", 2, [known])]), time.time)
-    assert service.list(ListQuery()).shards_missing == 1
+    assert service.listed(ListQuery())[0].shards_missing == 1
     assert service.find(known.id)[0] == known
     with pytest.raises(TryAgainError):
         service.give(known.id[:8], "normal", "me")
+    with pytest.raises(TryAgainError, match="not every shard"):
+        service.mute("amount", {}, 60, "me", "")
 
 
 def test_a_verdict_that_the_loop_did_not_reach_in_time_is_dropped():
@@ -54,5 +57,5 @@ def test_a_member_ignores_a_verdict_whose_giver_has_given_up(redis):
         redis.client.xadd(f"{store.prefix}:questions", {"letter": letter}, id=sent)
         owner, standby = SimpleNamespace(ask=answer), SimpleNamespace(ask=lambda *_: [])
         with closing(relay.Relay(store, owner)), closing(relay.Relay(store, standby)) as asker:
-            assert asker.ask(IdQuery("a")) == [Answer("all", 1)]
-    assert asked == [IdQuery("a")]
+            assert asker.ask(IdQuery(["a"])) == [Answer("all", 1)]
+    assert asked == [IdQuery(["a"])]

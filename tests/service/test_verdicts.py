@@ -5,12 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from streamdetect.web.incidents import TryAgainError, VerdictRequest
+from streamdetect.web.messages import TryAgainError, VerdictRequest
 from tests.cli.calls import call
+from tests.servers import get
 from tests.service.payments import AMOUNT, PAYMENTS, Payments, append, keyed, partition_of
 from tests.service.rig import Rig
 from tests.service.running import Running
 from tests.web.calls import TOKEN, api
+
+NONE = {"total": 0, "firing": 0}
 
 
 def messages(values, start):
@@ -100,10 +103,18 @@ def test_any_member_lists_and_marks_the_incidents_of_every_shard(tmp_path, new_t
             listed = api(second, "?status=firing")[1]
             assert listed == api(first, "?status=firing")[1]
             assert sorted(each["entity"]["card"] for each in listed["incidents"]) == sorted(cards.values())
+            pages = [api(second, f"?status=firing&sort=score&limit=3&offset={offset}")[1] for offset in (0, 3)]
+            scores = sorted((each["score"] for each in listed["incidents"]), reverse=True)
+            assert [each["score"] for page in pages for each in page["incidents"]] == scores
+            assert call("mute", "1h", "--watch", "amount", "--url", second.address).exit_code == 0
+            topic.produce(keyed(stream.more(200, {50 + n: f"c{50 + n}" for n in range(40)})))
+            first.until(lambda: first.metric("state_events") + second.metric("state_events") == 30_200)
+            status = get(f"http://{first.address}/api/status").json()
+            assert (status["events"], status["mutes"][0]["anomalies"], status["shards_missing"]) == (30_200, 40, 0)
             for incident in listed["incidents"]:
                 assert api(second, f"/{incident['id'][:8]}/mark", verdict="normal")[1]["status"] == "resolved"
             first.until(lambda: first.metric("verdicts_total") == second.metric("verdicts_total") == 2)
-            assert api(first, "?status=firing")[1] == {"incidents": [], "more": False, "shards_missing": 0}
+            assert api(first, "?status=firing")[1] == {"incidents": [], "more": False, "shards_missing": 0} | NONE
 
 
 @pytest.mark.cluster

@@ -21,12 +21,14 @@ def api(run, path="", **body):
 class Site:
     """The routes on a monitor in this process, which has had incidents for the cards in `stolen`."""
 
-    def __init__(self, stolen=("c1", "c2"), host="127.0.0.1", **settings):
+    def __init__(self, stolen=("c1", "c2"), host="127.0.0.1", events=10_000, **settings):
         config = load_config(PAYMENTS | settings)
         self.monitor = Monitor.from_config(config)
         self.page = StandalonePage(self.monitor, Address(host, 9464))
         places = (7000, 9990, *range(4000, 6900, 100))
-        self.page.note(self.monitor.process(Payments().more(10_000, dict(zip(places, stolen, strict=False)))).changes)
+        self.page.note(
+            self.monitor.process(Payments().more(10_000, dict(zip(places, stolen, strict=False)))[:events]).changes
+        )
         self.ids = {each.entity["card"]: each.id for each in self.monitor.incidents() if each.watch == "amount"}
         self.access, self.client = self.page.access, self.page.app.test_client()
 

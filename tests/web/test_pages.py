@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from urllib.parse import urlencode
 
 import pytest
 from selenium.webdriver.common.by import By
@@ -9,7 +10,7 @@ from selenium.webdriver.common.keys import Keys
 
 from streamdetect.config import Address
 from streamdetect.web.server import bind, serving
-from tests.browser import chromium, pose
+from tests.browser import count, pose, press, text
 from tests.servers import HOST, Receiver, get, wait_for
 from tests.service.payments import PAYMENTS, Payments, append
 from tests.service.running import COMMAND, Running
@@ -17,25 +18,6 @@ from tests.web.calls import TOKEN, Site
 from tests.web.reading import charts_in
 
 HOSTILE = '"><script>document.title=1</script><b id=x>{{7*7}}\u202e' + "W" * 100
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-def text(browser):
-    return browser.execute_script("return document.body?.innerText ?? ''")
-
-
-def count(browser, selector):
-    return len(browser.find_elements(By.CSS_SELECTOR, selector))
-
-
-def press(browser, verdict, then):
-    browser.find_element(By.CSS_SELECTOR, f"button[value={verdict}]").click()
-    wait_for(lambda: then in text(browser), then)
 
 
 def test_an_alerts_link_leads_to_a_chart_that_outlasts_a_restart_and_to_working_buttons(tmp_path, browser):
@@ -67,9 +49,12 @@ def test_users_text_stays_text_and_fits_a_phone(browser, scheme, background):
     watch = {"fields": ["amount"], "by": ["card"], "runbook": "javascript:alert(1)"}
     site = Site([HOSTILE], name=HOSTILE, watches={"amount": watch})
     site.monitor.mark(site.ids[HOSTILE], "real", by=HOSTILE)
+    site.client.post("/api/mutes", json={"for": "1h", "entity": {"card": HOSTILE}, "reason": HOSTILE})
+    card = urlencode({"entity.card": HOSTILE})
+    others = "/timeline", "/mutes", f"/entity?{card}", f"/incidents?{card}"
     pose(browser, 360, 700, scheme)
     with bind(Address(HOST, 0)) as listener, serving(site.page.app, listener):
-        for path in ("/", f"/incidents/{site.ids[HOSTILE]}"):
+        for path in ("/", f"/incidents/{site.ids[HOSTILE]}", *others):
             browser.get(f"http://{HOST}:{listener.getsockname()[1]}{path}")
             assert HOSTILE.replace("\u202e", "\\u202e") in text(browser)
             assert not count(browser, "header script, li script, #x, a[href^=javascript]")
@@ -118,7 +103,7 @@ def test_a_storm_stands_for_its_members_and_links_to_them():
     members = site.client.get(f"/api/incidents?storm={storm['id'][:8]}").json["incidents"]
     page = site.client.get(f"/incidents/{storm['id']}").text
     assert len(members) == 30
-    assert f'href="{members[0]["id"]}"' in page
+    assert f'/{max(members, key=lambda each: each["score"])["id"]}"' in page
     assert "data-chart=" in page
     for member in members:
         assert all(part in site.client.get(f"/incidents/{member['id']}").text for part in (storm["id"], "data-chart="))
@@ -130,8 +115,8 @@ def test_a_group_is_listed_once_and_its_page_has_the_members_of_other_watches():
     (leader,) = site.client.get("/api/incidents?watch=again").json["incidents"]
     (member,) = site.client.get(f"/api/incidents?group={leader['id']}").json["incidents"]
     assert (leader["watch"], leader["members"]["count"], member["watch"]) == ("amount", 2, "again")
-    assert f'href="{member["id"]}"' in site.client.get(f"/incidents/{leader['id']}").text
-    assert f'href="{leader["id"]}">a group' in site.client.get(f"/incidents/{member['id']}").text
+    assert f'/{member["id"]}"' in site.client.get(f"/incidents/{leader['id']}").text
+    assert f'href="{leader["id"]}">Its group' in site.client.get(f"/incidents/{member['id']}").text
 
 
 def test_the_demo_serves_its_incidents():

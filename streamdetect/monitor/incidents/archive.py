@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from streamdetect.monitor.incidents.collectives import Footprint
+from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import Incident
 from streamdetect.stateful import SchemaError, State, Stateful, stored
 
@@ -39,26 +40,29 @@ class IncidentArchive(Stateful):
 
     def __init__(self) -> None:
         self.records = {}
+        self.headlines: dict[str, Headline] = {}
         self._bytes = 0
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._bytes = sum(map(len, self.records.values()))
+        self._bytes, self.headlines = sum(map(len, self.records.values())), {}
         for incident, encoded in self.records.items():
             try:
-                _decode(encoded)
+                self.headlines[incident] = Headline.of(_decode(encoded).incident)
             except ValueError as error:
                 raise SchemaError(str(error), "records", incident) from None
 
     def put(self, record: IncidentRecord) -> None:
         self.remove(record.incident.id)
         encoded = self.records[record.incident.id] = msgspec.msgpack.encode(record)
+        self.headlines[record.incident.id] = Headline.of(record.incident)
         self._bytes += len(encoded)
         while len(self.records) > MOST_KEPT or self._bytes > _MOST_BYTES:
-            self._bytes -= len(self.records.pop(next(iter(self.records))))
+            self.remove(next(iter(self.records)))
 
     def remove(self, incident: str) -> None:
         self._bytes -= len(self.records.pop(incident, b""))
+        self.headlines.pop(incident, None)
 
     def get(self, incident: str) -> IncidentRecord | None:
         return _decode(self.records[incident]) if incident in self.records else None

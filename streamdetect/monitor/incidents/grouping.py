@@ -8,7 +8,8 @@ stream and grouped afterwards, which gives the same pages however the stream is 
 """
 
 import heapq
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from typing import get_args
 
@@ -20,6 +21,7 @@ from streamdetect.config import Config
 from streamdetect.config.destinations import Severity
 from streamdetect.monitor.incidents.archive import EVERYONE, IncidentArchive, IncidentRecord
 from streamdetect.monitor.incidents.group import Group
+from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, incident_id
 from streamdetect.monitor.incidents.tracker import CLEARLY_WORSE, DRIFT, Opening, Report, ReportKind
 from streamdetect.stateful import State, Stateful, stored
@@ -88,9 +90,14 @@ class Grouping(Stateful):
         changes, self._changes = self._changes, []
         return changes
 
-    def firing(self, records: list[IncidentRecord]) -> list[IncidentRecord]:
-        """From the watches' firing incidents as they are now, which may be ahead of their reports, those users see."""
-        groups = {leader: copy(group) for leader, group in self.groups.items()}
+    def firing(self, records: list[IncidentRecord], only: Collection[str] | None = None) -> list[IncidentRecord]:
+        """From the watches' firing incidents as they are now, which may be ahead of their reports, those users see.
+
+        With `only`, no other groups are added.
+        """
+        groups = {
+            name: copy(self.groups[name]) for name in (self.groups if only is None else only) if name in self.groups
+        }
         seen = {record.incident.id: record for record in records}
         for name, record in seen.items():
             if group := groups.get(name):
@@ -102,6 +109,27 @@ class Grouping(Stateful):
             if storm := groups.get(self.parents.get(group.id, "")):
                 storm.follow(seen[group.id].incident)
         return list(map(self._with_parents, seen.values()))
+
+    def headlines(self, firing: list[Headline]) -> list[Headline]:
+        """As `firing`, for headlines, which it alters."""
+        seen = {each.id: each for each in firing}
+        for name, group in self.groups.items():
+            if group.count > 1 or not group.key:
+                page = seen[name] = seen.get(name) or Headline.of(group.leader.incident)
+                page.ended, page.score, page.is_storm = math.inf, max(page.score, group.score), not group.key
+                page.watches = tuple(group.watches)
+        above = {parent: self._above(parent) for parent in set(self.parents.values())}
+        for name, parent in self.parents.items():
+            if member := seen.get(name):
+                member.group, member.storm = above[parent]
+        return list(seen.values())
+
+    def with_members(self, incidents: Iterable[str], most: float = math.inf) -> list[str]:
+        """These, and the firing members of those that have at most so many, and their members in turn."""
+        found = list(incidents)
+        pages = {each for each in found if each in self.groups and self.groups[each].firing <= most}
+        members = [member for member, parent in self.parents.items() if parent in pages] if pages else []
+        return found + (self.with_members(members, most) if members else [])
 
     def involves(self, incident: str) -> bool:
         return incident in self.groups or incident in self.parents
@@ -295,8 +323,12 @@ class Grouping(Stateful):
     def _with_parents(self, record: IncidentRecord) -> IncidentRecord:
         if not (parent := self.parents.get(record.incident.id)):
             return record
-        group, storm = (parent, self.parents.get(parent)) if self.groups[parent].key else (None, parent)
+        group, storm = self._above(parent)
         return replace(record, incident=replace(record.incident, group=group, storm=storm))
+
+    def _above(self, parent: str) -> tuple[str | None, str | None]:
+        """The group and the storm of this one's members."""
+        return (parent, self.parents.get(parent)) if self.groups[parent].key else (None, parent)
 
 
 def _direction(incident: Incident) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from streamdetect.monitor.incidents.incident import Incident, current_verdict, moment
+from streamdetect.monitor.incidents.incident import Incident, moment
 
 
 class Headline(msgspec.Struct, array_like=True, gc=False):
@@ -18,7 +18,7 @@ class Headline(msgspec.Struct, array_like=True, gc=False):
     opened: float
     position: int
     score: float
-    verdict: str | None
+    verdict: str | None  # the latest, which may be "undone"
     involved: Sequence[str] = ()  # such as the members of a ring
     ended: float = math.inf
     own_ended: float = math.inf  # a group's leader may end before its group
@@ -33,11 +33,12 @@ class Headline(msgspec.Struct, array_like=True, gc=False):
         opened, members = moment(incident.opened, incident.position), incident.members
         last = incident.last.position if incident.last else opened
         ended = own_ended = math.inf if incident.status == "firing" else moment(incident.ended, last)
+        verdict = incident.verdicts[-1].kind if incident.verdicts else None
         if members and members.first:
             own_ended = moment(members.first.ended, ended)
         return cls(
             incident.id, incident.watch, incident.entity, incident.severity, opened, incident.position, incident.score,
-            current_verdict(incident), incident.evidence.members or (), ended, own_ended, incident.group,
+            verdict, incident.evidence.members or (), ended, own_ended, incident.group,
             incident.storm, tuple(members.watches) if members else (), bool(members and not members.first),
             not incident.anomalies,
         )  # fmt: skip

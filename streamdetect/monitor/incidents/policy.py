@@ -23,6 +23,7 @@ from streamdetect.monitor.incidents.recurrences import Recurrences
 from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
 from streamdetect.monitor.incidents.tracker import DRIFT, MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
+from streamdetect.monitor.mutes import Mutes, count_muted
 from streamdetect.stateful import Stateful, stored
 from streamdetect.text import printable
 
@@ -52,13 +53,14 @@ class IncidentPolicy(Stateful):
     notices: dict[int, IncidentRecord] = stored("notices")
 
     def __init__(
-        self, name: str, monitor: Config, shard: Shard, method: str, detector: type[Detector], durations: Durations
-    ) -> None:
+        self, name: str, monitor: Config, shard: Shard, method: str, detector: type[Detector], durations: Durations,
+        mutes: Mutes,
+    ) -> None:  # fmt: skip
         self._config = config = monitor.watches[name]
         self._method, self._durations = method, durations
         self._labels_are = monitor.labels.plural if monitor.labels else ""
         self._zone = ZoneInfo(monitor.timezone)
-        self._maintenance = MaintenanceSchedule(monitor, name)
+        self._name, self._maintenance, self._mutes = name, MaintenanceSchedule(monitor, name), mutes
         watches = monitor.watches.values()
         names = [field for each in watches for field in each.by + each.peers + each.categories]
         self._trait_fields = list(dict.fromkeys(names + monitor.group_fields))
@@ -69,6 +71,7 @@ class IncidentPolicy(Stateful):
         shares = 1 if config.budget else sum(not (watch.budget or watch.rule) for watch in watches)
         shares *= 1 if budget.per_event else shard.count
         rate = 0.0 if config.rule else budget.rate / shares
+        self.budget = rate  # this watch's part on this shard, per second or per event
         self.threshold = Threshold(rate, config.statistic_threshold, per_event=budget.per_event)
         self.tracker = Tracker(
             monitor.name,
@@ -169,7 +172,7 @@ class IncidentPolicy(Stateful):
     ) -> None:
         observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
         builder = self._builder(observed, scores, dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True)))
-        anomalies = self._anomalies(found, observed, scores, changes) if len(found.rows) else ()
+        anomalies = self._anomalies(found, observed, scores, changes, builder) if len(found.rows) else ()
         parts: list[Iterable[Anomaly | Sequel]] = [self._sequels(found.rows, clustered, observed, scores), anomalies]
         for each in heapq.merge(*parts, key=attrgetter("row")):
             if isinstance(each, Sequel):
@@ -213,11 +216,14 @@ class IncidentPolicy(Stateful):
         return map(Sequel, *(column.tolist() for column in (*columns, goes_on, is_heard[rows])))
 
     def _anomalies(
-        self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges
+        self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges, builder: EvidenceBuilder
     ) -> Iterator[Anomaly]:
         rows = found.rows
         entity, time = observed.observations.entity[rows], observed.observations.time[rows]
         watermark, score = observed.watermark[rows], scores.score[rows]
+        muted = self._maintenance.muted(time)
+        for place, row in enumerate(rows.tolist() if self._mutes else ()):
+            muted[place] |= count_muted(self._mutes, self._name, builder.entity(row), time[place])
         columns = (
             rows,
             observed.step[rows],
@@ -227,7 +233,7 @@ class IncidentPolicy(Stateful):
             score,
             found.consecutive,
             self._durations.resolve(found.gap),
-            self._maintenance.muted(time),
+            muted,
             score < changes.drift_ceiling[rows],
             time,
             observed.observations.events[rows] == 0,

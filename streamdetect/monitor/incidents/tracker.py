@@ -20,6 +20,7 @@ from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.incidents.archive import EVERYONE, AnomalySample, IncidentArchive, IncidentRecord
 from streamdetect.monitor.incidents.collectives import Collectives, Footprint
 from streamdetect.monitor.incidents.evidence import EvidenceBuilder
+from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import (
     ENDINGS,
     Evidence,
@@ -55,7 +56,7 @@ class Anomaly(NamedTuple):
     score: float
     consecutive: bool  # the entity's previous observation was anomalous too
     resolve_after: float  # seconds
-    muted: bool  # by maintenance
+    muted: bool  # by maintenance, or by a person
     drifting: bool  # a drift of the whole population explains it
     dated: float  # the observation's own time
     silent: bool  # it is a window without events
@@ -220,6 +221,17 @@ class Tracker(Stateful):
     def firing_records(self) -> list[IncidentRecord]:
         return [self._record(key) for key, each in self.open.items() if each.id]
 
+    def firing_headlines(self) -> list[Headline]:
+        """Many times as quick as making them from `firing_records`."""
+        return [
+            Headline(
+                each.id, self._watch, each.entity, each.severity, each.opened if self._timed else each.position,
+                each.position, each.score, each.verdicts[-1].kind if each.verdicts else None, each.evidence.members,
+            )
+            for each in self.open.values()
+            if each.id and each.evidence
+        ]  # fmt: skip
+
     def firing_collectives(self) -> list[tuple[IncidentRecord, float]]:
         """Each with the seconds that it has lasted."""
         lasting = ((key, each.lasted) for key, each in self.open.items() if each.id and each.lasted)
@@ -303,7 +315,7 @@ class Tracker(Stateful):
 
     def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
         """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
-        resolution = _RESOLVING_VERDICTS.get(verdict.kind)
+        resolution, was_open = _RESOLVING_VERDICTS.get(verdict.kind), len(self.open)
         for incident in incidents:
             if (key := self._firing.get(incident)) is not None:
                 self.open[key].verdicts += (verdict,)
@@ -317,7 +329,8 @@ class Tracker(Stateful):
                 ending = ENDINGS[old.resolution] if old.resolution in _RESOLVING_VERDICTS.values() else ""
                 summary, verdicts = old.summary.removesuffix(ending), [*old.verdicts, verdict]
                 self.archive.put(replace(record, incident=replace(old, summary=summary, verdicts=verdicts)))
-        self._reindex()
+        if len(self.open) < was_open:
+            self._reindex()
 
     def notice(self, entity: dict[str, str], time: float, position: int, summary: str, evidence: Evidence) -> Incident:
         """An incident that never fires. It is announced only if `adopt` is given it."""
