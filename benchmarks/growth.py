@@ -19,17 +19,27 @@ from benchmarks.speed import timed
 from streamdetect import Monitor
 from streamdetect.backtest.scan import scan
 from streamdetect.config import load_config
+from streamdetect.monitor.subscribers import ScoreEncoder
 
 SOAK_EVENTS, BATCH, PARTS = 100_000_000, 8000, 10
-EVENTS_PER_SECOND, ANOMALY_EVERY, BURST = 20, 800, 150
-# Anomalies this frequent would soon be normal by the budget. Fixed rules let them fill each watch's archive early.
+REPEAT_EVERY, NEW_TABLE_EVERY = 100, 100 * BATCH  # events
+EVENTS_PER_SECOND, BURST = 20, 60
+# Anomalies are frequent in the first fifth, to fill each watch's archive. The budget would soon take them for normal,
+# so some watches have fixed thresholds.
+EARLY_ANOMALY_EVERY, ANOMALY_EVERY = 800, 8000
 BY_SHOP = {"by": ["shop"], "max_entities": 2000}
 SOAK = {
     "time": "time",
+    "id": "id",
+    "dedupe": "10m",
+    "group": {"by": ["shop"]},
+    "derive": {"limit": "lookup(shops, shop, 'limit')"},
     "watches": {
         "amount": {"fields": ["amount"], "by": ["card"], "peers": ["segment"], "max_entities": 50_000},
         "volume": {"fields": ["count()", "distinct(card)"], "window": "5m", "statistic_threshold": 4} | BY_SHOP,
         "device": {"categories": ["device"], "statistic_threshold": 9} | BY_SHOP,
+        "new-and-big": {"rule": "first_seen(device) and amount > limit", "show": ["card"]} | BY_SHOP,
+        "busy": {"rule": "count() > 75", "window": "5m"} | BY_SHOP,
     },
 }
 
@@ -66,25 +76,49 @@ def churning(start: int) -> Table:
     """Cards and shops come and go for ever. Now and then a card spends a fortune on a new device, or a shop is busy."""
     random, position = np.random.default_rng(start), np.arange(start, start + BATCH)
     card, shop = position // 20 + random.integers(5000, size=BATCH), position // 2000 + random.integers(200, size=BATCH)
-    odd = position % ANOMALY_EVERY == 0
+    every = EARLY_ANOMALY_EVERY if start < SOAK_EVENTS // 5 else ANOMALY_EVERY
+    odd = position % every == 0
     return {
         "time": START + position / EVENTS_PER_SECOND,
+        "id": position - (position % REPEAT_EVERY == REPEAT_EVERY - 1),
         "card": card,
         "segment": card % 8,
-        "shop": np.where(position % ANOMALY_EVERY < BURST, shop[odd].repeat(ANOMALY_EVERY), shop),
+        "shop": np.where(position % every < BURST, shop[odd].repeat(every), shop),
         "device": np.where(odd, position, shop % 3),
         "amount": random.lognormal(3, 0.3, BATCH) * np.where(odd, 1000, 1),
     }
 
 
+def write_shops(path: Path, start: int) -> None:
+    """The limits of the shops that trade between `start` and the next table."""
+    shops = range(start // 2000, (start + NEW_TABLE_EVERY) // 2000 + 200)
+    path.write_text("shop,limit\n" + "".join(f"{shop},{1000 + shop % 7}\n" for shop in shops))
+
+
 def soak() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_shops(shops := Path(folder, "shops.csv"), 0)
+        yield from soak_of(
+            Monitor.from_config(SOAK | {"tables": {"shops": {"file": str(shops), "key": "shop"}}}), shops
+        )
+
+
+def soak_of(monitor: Monitor, shops: Path) -> Iterator[Figure]:
     """A batch's time is set against that of making it, so that the machine's slow spells are not taken for growth."""
-    monitor, parts = Monitor.from_config(SOAK), []
+    encoder, parts = ScoreEncoder(monitor), []
+
+    def process(events: Table) -> None:
+        batch = monitor.decoder.anything(events)
+        encoder.encode(batch, monitor.process(batch))
+
     for part in range(1, PARTS + 1):
         costs = []
         while monitor.events < part * SOAK_EVENTS // PARTS:
+            if monitor.events % NEW_TABLE_EVERY == 0:
+                write_shops(shops, monitor.events)
+                monitor.reload_tables()
             making = timed(partial(churning, monitor.events))
-            costs.append((timed(partial(monitor.process, churning(monitor.events))), making))
+            costs.append((timed(partial(process, churning(monitor.events))), making))
         seconds, making = map(sum, zip(*costs, strict=True))
         parts.append((resident(), len(monitor.save()), seconds / making))
         figures = {

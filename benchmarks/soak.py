@@ -20,7 +20,7 @@ def run(source: str, directory: Path, kills: int, seed: int) -> Outcome:
             "redis": ({"source": f"{redis.url}/payments", "state": redis.url}, partial(redis.add, "payments")),
             "kafka": ({"source": kafka, "state": redis.url}, lambda events: topic.produce(keyed(events))),
         }[source]
-        return soak(directory, settings, produce, receiver, kills, seed, each_round=10_000)
+        return soak(directory, settings, produce, receiver, kills, seed, each_round=10_000, scores_in=redis)
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as directory:
             events, incidents, repeats = run(source, Path(directory), options.kills, options.seed)
         print(
-            f"{source}: {options.kills} kills, {events:,} events, {incidents} incidents delivered and resolved "
+            f"{source}: {options.kills} kills, {events:,} events, {incidents} pages delivered and every score written "
             f"as in an unbroken run, {repeats} deliveries repeated",
             flush=True,
         )
