@@ -11,6 +11,7 @@ from streamdetect.cli.terminal import Indented, column, counted, table
 from streamdetect.config import Config, WatchConfig, format_duration
 from streamdetect.errors import StateError
 from streamdetect.monitor import Monitor, WatchStatus
+from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.text import printable
 
 Facts = Iterator[tuple[str, str]]
@@ -106,6 +107,9 @@ def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
         )
     else:
         yield "memory", f"{status.bytes_per_entity:,} B per entity, of which there is one"
+    if status.most_seen:
+        each, most = EntityTable.bytes_per_entity, counted(status.most_seen, "value")
+        yield "", f"and {each} B per value in first_seen, {decimal(each * status.most_seen)} at the cap of {most}"
 
 
 def about_model(watch: WatchConfig, status: WatchStatus) -> Facts:

@@ -198,7 +198,7 @@ def _call(function: Any, arguments: list[ast.expr], scope: Scope) -> Measure:
     if nested := [term for each in inner for term in each.aggregates]:
         raise ConfigError(f"{nested[0].aggregate} cannot be used within another function, as it is in {text}.")
     if function == "first_seen" and inner:
-        if any(each.computed and not isinstance(each.computed, Formula) for each in with_terms(inner)):
+        if not all(map(_is_of_one_event, with_terms(inner))):
             raise ConfigError(f"first_seen looks at the events' own fields, unlike {text}.")
         return _computed(text, FirstSeen(tuple(inner)))
     if function in AGGREGATES and len(inner) <= 1:
@@ -206,6 +206,10 @@ def _call(function: Any, arguments: list[ast.expr], scope: Scope) -> Measure:
     if function == "counter_rate" and len(inner) == 1 and not inner[0].computed and inner[0].reading == "value":
         return replace(inner[0], text=text, reading="counter_rate")
     raise ConfigError(f"{function} needs one field between its brackets, unlike {text}.")
+
+
+def _is_of_one_event(measure: Measure) -> bool:
+    return measure.reading == "value" and isinstance(measure.computed, Formula | None)
 
 
 def _computed(text: str, how: ScoreOf | LabelTally | FirstSeen | Formula) -> Measure:
@@ -236,7 +240,7 @@ def _aggregated(aggregate: Aggregate | None, inner: Measure, text: str) -> Measu
         raise ConfigError("count() takes no field. To count some events only, use sum(condition), or `where`.")
     if aggregate != "count" and not inner.text:
         raise ConfigError(f"{text} needs a field between its brackets.")
-    if aggregate == "distinct" and (inner.reading != "value" or not isinstance(inner.computed, Formula | None)):
+    if aggregate == "distinct" and not _is_of_one_event(inner):
         raise ConfigError("distinct counts the values of a field, such as distinct(card).")
     return replace(inner, text=text, aggregate=aggregate)
 

@@ -22,7 +22,7 @@ _readers: Any = LOGICAL_READERS
 for _kind in ("int", "long", "bytes", "fixed", "record"):
     _readers[f"{_kind}-{_OURS}"] = lambda value, schema, _: schema[_OURS](value)
 
-_BROKEN = (EOFError, LookupError, ValueError, ArithmeticError, MemoryError, RecursionError)
+_BROKEN = (EOFError, LookupError, TypeError, ValueError, ArithmeticError, MemoryError, RecursionError)
 _MARKER = os.urandom(8)
 
 

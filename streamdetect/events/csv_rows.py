@@ -151,7 +151,8 @@ class CsvRows:
         self._width = len(header.cells)
         self._name = name
         # A row whose first cell is one of these may be empty, or a repeat of the header.
-        self._suspect_starts = {"", header.cells[0], "\ufeff" + header.cells[0]}
+        self._names = [cell.replace("\xa0", " ") for cell in header.cells]
+        self._suspect_starts = {"", self._names[0], "\ufeff" + self._names[0]}
         self._suspect_codes = Column([plain(text) for text in self._suspect_starts]).codes
         self._waiting: list[str] = []  # the lines of a row whose quote is still open
         self._number_formats = {
@@ -164,6 +165,8 @@ class CsvRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
+        if not data.isascii():  # a name that was pasted into a spreadsheet must not become a second entity
+            data = data.replace("\xa0".encode(), b" ")
         if columns := self._unquoted_columns(data):
             return self._assemble(columns, data.count(b"\n"), {})
         batches = []
@@ -273,7 +276,7 @@ class CsvRows:
         cells = [cell.strip() for cell in row]
         if not any(cells):
             return self._width == 1 and '"' in line  # how a lone missing value is written
-        return [cells[0].removeprefix("\ufeff"), *cells[1:]] != self._header.cells
+        return [cells[0].removeprefix("\ufeff"), *cells[1:]] != self._names
 
     def _reject_invalid_bytes(self, table: list[str], cells: dict[str, list[str]], rejects: Rejects) -> None:
         for values in cells.values():

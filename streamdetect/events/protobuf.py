@@ -38,7 +38,7 @@ class ProtobufFormat:
         """Each schema is a FileDescriptorProto in base64. Raises a ValueError if one is not valid."""
         self._pool, self._references = DescriptorPool(), references
         self._added: set[str] = set()
-        self._converters = dict(_WELL_KNOWN)
+        self._converters: dict[str, Convert] = {}
         self._by_indexes: dict[bytes, tuple[Convert, Convert]] = {}
         try:
             self._file = FileDescriptorProto.FromString(b64decode(schema, validate=True))
@@ -73,13 +73,14 @@ class ProtobufFormat:
                 self._by_indexes[head] = self._message_type(indexes)
             parse, convert = self._by_indexes[head]
             return msgspec.json.encode(convert(parse(payload[start:])))
-        except (DecodeError, IndexError, ValueError, json_format.Error):
+        except (DecodeError, LookupError, AttributeError, TypeError, ValueError, json_format.Error):
             return None
 
     def _message_type(self, indexes: list[int]) -> tuple[Convert, Convert]:
         names, siblings = [self._file.package], self._file.message_type
         for index in indexes:
             names, siblings = [*names, siblings[index].name], siblings[index].nested_type
+        self._converters = dict(_WELL_KNOWN)  # afresh, since a type that failed has left its own unfinished
         descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
         return GetMessageClass(descriptor).FromString, self._of_message(descriptor)
 

@@ -54,8 +54,8 @@ def text_of(value: Any) -> str:
 
 
 def key_text(text: str) -> str:
-    """One spelling for a key that is a number: 3.0 is 3, and 2.50 is 2.5. Leading zeros are kept."""
-    return text.rstrip("0").rstrip(".") if "." in text and _DECIMAL.fullmatch(text) else text
+    """One spelling for a key: 3.0 is 3, 2.50 is 2.5, and a no-break space is a space. Leading zeros are kept."""
+    return text.rstrip("0").rstrip(".") if "." in text and _DECIMAL.fullmatch(text) else text.replace("\xa0", " ")
 
 
 def loose_name(name: str) -> str:

@@ -46,6 +46,7 @@ class WatchStatus(msgspec.Struct, frozen=True):
     outcomes: dict[str, int]
     awaits_labels: bool = False  # its method learns from labels, and has not had enough
     most_entities: int = 1  # that `max_entities` and `max_memory` allow
+    most_seen: int = 0  # pairs of an entity and a value that first_seen() keeps
 
 
 class WatchResult(NamedTuple):
@@ -392,6 +393,7 @@ class Watch(Stateful):
             outcomes=dict(self.outcomes),
             awaits_labels=self.model.awaits_labels,
             most_entities=self.features.entities.limit,
+            most_seen=sum(seen.pairs.limit for seen in self.features.readings.seen),
         )
 
 

@@ -13,6 +13,7 @@ from streamdetect.events import Batch, Decoder, Schema
 from streamdetect.events.decoder import Added
 from streamdetect.events.json_rows import as_lines
 from streamdetect.events.rejection import Rejects
+from streamdetect.events.text_logs import FORMATS
 from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, open_source
 
 AWAY_SECONDS = 30.0
@@ -48,9 +49,9 @@ class SourceHistory:
                 elif time.monotonic() - answered > AWAY_SECONDS:
                     raise InputError(f"the source has not answered for {AWAY_SECONDS:.0f} seconds.")
 
-    def first_lines(self, size: int) -> bytes:
-        """About so many bytes of its first events, one on each line."""
-        copier = _Copier(Schema())
+    def first_lines(self, size: int, *, as_text: bool = False) -> bytes:
+        """About so many bytes of its first events, one on each line. `as_text` reads them as any `format` would."""
+        copier = _Copier(Schema(line_format=FORMATS["logfmt"] if as_text else None))
         for _ in self.read(copier):
             if len(copier.copy) >= size:
                 break

@@ -35,7 +35,7 @@ class HttpApi:
             )
         try:
             return response.status, msgspec.json.decode(response.data, type=reply, strict=False)
-        except msgspec.DecodeError:
+        except (ValueError, RecursionError):
             hint = "" if response.status >= 429 else ", and not in its API's format; check its URL"
             raise NoResponseError(f"HTTP {response.status}{hint}") from None
 

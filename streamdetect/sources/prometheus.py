@@ -11,7 +11,7 @@ from collections import defaultdict
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -19,6 +19,7 @@ from streamdetect.config.sources import PrometheusSource
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder
 from streamdetect.events.rejection import sample_of
+from streamdetect.events.times import LATEST
 from streamdetect.events.values import number_of
 from streamdetect.http_client import NoResponseError
 from streamdetect.monitor.incidents.incident import iso
@@ -36,10 +37,21 @@ PROBE_SECONDS = 10.0  # between two requests while no step is due
 RETRY_SECONDS = 1.0
 PAGE_EVENTS, PAGE_STEPS = 50_000, 2_000  # a range query may have 11,000 steps
 
+Data = TypeVar("Data")
+_Moment = Annotated[float, msgspec.Meta(ge=0, lt=LATEST)]
+
+
+class _InstantVector(msgspec.Struct):
+    value: tuple[_Moment, str]
+
+
+class _OneVector(msgspec.Struct):
+    result: tuple[_InstantVector]
+
 
 class _RangeVector(msgspec.Struct):
     metric: dict[str, str]
-    values: list[tuple[float, str]] = []
+    values: list[tuple[_Moment, str]] = []
 
 
 class _Matrix(msgspec.Struct):
@@ -51,6 +63,12 @@ class _ApiReply(msgspec.Struct):
     data: msgspec.Raw = msgspec.Raw(b"null")
     error: str = ""
     warnings: list[str] | None = None
+
+    def data_as(self, shape: type[Data]) -> Data:
+        try:
+            return msgspec.json.decode(self.data, type=shape)
+        except ValueError as error:
+            raise NoResponseError(f"an answer that is not in its API's format: {sample_of(str(error))}") from None
 
 
 class QueryFailedError(Exception):
@@ -147,7 +165,7 @@ class PrometheusReader(SingleReader):
     def _newest_step(self, wanted: int = 0) -> int:
         """The last step whose samples are all in. It goes by the server's clock, since ours may be ahead of that."""
         reply = self._get("query", query="vector(time())")  # VictoriaMetrics gives even a scalar as a vector
-        settled = float(msgspec.json.decode(reply.data)["result"][0]["value"][0]) - self._delay
+        settled = reply.data_as(_OneVector).result[0].value[0] - self._delay
         self._due = time.monotonic() + min(wanted - settled, PROBE_SECONDS)
         return int(settled // self._step) * self._step
 
@@ -155,7 +173,7 @@ class PrometheusReader(SingleReader):
         """Bisect for the oldest sample: a span of time has label names only if the server holds samples in it."""
 
         def holds_any(until: int) -> bool:
-            return bool(msgspec.json.decode(self._get("labels", start=0, end=until).data))
+            return bool(self._get("labels", start=0, end=until).data_as(object))
 
         page, end = _Page(after), history_end or self._newest
         try:
@@ -178,7 +196,7 @@ class PrometheusReader(SingleReader):
             # Thanos is asked to fail rather than leave out a store that is away.
             span = {"start": first, "end": last, "step": self._step, "partial_response": "false"}
             reply = self._get("query_range", name, query=query, **span)
-            for series in msgspec.json.decode(reply.data, type=_Matrix).result:
+            for series in reply.data_as(_Matrix).result:
                 labels = tuple(sorted(item for item in series.metric.items() if item[0] != "__name__"))
                 for moment, value in series.values:
                     if name in (values := events[moment, labels]):

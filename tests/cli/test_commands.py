@@ -34,6 +34,12 @@ def test_check_says_what_each_watch_resolved_to():
         assert f"{watch.bytes_per_entity:,} B per entity" in result.stdout
 
 
+def test_check_counts_the_memory_of_first_seen():
+    watch = {"rule": "first_seen(country)", "max_entities": 100_000}
+    printed = call("check", write_config({"watches": {"new": watch}})).stdout
+    assert "33 B per value in first_seen, 3.3 MB at the cap of 100,000 values" in " ".join(printed.split())
+
+
 def test_check_neither_needs_nor_shows_secrets():
     destinations = [{"webhook": "${UNSET_HOOK_URL}"}, {"webhook": "http://127.0.0.1:9/hunter2"}]
     result = call("check", write_config(CONFIG | {"destinations": destinations}))

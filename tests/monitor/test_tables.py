@@ -40,6 +40,13 @@ def test_keys_match_however_they_are_spelled(file, content):
     assert found(Monitor.from_config(config(file)), *shops) == [*"aaaabc", None, None, None]
 
 
+def test_a_no_break_space_is_a_space(file):
+    file.write_text("shop\xa0name,tier\nLa\xa0Paz,first\xa0class\nshop\xa0name,tier\nEl Alto,b\n")
+    monitor = Monitor.from_config(config(file, key="shop name"))
+    shops = "La Paz", "La\xa0Paz", "El\xa0Alto", "shop name"
+    assert found(monitor, *shops) == ["first class", "first class", "b", None]
+
+
 def test_a_key_may_have_a_thousands_separator(file):
     file.write_text('shop,tier\n"1,234",a\n"1,234,567",b\n10.100.200.250,c\n')
     assert found(Monitor.from_config(config(file, decimal=".")), 1234, 1234567, "10.100.200.250") == [*"abc"]

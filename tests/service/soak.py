@@ -129,7 +129,8 @@ def soak(directory, settings, produce, receiver, kills, seed, each_round=3000, s
     with run:
         run.reach(len(stream.events))
         assert run.stop() == 0
-    assert len(expected := unbroken.pages) > kills
+    expected = unbroken.pages
+    assert len(expected) > kills
     assert outline(receiver.bodies) == outline(expected.values())
     assert {body["status"] for body in expected.values()} == {"resolved"}
     assert_paged_properly(receiver.bodies)

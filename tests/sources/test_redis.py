@@ -8,6 +8,7 @@ from streamdetect.events import Rejection
 from streamdetect.sources import ALL, Idle
 from streamdetect.sources import redis as source
 from streamdetect.sources.positions import RedisPosition
+from tests.cli.calls import call
 from tests.servers import Redis, free_port
 from tests.sources.certificates import certificates
 from tests.sources.reading import START, Reading, event
@@ -162,3 +163,10 @@ def test_an_entry_may_be_a_line_of_a_text_log(redis):
     redis.client.xadd("events", {"line": f"ts={START} n=7"})
     with Reading(f"{redis.url}/events", format="logfmt") as reading:
         assert reading.until() == [7]
+
+
+def test_init_recognises_a_text_log(redis):
+    for n in range(60):
+        line = f'10.0.0.{n % 5} - - [14/Mar/2024:08:{n:02}:00 +0000] "GET /{n % 3} HTTP/1.1" 200 {500 + n * n}'
+        redis.client.xadd("access", {"line": line})
+    assert "format: combined" in call("init", "--source", f"{redis.url}/access").stdout

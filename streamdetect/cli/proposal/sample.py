@@ -122,7 +122,7 @@ class FileSample(NamedTuple):
 def read_sample(path: Path, name: str, events: int = SAMPLE_EVENTS) -> FileSample:
     name = printable(name)
     data = _read_start(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
-    line_format = _find_line_format(data)
+    line_format = find_line_format(data)
     names, header, headings = (_names_in_lines(data, line_format), None, 0) if line_format else _find_names(data, name)
     names = [each for each, count in Counter(names).items() if count == 1 and _can_be_named(each)]
     if len(names) > MAX_FIELDS:
@@ -200,7 +200,7 @@ def _can_be_named(name: str) -> bool:
     return 0 < len(name) <= MAX_NAME_LENGTH and name == name.strip() and "`" not in name and name.isprintable()
 
 
-def _find_line_format(data: bytes) -> LineFormat | None:
+def find_line_format(data: bytes) -> LineFormat | None:
     """The format of a text log, if most of its first lines are in one."""
     lines = [line for raw in opening_lines(data, final=True) if (line := text_line(raw).strip())]
     signs: dict[str, Callable[[dict[str, str]], object]] = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from streamdetect.cli.proposal import propose
-from streamdetect.cli.proposal.sample import SAMPLE_BYTES
+from streamdetect.cli.proposal.sample import SAMPLE_BYTES, find_line_format
 from streamdetect.config import load_config
 from streamdetect.config.sources import KafkaSource, RedisSource
 from streamdetect.errors import ConfigError, InputError
@@ -22,7 +22,10 @@ def propose_for_source(text: str, labels: Collection[str]) -> str:
     except yaml.YAMLError:
         raise ConfigError('--source is not valid YAML. Within braces, write a variable in quotes: "${NAME}".') from None
     config = load_config(written | {"name": "init", "watches": {"any": {"fields": "any"}}}, live=True)
-    source, lines = config.source, SourceHistory(config).first_lines(SAMPLE_BYTES)
+    source, history = config.source, SourceHistory(config)
+    # A Redis entry with one field is either a line of a log, or an event that has only that field.
+    as_text = isinstance(source, RedisSource) and bool(find_line_format(history.first_lines(1, as_text=True)))
+    lines = history.first_lines(SAMPLE_BYTES, as_text=as_text)
     if not lines:
         raise InputError("the source holds no events that can be read. Framed messages need `schema_registry`.")
     name = (

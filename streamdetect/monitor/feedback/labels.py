@@ -1,6 +1,7 @@
 """Labels, for the whole monitor: joined by id to the events that wait for them, and counted by a field's values."""
 
 import math
+import re
 from collections.abc import Iterable
 from copy import copy
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from streamdetect.detectors.catalogue import LEARN_FROM_LABELS
 from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED, LabelUpdates
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema
+from streamdetect.events.operations import on_texts
 from streamdetect.events.values import plain
 from streamdetect.monitor.clock import UNSET, Timeline
 from streamdetect.monitor.features.entities import EntityTable, row_copy
@@ -35,6 +37,7 @@ _SUMS = record(anomalous="f8", events="f8", at="f8", exact="i8")
 # An anomalous label that is in the `exact` count of the entity in `row`, unless that is -1.
 _COUNTED = record(position="i8", at="f8", row="i4")
 _MOST_COUNTED = 1_000_000
+_ZERO_DECIMALS, _WHOLE_NUMBER = re.compile(rb"\.0+\0"), re.compile(r"^(-?[0-9]+)\.0+$")
 _DECIMALS = 4  # a decayed count is rounded to 0, or methods would take their scale from remains such as 1e-40
 
 
@@ -83,8 +86,8 @@ class LabelReader:
             event_time.check_first(batch, "`labels.time`")
         anomalous = self._field.evaluate(batch).numbers if self._field else np.ones(len(batch))
         at = np.full(len(batch), -np.inf) if batch.time is None else batch.time
-        keys = {field: self._masks.apply(field, batch.column(field)).codes for field in self._keys}
-        return LabelBatch(self._masks.apply(self._event_id, batch.column(self._id)).codes, anomalous, at, keys)
+        keys = {field: _codes(self._masks.apply(field, batch.column(field))) for field in self._keys}
+        return LabelBatch(_codes(self._masks.apply(self._event_id, batch.column(self._id))), anomalous, at, keys)
 
 
 def _repeated_fields(config: Config) -> list[str]:
@@ -98,7 +101,7 @@ def _repeated_fields(config: Config) -> list[str]:
 
 def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> LabelBatch:
     """The arguments of `Monitor.label`, as arrays of one length."""
-    codes = config.sensitive.apply(str(config.id), _column(ids)).codes
+    codes = _codes(config.sensitive.apply(str(config.id), _column(ids)))
     labels, times = _column(anomalous).numbers, _column(at).numbers
     for name, values in (("anomalous", labels), ("at", times)):
         if len(values) not in (1, len(codes)):
@@ -109,6 +112,13 @@ def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> LabelBatc
         )
     times = np.resize(np.nan_to_num(times, nan=-np.inf), len(codes))
     return LabelBatch(codes, np.resize(labels, len(codes)), times, {})
+
+
+def _codes(column: Column) -> Array:
+    """17.0 is 17 here, since pandas writes a column of ids that way as soon as one of them is missing."""
+    if column.is_numbers or not _ZERO_DECIMALS.search(column.packed().chars.data):
+        return column.codes
+    return on_texts(lambda text: _WHOLE_NUMBER.sub(r"\1", text), column).codes
 
 
 def _column(given: Any) -> Column:
@@ -451,7 +461,7 @@ class Labels(Stateful):
 
     def ids_of(self, batch: Batch, position: int) -> Array:
         """Without an `id`, as in a replay in which each row brings its own label, an event is known by its position."""
-        ids = batch.column(self._id).codes if self._id else scrambled(position + np.arange(len(batch))) | np.uint64(1)
+        ids = _codes(batch.column(self._id)) if self._id else scrambled(position + np.arange(len(batch))) | np.uint64(1)
         return np.asarray(ids * (batch.rejected == 0))
 
     def until_review(self, position: int) -> int:
@@ -462,7 +472,8 @@ class Labels(Stateful):
         """Also returns the events' `label_count` and `label_share`. An empty batch is a step without an event."""
         if len(batch) and timeline.position % self._review_every == 0:
             self._make_room(timeline.position)
-        ids, keys = self.ids_of(batch, timeline.position), {field: batch.column(field).codes for field in self._fields}
+        ids = self.ids_of(batch, timeline.position)
+        keys = {field: _codes(batch.column(field)) for field in self._fields}
         self.join.counts["without_id"] += np.count_nonzero((batch.rejected == 0) & (ids == 0))
         if timeline.duplicate is not None:  # the label belongs to the copy that was scored
             ids, keys = ids * ~timeline.duplicate, {field: codes * ~timeline.duplicate for field, codes in keys.items()}
@@ -476,7 +487,7 @@ class Labels(Stateful):
 
     def query(self, event: Batch, timeline: Timeline) -> dict[str, Column]:
         """One event's `label_count` and `label_share`. It changes nothing."""
-        counts = {key: each.query(timeline, event.column(each.field).codes) for key, each in self.counters.items()}
+        counts = {key: each.query(timeline, _codes(event.column(each.field))) for key, each in self.counters.items()}
         return self._as_columns(counts, 1)
 
     def _as_columns(self, counts: dict[str, dict[str, Array]], size: int) -> dict[str, Column]:

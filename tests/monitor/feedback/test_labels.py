@@ -87,6 +87,13 @@ def test_every_label_is_counted():
     assert (status.waiting, status.without_id) == (601, 1)
 
 
+def test_an_id_that_was_saved_with_decimals_finds_its_event():
+    monitor = Monitor.from_config({"id": "id", "labels": {}, "watches": {"n": {"rule": "n > 1"}}})
+    monitor.process([{"id": each} for each in (17, "18.00", "1.10", "007")])
+    monitor.label(["17.0", 18, "1.1", "7.0"])
+    assert (monitor.label_status().joined, monitor.label_status().unmatched) == (2, 2)
+
+
 def test_a_label_that_overtakes_its_event_counts_only_after_it(shown):
     monitor = after(20)
     monitor.label(20)
