@@ -16,7 +16,7 @@ from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.date_formats import date_ambiguity, epoch_ambiguity, patterns
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of, shape_of
-from streamdetect.events.values import loose_name, plain
+from streamdetect.events.values import loose_name, normalised, plain
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a file of one column, a comma is part of the value
@@ -151,8 +151,7 @@ class CsvRows:
         self._width = len(header.cells)
         self._name = name
         # A row whose first cell is one of these may be empty, or a repeat of the header.
-        self._names = [cell.replace("\xa0", " ") for cell in header.cells]
-        self._suspect_starts = {"", self._names[0], "\ufeff" + self._names[0]}
+        self._suspect_starts = {"", header.cells[0], "\ufeff" + header.cells[0]}
         self._suspect_codes = Column([plain(text) for text in self._suspect_starts]).codes
         self._waiting: list[str] = []  # the lines of a row whose quote is still open
         self._number_formats = {
@@ -165,8 +164,6 @@ class CsvRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
-        if not data.isascii():  # a name that was pasted into a spreadsheet must not become a second entity
-            data = data.replace("\xa0".encode(), b" ")
         if columns := self._unquoted_columns(data):
             return self._assemble(columns, data.count(b"\n"), {})
         batches = []
@@ -202,6 +199,9 @@ class CsvRows:
         return self._assemble(columns, len(table) // self._width, rejects)
 
     def _assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
+        for field, column in columns.items():  # a name that was pasted in must not become a second entity
+            if not (cells := column.packed().joined()).isascii() and normalised(text := cells.decode()) != text:
+                columns[field] = Column.compact(list(map(normalised, column.as_list())))
         if self._time_field and self._dates_need_order is not False:
             self._check_dates(columns[self._time_field].as_list())
         for field, number_format in self._number_formats.items():
@@ -276,7 +276,7 @@ class CsvRows:
         cells = [cell.strip() for cell in row]
         if not any(cells):
             return self._width == 1 and '"' in line  # how a lone missing value is written
-        return [cells[0].removeprefix("\ufeff"), *cells[1:]] != self._names
+        return [cells[0].removeprefix("\ufeff"), *cells[1:]] != self._header.cells
 
     def _reject_invalid_bytes(self, table: list[str], cells: dict[str, list[str]], rejects: Rejects) -> None:
         for values in cells.values():

@@ -27,7 +27,7 @@ Masking = Literal["last4", "hash"]
 
 _TOKEN = re.compile(rb"(?:\.\.\.(?P<ending>.{4}))?#(?P<hash>[0-9a-f]{16})")
 _TEMPLATE, _ENDING, _HASH = np.frombuffer(b"...4242#0123456789abcdef\0", np.uint8), slice(3, 7), slice(8, 24)
-_TRAILING_ZERO, _NO_BREAK_SPACE = re.compile(rb"\.[0-9]*0\0"), re.compile("\xa0".encode())
+_TRAILING_ZERO = re.compile(rb"\.[0-9]*0\0")
 _SHORTEST_WITH_ENDING = 8  # four characters of a shorter value would give most of it away
 
 
@@ -134,8 +134,8 @@ class Masks:
 
 def _key_texts(column: Column) -> PackedTexts:
     texts = column.packed()
-    is_respelled = _TRAILING_ZERO.search(texts.chars.data) or _NO_BREAK_SPACE.search(texts.chars.data)
-    return operations.on_texts(key_text, column).packed() if is_respelled else texts
+    may_change = _TRAILING_ZERO.search(texts.chars.data) or not texts.joined().isascii()
+    return operations.on_texts(key_text, column).packed() if may_change else texts
 
 
 def _tokens_among(texts: PackedTexts) -> Iterator[tuple[int, re.Match[bytes]]]:

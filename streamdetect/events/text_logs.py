@@ -142,8 +142,11 @@ class TextRows:
     def read(self, lines: Sequence[bytes | None]) -> tuple[dict[str, Column], int, Rejects]:
         parse = self._format.parse
         # Invalid bytes are escaped, since rejecting them would let a client hide its requests by sending some.
+        # Some senders end a line with a zero byte, and logrotate's `copytruncate` can leave many before one.
         rows = [
-            parse(line.decode(errors="backslashreplace").rstrip()) if line and len(line) <= MAX_EVENT_BYTES else {}
+            parse(line.strip(b"\0\r\n").decode(errors="backslashreplace").rstrip())
+            if line and len(line) <= MAX_EVENT_BYTES
+            else {}
             for line in lines
         ]
         rejects: Rejects = {at: _rejected(lines[at] or b"") for at, row in enumerate(rows) if not row}

@@ -6,6 +6,7 @@ Likewise `a[0]` is the key "a[0]", or else the first element of the array "a".
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from enum import Enum
@@ -53,14 +54,19 @@ def text_of(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def normalised(text: str) -> str:
+    """One spelling for texts that look the same: accents are composed (NFC), and a no-break space is a space."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
 def key_text(text: str) -> str:
-    """One spelling for a key: 3.0 is 3, 2.50 is 2.5, and a no-break space is a space. Leading zeros are kept."""
-    return text.rstrip("0").rstrip(".") if "." in text and _DECIMAL.fullmatch(text) else text.replace("\xa0", " ")
+    """One spelling for a key. If it is a number, 3.0 is 3 and 2.50 is 2.5, but leading zeros are kept."""
+    return text.rstrip("0").rstrip(".") if "." in text and _DECIMAL.fullmatch(text) else normalised(text)
 
 
 def loose_name(name: str) -> str:
     """A column's name without the differences that a CSV header may have: case, and what parts its words."""
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip("# ")
+    return re.sub(r"[\s_-]+", " ", normalised(name).casefold()).strip("# ")
 
 
 def plain(value: Any, depth: int = 0) -> Any:

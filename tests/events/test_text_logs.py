@@ -25,6 +25,7 @@ SAMPLES = [
         "Mar  4 08:09:00 web sshd[12]: bad: user=x host=forged severity=emerg",
         {"host": "web", "program": "sshd", "pid": "12", "user": "x", "severity": None},
     ),
+    ("syslog", "\0\0Mar 14 08:09:00 web su: n=7\0", {"host": "web", "n": "7"}),
     ("syslog", "<38>Mar 14 08:09:00 su: no", {"host": None, "program": "su", "facility": "auth", "severity": "info"}),
     ("syslog", "Mar 14 08:09:00 web last message repeated", {"program": None, "message": "last message repeated"}),
     ("syslog", "2024-03-14T08:09:00.5+01:00 web postfix/smtpd[3]: hi", {"program": "postfix/smtpd", "message": "hi"}),

@@ -40,10 +40,10 @@ def test_keys_match_however_they_are_spelled(file, content):
     assert found(Monitor.from_config(config(file)), *shops) == [*"aaaabc", None, None, None]
 
 
-def test_a_no_break_space_is_a_space(file):
-    file.write_text("shop\xa0name,tier\nLa\xa0Paz,first\xa0class\nshop\xa0name,tier\nEl Alto,b\n")
+def test_keys_that_look_the_same_are_the_same(file):
+    file.write_text("shop\xa0name,tier\nLa\xa0Paz,first\xa0class\nshop\xa0name,tier\nPotosi\u0301,b\n")
     monitor = Monitor.from_config(config(file, key="shop name"))
-    shops = "La Paz", "La\xa0Paz", "El\xa0Alto", "shop name"
+    shops = "La Paz", "La\xa0Paz", "Potosí", "shop name"
     assert found(monitor, *shops) == ["first class", "first class", "b", None]
 
 
