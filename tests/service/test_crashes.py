@@ -13,7 +13,9 @@ def test_kills_change_nothing_with_a_file_and_a_directory(tmp_path, receiver):
 def test_kills_change_nothing_with_a_redis_stream_and_alertmanager(tmp_path, redis, receiver, alertmanager):
     settings = {"source": f"{redis.url}/in", "state": redis.url, "destinations": [{"alertmanager": alertmanager.url}]}
     soak(tmp_path, settings, partial(redis.add, "in"), receiver, 4, seed=2)
-    wait_for(lambda: {alert["labels"]["incident"] for alert in alertmanager.notified()} == set(latest(receiver.bodies)))
+    wait_for(
+        lambda: {alert["labels"]["incident_group"] for alert in alertmanager.notified()} == set(latest(receiver.bodies))
+    )
 
 
 def test_kills_change_nothing_with_very_uneven_partitions(tmp_path, new_topic, redis, receiver):
