@@ -167,12 +167,16 @@ class Explanation(NamedTuple):
     weight: Array  # how much the field drove the score, in any unit, never negative
     against_peers: bool = False  # the entity is too new to have a usual range of its own
     remark: str = ""  # ends the summary, as in "in a tiny cluster"; {0}, {1}... stand for the fields' names
-    finding: str = ""  # like `remark`, but said instead of this observation's own values, which may be ordinary
+    # Like `remark`, but said instead of this observation's own values, which may be ordinary. If slow, a function.
+    finding: str | Callable[[], str] = ""
     span: tuple[float, float] | None = None  # the times of the first and last observation that are abnormal together
     place: Place | None = None
     members: tuple[int, ...] = ()  # category codes, 0 for all others; they end the summary unless it says {members}
     recent: Array | None = None  # each number's running mean where that was unusual, and not its value; otherwise NaN
     conditions: tuple[tuple[int, float], ...] = ()  # of a rule, those that made it true: each one's number and limit
+
+    def finding_text(self) -> str:
+        return self.finding() if callable(self.finding) else self.finding
 
     @classmethod
     def without_ranges(cls, numbers: int, weight: Array, **details: Any) -> "Explanation":

@@ -120,7 +120,9 @@ class Detector:
             {names[column]: float(shares[column]) for column in np.argsort(-shares, kind="stable")},
             {name: (low, high) for name, low, high in ranges if low <= high},
             float(self._latest.statistic[row]),
-            ", ".join(filter(None, (explanation.finding, explanation.remark))).format(*names, members="", window=""),
+            ", ".join(filter(None, (explanation.finding_text(), explanation.remark))).format(
+                *names, members="", window=""
+            ),
         )
 
     def __getstate__(self) -> State:

@@ -119,7 +119,7 @@
     const dots = (name, size, show = true) => ({ show, size, width: 0, fill: () => colour(name), stroke: () => colour(name) });
     const plot = new uPlot({
       ...size(),
-      padding: [8, 14, 0, 0],
+      padding: [8, 20, 0, 0],
       legend: { show: false },
       tzDate: time => uPlot.tzDate(new Date(time * 1000), chart.zone ?? "UTC"),
       cursor: { y: false, drag: { setScale: false }, bind: { dblclick: () => null }, points: { size: (_, series) => series == 3 ? 9 : 0 } },
@@ -138,7 +138,7 @@
       ],
       series: [
         {}, edge, edge,
-        { stroke: () => colour("blue"), width: chart.joined ? 1.1 : 0, points: chart.joined ? { size: 4, width: 0, space: 8, fill: () => colour("blue") } : dots("blue", chart.time.length > 500 ? 3 : 5.5) },
+        { stroke: () => colour("blue"), width: chart.joined ? 1 : 0, points: chart.joined ? { size: 4, width: 0, space: 8, fill: () => colour("blue") } : dots("blue", chart.time.length > 500 ? 3 : 5.5) },
         { width: 0, stroke: () => colour("red"), points: dots("red", chart.anomalous.length > 100 ? 5 : 8) },
       ],
       bands: [{ series: [2, 1], fill: () => colour("green", "33") }],

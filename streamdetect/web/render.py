@@ -82,8 +82,8 @@ class Renderer:
             "clock": partial(wording.local_time, zone=zone, pattern=_SHORT),
             "when": when,
             "peak_time": lambda incident: when(wording.peak_of(incident)),
-            "moment_in": lambda time, timed: when(wording.point_at(time, timed=timed), short=True),
             "sentence": lambda text: text[:1].upper() + text[1:],
+            "moment_in": lambda time, timed, short=True: when(wording.point_at(time, timed=timed), short),
         }
         self._templates.globals |= {
             "style": _text(*_STYLES),

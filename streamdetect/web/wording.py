@@ -11,12 +11,12 @@ _TYPED_DIGITS = 9  # a number with more was probably computed, and its last digi
 
 
 def rounded(value: float, resolution: float) -> float:
-    """A number as it came, or if it was computed, to four digits or to what shows a difference of `resolution`."""
+    """A number as it came, or if it was computed, to six digits or to what shows a difference of `resolution`."""
     if not math.isfinite(value):
         return value
     if (typed := float(f"{value:.{_TYPED_DIGITS}g}")) == float(f"{value:.14g}"):
         return typed
-    unit = min(abs(value) / 1000, resolution) or abs(value) / 1e11
+    unit = min(abs(value) / 100_000, resolution) or abs(value) / 1e11
     return round(value, max(0, -math.floor(math.log10(unit or 1e-320))))
 
 

@@ -116,7 +116,7 @@ def test_with_labels_it_says_what_was_caught_missed_and_false():
     assert f"Caught {count} of {count + 1} labelled events Missed 1 flagged by no watch False 1 of" in text_of(page)
     for found in scan.incidents:
         assert ("False" if found["position"] == unlabelled else "Caught") in text_of(entry(page, found))
-    ((_, _, entity, size, _),) = table_after("1 missed episode", page)
+    ((entity, _, size, _, _),) = table_after("1 missed episode", page)
     assert (entity, size) == (f"card {events[1500]['card']}", "1")
     budgets = table_after("What other budgets", page)
     assert [row[1:4] for row in budgets if "in force" in row[0]] == [[str(count), str(count + 1), "1"]]

@@ -1,12 +1,13 @@
 """A patch of ground with too many events: a spatial scan (after Kulldorff, 1997) over shifted grids."""
 
 import math
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, record
+from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import (
     ENTITIES,
@@ -35,7 +36,7 @@ from streamdetect.detectors.shared.tallies import (
     visit,
 )
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
-from streamdetect.stateful import stored
+from streamdetect.stateful import ANY, stored
 
 _SHIFTS = 3  # grids of each size, so that a patch a third as wide lies whole in a cell of one of them
 _WIDER = 4.0  # each size is this many times the one before
@@ -47,12 +48,11 @@ _HELD_WINDOWS = 8
 _CANDIDATE = record(slot="i8", code="u8", share="f8", evidence="f8", expected="f8", unexplained="f8")
 _NOTE = record(
     raw_score="f8", held="?", count="f8", expected="f8", since="f8", past="f8", latitude="f8", longitude="f8",
-    radius="f8", counted="?",
+    radius="f8",
 )  # fmt: skip
 # Cells are squares, and their counts fade. The events in the circle that is reported are counted from a log instead.
 _LOGGED = record(time="f8", owner="i8", latitude="f4", longitude="f4")
 _MOST_LOGGED = 65_536
-_COUNTED_FROM = 3.0  # a raw score. Counting is slow, and lower ones are seldom reported
 
 
 class RegionParameters(WindowedParameters, frozen=True):
@@ -78,7 +78,7 @@ class Region(WindowedDetector):
 
     cells: Array = stored("cells")
     totals: Array = stored("totals", rows=ENTITIES)
-    log: Array = stored("log")  # a ring of the latest events
+    log: Array = stored("log", rows=ANY)  # the latest events, and room for more
     logged: int = stored("logged")
 
     def __init__(self, layout: Layout, params: RegionParameters) -> None:
@@ -87,7 +87,7 @@ class Region(WindowedDetector):
         # `kept` is the share that it keeps while its events are not learned, or else 0.
         self.cells = table_of(params.cells, held_until="i8", kept="f8", latitude="f4", longitude="f4", variance="f8")
         self.totals = np.zeros(0, tally(held_until="i8"))
-        self.log, self.logged = np.zeros(_MOST_LOGGED, _LOGGED), 0
+        self.log, self.logged = np.zeros(0, _LOGGED), 0
         self._widths = np.repeat(params.smallest_km * _WIDER ** np.arange(params.sizes), _SHIFTS)
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
@@ -96,44 +96,54 @@ class Region(WindowedDetector):
             observations, timing, guard, self.decay, self._widths, self.cells, self.totals, shared, candidates, notes
         )
         ratio = notes["count"] / np.maximum(notes["expected"], 1e-9)
-        self.logged = _count_circles(observations, timing, self.layout.window, self.log, self.logged, notes)
+        log = self._log(observations, timing.owner)
 
         def explain(row: int) -> Explanation:
-            _, _, count, expected, since, _, *place, counted = notes[row].item()
-            events = f"{'' if counted else 'about '}{count:,.0f} events"
-            finding = f"{events} close together in {{0}} and {{1}} (usually {about(expected)})"
-            return self.explanation(finding, since, timing.now[row])._replace(place=Place(*place))
+            _, _, count, expected, since, _, latitude, longitude, radius = notes[row].item()
+            said = self.explanation("", since, timing.now[row])
+            place = Place(latitude, longitude, round(radius, max(0, 1 - math.floor(math.log10(radius or 1)))))
+            events = log[: len(log) - len(notes) + row + 1][-_MOST_LOGGED:]
+            return said._replace(finding=partial(_finding, events, place, said.span, count, expected), place=place)
 
         youth = youth_of(notes["past"] / 16) if self.layout.per_entity else None
         return Assessment(notes["raw_score"].copy(), ratio, explain, youth, uncounted=notes["held"])
+
+    def _log(self, observations: Observations, owner: Array) -> Array:
+        """The log up to these events. Rows are never written over, since explanations read them later."""
+        if self.logged + observations.size > len(self.log):
+            kept = self.log[: self.logged][-_MOST_LOGGED:]
+            self.log, self.logged = grown(kept, 2 * len(kept) + observations.size), len(kept)
+        new = self.log[self.logged :][: observations.size]
+        new["time"], new["owner"] = observations.time, owner
+        new["latitude"], new["longitude"] = observations.values.clip(-1000, 1000).T
+        self.logged += observations.size
+        return self.log[: self.logged]
+
+
+def _finding(events: Array, place: Place, span: Any, count: float, expected: float) -> str:
+    """`events` end with the one explained. If they do not reach back far enough, the cell's counts stand."""
+    is_whole = len(events) < _MOST_LOGGED or events["time"][0] < span[0]
+    if held := is_whole and _count_within(events, *place, *span):
+        count, expected = held, expected * held / max(count, 1.0)
+    return (
+        f"{'' if held else 'about '}{count:,.0f} events close together in {{0}} and {{1}} (usually {about(expected)})"
+    )
 
 
 _km = kernel(km_between)
 
 
 @kernel
-def _count_circles(events: Observations, timing: Timing, window: float, log: Array, logged: int, notes: Array) -> int:
-    """Log the events. In each note that may be reported, replace the cell's counts by those of its circle and span."""
-    for row in range(len(notes)):
-        note, new, now = notes[row], log[logged % len(log)], timing.now[row]
-        new.time, new.owner = events.time[row], timing.owner[row]
-        new.latitude, new.longitude = events.values[row, 0], events.values[row, 1]
-        logged += 1
-        since = min(max(note.since, now - window), now)
-        if note.raw_score < _COUNTED_FROM or (logged > len(log) and log[logged % len(log)].time >= since):
-            continue
-        unit = min(10.0 ** (math.floor(math.log10(note.radius)) - 1), 1.0)
-        note.radius = math.ceil(note.radius / unit) * unit  # as a summary gives it
-        count, reach = 0, note.radius / KM_PER_DEGREE
-        for number in range(logged - 1, max(logged - len(log), 0) - 1, -1):
-            old = log[number % _MOST_LOGGED]
-            if old.time < since - window:  # and no sooner, since events may be out of order
-                break
-            if abs(old.latitude - note.latitude) <= reach and old.owner == new.owner and since <= old.time <= now:
-                count += _km(old.latitude, old.longitude, note.latitude, note.longitude) <= note.radius
-        if count:
-            note.count, note.expected, note.counted = count, note.expected * count / note.count, True
-    return logged
+def _count_within(events: Array, latitude: float, longitude: float, radius: float, first: float, last: float) -> int:
+    count, owner = 0, events[-1].owner
+    for each in events:
+        if (
+            abs(each.latitude - latitude) * KM_PER_DEGREE <= radius
+            and each.owner == owner
+            and first <= each.time <= last
+        ):
+            count += _km(each.latitude, each.longitude, latitude, longitude) <= radius
+    return count
 
 
 @kernel

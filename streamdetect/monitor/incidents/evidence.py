@@ -251,12 +251,13 @@ def _finding(
     """Such as "amount was 4,900 (usually 12 to 85)". `said` has ready clauses for some fields."""
     names, members = [*(measure.text for measure in watch.fields), *watch.categories], _listed(evidence.members)
     window = format_duration(watch.window) if watch.window else ""
-    sentence = explanation.finding.format(*names, members=members, window=window)
+    finding = explanation.finding_text()
+    sentence = finding.format(*names, members=members, window=window)
     sentence = sentence or _departures(watch, evidence.fields, explanation, said, of_entity=bool(entity))
     if explanation.remark:
         sentence += ", " + explanation.remark.format(*names, members=members, window=window)
     sentence += _where(evidence.place) + when
-    if members and "{members}" not in explanation.finding + explanation.remark:
+    if members and "{members}" not in finding + explanation.remark:
         sentence += f": {members}"
     return sentence
 

@@ -126,7 +126,7 @@ def _extended(part: State) -> State:
             fields = {name: part[key].dtype[name].str for name in part[key].dtype.names}
             dtype = record(**added | fields)
             part[key] = _table(dtype, **{name: part[key][name] for name in fields})
-        part["log"], part["logged"] = np.zeros(65_536, record(time="f8", owner="i8", latitude="f4", longitude="f4")), 0
+        part["log"], part["logged"] = np.zeros(0, record(time="f8", owner="i8", latitude="f4", longitude="f4")), 0
     if {"clock", "graph", "widest"} <= set(part):  # subgraph, whose graph of repeated pairs begins now
         recent = {key: part.pop(key) for key in ("graph", "shapes", "totals")}
         lasting = {key: np.zeros_like(recent[key]) for key in ("shapes", "totals")} | {"widest": np.r_[1.0, 1.0, 2.0]}
