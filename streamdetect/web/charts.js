@@ -22,8 +22,15 @@
   function valueRange(chart, least, most) {
     if (least == null) return [1, 10];
     if (chart.is_log) return [least / 1.5, most * 1.5];
-    const margin = Math.max((most - least) * 0.08, Math.abs(most) * 1e-10) || 1;
+    const margin = most > least ? Math.max((most - least) * 0.08, Math.abs(most) * 1e-10) : Math.abs(most) / 10 || 1;
     return [least >= 0 && least < most / 3 ? -margin / 2 : least - margin, most + margin];
+  }
+
+  function logTicks(least, most) {
+    const first = Math.floor(Math.log10(least)), decades = Math.log10(most / least), ticks = [];
+    for (let power = first; power <= Math.log10(most); power += Math.ceil(decades / 6))
+      for (const factor of decades < 2 ? [1, 2, 5] : [1]) ticks.push(+`${factor}e${power}`);
+    return ticks.filter(tick => least <= tick && tick <= most);
   }
 
   // Behind the points: incidents, labelled anomalies, the ranges that no band can join, and the stream's time.
@@ -119,7 +126,7 @@
     const dots = (name, size, show = true) => ({ show, size, width: 0, fill: () => colour(name), stroke: () => colour(name) });
     const plot = new uPlot({
       ...size(),
-      padding: [8, 20, 0, 0],
+      padding: [8, 26, 0, 0],
       legend: { show: false },
       tzDate: time => uPlot.tzDate(new Date(time * 1000), chart.zone ?? "UTC"),
       cursor: { y: false, drag: { setScale: false }, bind: { dblclick: () => null }, points: { size: (_, series) => series == 3 ? 9 : 0 } },
@@ -131,7 +138,7 @@
         { ...axis, size: chart.zone ? 42 : 26, space: 68, values: (_, times, __, ___, step) => timeLabels(chart.zone, times, step) },
         {
           ...axis,
-          grid: { ...axis.grid, filter: (_, values) => values.map(value => chart.is_log && !Number.isInteger(+Math.log10(value).toFixed(6)) ? null : value) },
+          ...(chart.is_log && { splits: (_, __, least, most) => logTicks(least, most), filter: (_, values) => values }),
           values: (_, values) => values.map(value => value == null ? "" : digits(value, Math.abs(value) >= 1e6 ? { notation: "compact" } : {})),
           size: (_, labels) => 10 + 7.2 * Math.max(6, ...(labels ?? []).map(label => label.length)),
         },

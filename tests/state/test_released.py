@@ -9,6 +9,7 @@ import json
 import lzma
 import re
 from contextlib import ExitStack
+from datetime import UTC
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +20,11 @@ import pytest
 import urllib3
 
 from streamdetect import Monitor
+from streamdetect.text import local
 from tests.detectors.scenarios import scenario_for
 from tests.servers import Broker, Receiver, Redis, Topic
 from tests.service.running import Running
+from tests.web.reading import charts_in
 
 FOLDER = Path(__file__).parent / "released" / "1"
 SAVED = ["methods", "windows", "incidents", "adoptions", "novelty", "labels", "untimed"]  # by `Monitor.save`
@@ -368,7 +371,12 @@ def test_a_live_monitor_goes_on(name, tmp_path):
         resolved = next(each for each in recorded["found"] if each["entity"] == {"card": "c1"})
         assert cut_to(listed[resolved["id"]], resolved) == resolved
         page = get(f"/incidents/{resolved['id']}").data.decode()
-        assert re.findall(r"<circle .*?<title>(.*?)</title>", page) == recorded["chart"]
+        (chart,) = charts_in(page)
+        drawn = [
+            (f"{local(time, UTC):%d %b %H:%M:%S}", value) for time, value in zip(chart.time, chart.value, strict=True)
+        ]
+        released = sorted(dot.rpartition(": ") for dot in recorded["chart"])
+        assert drawn == [(time, float(value.replace(",", ""))) for time, _, value in released]
 
         # A label joins an event that was waiting, and no earlier label is read again.
         around.add({"labels": recorded["next_inputs"]["labels"]})

@@ -101,7 +101,8 @@ class Region(WindowedDetector):
         def explain(row: int) -> Explanation:
             _, _, count, expected, since, _, latitude, longitude, radius = notes[row].item()
             said = self.explanation("", since, timing.now[row])
-            place = Place(latitude, longitude, round(radius, max(0, 1 - math.floor(math.log10(radius or 1)))))
+            radius = round(radius, max(0, 1 - math.floor(math.log10(radius or 1))))  # as a summary gives it
+            place = Place(latitude, longitude, max(radius, self.params.smallest_km / 4))
             events = log[: len(log) - len(notes) + row + 1][-_MOST_LOGGED:]
             return said._replace(finding=partial(_finding, events, place, said.span, count, expected), place=place)
 
@@ -122,8 +123,7 @@ class Region(WindowedDetector):
 
 def _finding(events: Array, place: Place, span: Any, count: float, expected: float) -> str:
     """`events` end with the one explained. If they do not reach back far enough, the cell's counts stand."""
-    is_whole = len(events) < _MOST_LOGGED or events["time"][0] < span[0]
-    if held := is_whole and _count_within(events, *place, *span):
+    if held := events["time"][0] <= span[0] and _count_within(events, *place, *span):
         count, expected = held, expected * held / max(count, 1.0)
     return (
         f"{'' if held else 'about '}{count:,.0f} events close together in {{0}} and {{1}} (usually {about(expected)})"
@@ -220,7 +220,7 @@ def _score_and_learn(
         note.raw_score, note.past = math.sqrt(2 * most), total.usual
         note.count, note.expected, note.since = cell.count, candidates[best].expected, cell.since
         note.latitude, note.longitude = cell.latitude, cell.longitude
-        note.radius = max(2 * math.sqrt(cell.variance), widths[0] / 4)
+        note.radius = 2 * math.sqrt(cell.variance)
 
         learn = not paused and unexplained <= limit
         total.fresh += learn
