@@ -117,7 +117,9 @@
 
   function draw(figure) {
     const chart = JSON.parse(figure.dataset.chart), box = figure.querySelector(".plot"), tip = figure.querySelector(".tip");
-    const anomalous = chart.value.map(() => null), floor = chart.is_log ? chart.value.reduce((a, b) => Math.min(a, b)) / 2 : -Infinity;
+    const anomalous = chart.value.map(() => null);
+    // A range may reach down to 0, for which a log scale has no place.
+    const floor = chart.is_log ? [...chart.value, ...chart.high].reduce((least, each) => each > 0 && each < least ? each : least) / 10 : -Infinity;
     for (const at of chart.anomalous) anomalous[at] = chart.value[at];
     const ends = [chart.low, chart.high].map(end => end.map(value => value == null ? null : Math.max(value, floor)));
     const [min, max] = padded(chart.view), size = () => ({ width: box.clientWidth, height: box.clientHeight });
