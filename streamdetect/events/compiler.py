@@ -288,8 +288,7 @@ class Compiler:
             return self._on_texts(_ON_TEXTS[function], *arguments)
         if function == "in_network":
             named = [each for name in _literals(arguments[1:]) for each in (self._home if name == "home" else [name])]
-            test = partial(text_functions.in_network, text_functions.read_networks(named))
-            return self._on_texts(operations.cached(test), arguments[0])
+            return _apply(operations.within(text_functions.read_networks(named)), self.value(arguments[0]))
         if function in _WITH_SETTINGS:
             return self._on_texts(operations.cached(_WITH_SETTINGS[function](arguments[1:])), arguments[0])
         if function == "lookup":

@@ -1,14 +1,15 @@
 """What the operators and functions of an expression do to columns. True is 1, false is 0 and unknown is NaN."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from streamdetect.compiled import kernel
-from streamdetect.events.column import Column, Mask, Numbers, Rows, combine_codes, find_distinct
+from streamdetect.events.column import Chars, Column, Mask, Numbers, Rows, combine_codes, find_distinct
+from streamdetect.events.text_functions import Networks, in_network
 from streamdetect.events.values import LARGEST_NUMBER
 
 # Beyond this, different whole numbers round to the same float.
@@ -143,6 +144,41 @@ def on_texts(function: Callable[..., Any], *columns: Column) -> Column:
     first, index = find_distinct(combine_codes([column.codes for column in columns]))
     rows = zip(*(column.take(first).texts for column in columns), strict=True)
     return spread([None if None in texts else function(*texts) for texts in rows], index)
+
+
+def within(networks: Networks) -> Callable[[Column], Column]:
+    """`in_network` for a column. A log has too many addresses for a cache, so those of IPv4 are tested in a kernel."""
+    own = [(bits, prefix) for (size, bits), prefixes in networks.items() if size == 4 for prefix in prefixes]
+    ranges, general = np.array(own, np.int64).reshape(-1, 2), cached(partial(in_network, networks))
+
+    def test(column: Column) -> Column:
+        first, index = find_distinct(column.codes)
+        addresses = column.take(first)
+        _within_ipv4(*addresses.packed(), ranges, answers := np.empty(len(first)))
+        if len(others := np.isnan(answers).nonzero()[0]):
+            answers[others] = on_texts(general, addresses.take(others)).numbers
+        return _computed(answers[index])
+
+    return test
+
+
+@kernel
+def _within_ipv4(chars: Chars, ends: Rows, ranges: Rows, answers: Numbers) -> None:
+    """Each range is a number of host bits and a prefix. NaN for any text but four numbers to 255, not zero-padded."""
+    for row in range(len(ends)):
+        address, part, dots = 0, -1, 0
+        for char in chars[ends[row - 1] + 1 if row else 0 : ends[row]]:
+            if char == 46 and 0 <= part <= 255:
+                address, part, dots = address << 8 | part, -1, dots + 1
+            elif 48 <= char <= 57 and part != 0 and part <= 255:
+                part = 10 * max(part, 0) + int(char) - 48
+            else:
+                part = -1
+                break
+        answers[row] = 0.0 if dots == 3 and 0 <= part <= 255 else np.nan
+        for number in range(len(ranges)):
+            if answers[row] == 0 and (address << 8 | part) >> ranges[number, 0] == ranges[number, 1]:
+                answers[row] = 1.0
 
 
 def spread(values: list[Any], index: Rows) -> Column:

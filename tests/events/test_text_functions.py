@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -5,7 +6,7 @@ import pandas as pd
 import pytest
 
 from streamdetect.errors import ConfigError
-from streamdetect.events import Column, Decoder, Expression, Schema, operations
+from streamdetect.events import Column, Decoder, Expression, Schema, operations, text_functions
 from tests.events.reading import read_stream
 
 
@@ -91,3 +92,15 @@ def test_elements_of_a_zeek_vector():
         ["b", None, "c"],
         ["a,b", None, "c"],
     ]
+
+
+def test_in_network_answers_a_column_as_it_does_each_address():
+    parts = ["0", "10", "010", "127", "128", "255", "256", "2550", "", "x", " 1"]
+    texts = [".".join(each) for count in (3, 4) for each in itertools.product(parts, repeat=count)]
+    texts += ["10.0.0.1.1", "10.0.0.1.", "::ffff:10.0.0.1", "fd00::1", "2001:db8::1", "10.0.0.1\0"]
+    networks = text_functions.read_networks(["private", "128.255.0.128/25"])
+
+    answers = operations.within(networks)(Column([*texts, None, 7])).numbers
+
+    expected = [text_functions.in_network(networks, text) for text in texts]
+    np.testing.assert_array_equal(answers, np.array([*expected, None, None], float))
