@@ -112,7 +112,7 @@ def _show_table(incidents: list[Incident], timezone: str) -> None:
     rows = table(*map(column, headers), *([] if is_narrow else [column("summary", wrap=True)]))
     for incident in incidents:
         style = SEVERITY_STYLES.get(incident.severity, "") if incident.status == "firing" else "dim"
-        opened = local_time(incident.opened, timezone) if incident.opened else f"event {incident.position:,}"
+        opened = local_time(incident.opened, timezone) if incident.opened else f"event {incident.position + 1:,}"
         cells = (printable(incident.id), Text(incident.status, style), opened, printable(incident.watch))
         rows.add_row(*cells, current_verdict(incident) or "-", *([] if is_narrow else [printable(incident.summary)]))
     header, *lines = Indented(rows, by=0).__rich_console__(console, console.options)

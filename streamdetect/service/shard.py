@@ -250,7 +250,7 @@ class LiveShard:
         for change in changes:
             if change.kind == "opened" or current_verdict(change.incident) == "adopted":
                 incident = change.incident
-                when = incident.opened or f"event {incident.position:,}"
+                when = incident.opened or f"event {incident.position + 1:,}"
                 log.info("in the history, %s at %s: %s (%s)", incident.watch, when, incident.summary, incident.id)
         if not self._reader.has_passed(self.name, end):
             return

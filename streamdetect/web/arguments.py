@@ -130,7 +130,9 @@ def list_query(config: Config, now: float, limit: int) -> ListQuery:
 
 def _time(text: str, config: Config, now: float) -> float:
     if not config.time:
-        return parse(text, int) - 1  # people count events from 1
+        if not text.isdecimal():
+            raise BadRequest(f"the time {text!r} cannot be used. The config has no `time`, so give an event's number.")
+        return float(text) - 1  # people count events from 1
     with suppress(ValueError, OverflowError):
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or ZoneInfo(config.timezone)).timestamp()

@@ -110,7 +110,7 @@ class Pages:
         found, filters = self._service.search(query), self._filters()
         # The monitor's own alerts are left out, since they are on the wall clock.
         headlines = [each for each in found.headlines if each.watch in self._config.watches]
-        reached = moment(found.overview.last_event, found.overview.events)
+        reached = moment(found.overview.last_event, found.overview.events - 1)
         first = max(query.since, min((each.opened for each in headlines), default=reached))
         last = min(query.until - 1e-3, max([reached, *(each.opened for each in headlines)]))
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from streamdetect.sources import Idle
+from streamdetect.sources import Idle, Revoked
 from tests.service.rig import Rig
 
 NOW = 1.8e9  # the rig's wall clock at its start
@@ -85,6 +85,9 @@ def test_the_overview_says_why_there_are_no_incidents(tmp_path):
         status = client.get("/api/status").json
         assert (status["source_up"], status["events"], status["last_event"]) == (False, 602, "2027-01-15T08:10:01Z")
         assert [(each["state"], each["per_minute"]) for each in status["watches"]] == [("scoring", [600, 0])]
+        rig.feed(Revoked("all", lost=True))  # as when Kafka stays away
+        rig.feed(Idle.UNREACHABLE)
+        assert all(part in client.get("/").text for part in ("The source is not answering", "This page is incomplete"))
 
 
 @pytest.mark.parametrize("saves", [0, 2])

@@ -95,6 +95,14 @@ def test_each_cell_of_the_timeline_leads_to_as_many_incidents_as_it_says(site):
         assert site.client.get("/api" + html.unescape(link)).json["total"] == int(count)
 
 
+def test_with_no_time_the_filters_count_events_as_the_rows_do():
+    site = Site(time=None, watches={"amount": AMOUNT})
+    assert "event 7,001" in site.client.get("/incidents").text
+    assert ids_on(site.client.get("/incidents?since=7001&until=7002")) == [site.ids["c1"]]
+    assert ids_on(site.client.get("/incidents?until=7001")) == []
+    assert [site.client.get(f"/timeline?since={text}").status_code for text in ("1", "9" * 99, "6h")] == [200, 200, 400]
+
+
 def test_marking_old_incidents_leaves_the_latest_first_and_frees_the_budget():
     site = busy_site()
 
