@@ -112,7 +112,7 @@ def test_chargebacks_alone_give_the_example_the_same_good_scores_in_scan_and_on_
 def test_labels_whose_times_need_a_format_are_left_unread(tmp_path):
     append(labels := tmp_path / "chargebacks.jsonl", [{"id": 7, "at": 45365.63}])
     config = load_config(SETTINGS | {"labels": {"source": str(labels), "time": "at"}})
-    monitor, alerts = Monitor.from_config(config), Alerts("payments", "all", [], {}, time.time)
+    monitor, alerts = Monitor.from_config(config), Alerts("payments", "all", None, [], {}, time.time)
     with closing(LabelFeed(config, "all", None, time.monotonic)) as feed:
         [alert] = wait_for(lambda: feed.give(monitor, alerts) or alerts.firing())
     assert 'set time_format to "spreadsheet"' in alert.summary
