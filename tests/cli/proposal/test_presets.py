@@ -254,3 +254,10 @@ def test_the_commands_of_the_guide(tmp_path, monkeypatch):
         history = "".join(takewhile(lambda line: "the history ends" not in line, live.stderr))
         live.terminate()
     assert set(re.findall(r"in the history, (\S+) at", history)) == {"port-scan", "dns-tunnel", "generated-names"}
+
+
+def test_the_first_long_connection_to_an_address_is_listed_and_pages_nobody(scan):
+    flows = [Flow(hour * HOUR, f"10.0.0.{hour + 1}", "198.18.0.9", 443, 900, 900, 5 * HOUR) for hour in range(3)]
+    (incident,) = scan(as_zeek([traffic.zeek(flow) for flow in flows]))
+    assert (incident["watch"], incident["severity"], incident["anomalies"]) == ("long-connection", "info", 1)
+    assert all(words in incident["summary"] for words in ("18,000", "198.18.0.9", "10.0.0.1", "port 443"))

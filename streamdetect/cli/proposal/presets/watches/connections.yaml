@@ -109,6 +109,12 @@ watches:
     history: 1d
     severity: info
     show: [source, destination]
+  long-connection:        # the first connection of hours to an address, as remote control has. So have chat and VPNs
+    where: "outbound and answered and seconds >= 3600"
+    rule: "seconds >= 3600 and first_seen(destination)"
+    history: 0
+    severity: info
+    show: [source, port]
   exfiltration:           # a host uploads 100 MB to one address. Mark a backup normal, and it stays quiet
     where: "outbound and sent > 4 * received and (answered or packets_a_second < 500)"
     by: [source, destination]
