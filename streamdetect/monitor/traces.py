@@ -25,6 +25,7 @@ _LEAD_POINTS, _LEAD_SECONDS = 200, 3600.0  # whichever goes further back
 _POINTS_AFTER = 100
 _BUCKETS = 50  # before the opening, and as many during the incident. Each keeps up to four points
 _LATEST = 5
+_MOST_OPEN_WINDOWS = 64  # from one call, or a flood would displace all else
 
 
 class Latest(msgspec.Struct, frozen=True):
@@ -125,9 +126,13 @@ class _WatchTraces:
         watch.subscribe(self)
 
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
-        """Keep these observations (of windows, only the closed ones), first using those that they will displace."""
+        """Keep these observations (of open windows, only some anomalies), first using those that they displace."""
         recent, size = self._recent, observed.observations.size
-        rows = np.arange(size) if observed.of_event is None else np.flatnonzero(~observed.of_event)
+        rows = np.arange(size)
+        if observed.of_event is not None:
+            is_kept = ~observed.of_event
+            is_kept[anomalous[:: -1 - len(anomalous) // _MOST_OPEN_WINDOWS]] = True
+            rows = rows[is_kept]
         if len(rows := rows[-recent.size :]):
             is_overrun = recent.count + len(rows) - self._safe_to_drop > recent.size
             while recent.calls and (is_overrun or recent.is_full(size)):

@@ -19,7 +19,7 @@ Interval = tuple[float, float]
 _LARGEST = 1e300  # so that no difference overflows
 _LOG_SCALE_RATIO = 40  # times the usual level, from which a plain scale would flatten all that is usual into a line
 _POINTS_AROUND = 60  # on either side of an incident, in the first view
-_BURST = 5  # anomalies
+_BURST = 4  # anomalies
 
 
 class Points(NamedTuple):
@@ -80,7 +80,8 @@ def draw(
     everything = np.concatenate([time, np.ravel(spans), extent, [] if now is None else [now]])
     whole, gaps = (everything.min(), everything.max()), np.diff(time)
     # Between a card's payments, a line would invent values.
-    joined = len(gaps) > 8 and bool(np.quantile(gaps, 0.99) <= max(2 * np.median(gaps), gaps.sum() / 100))
+    ordinary = gaps[anomalous[1:] == 0]
+    joined = len(ordinary) > 8 and bool(np.quantile(gaps, 0.99) <= max(2 * np.median(ordinary), gaps.sum() / 100))
     view = _centred(spans[0], time, whole, is_burst=not joined and anomalous.sum() >= _BURST) if centred else whole
     return Chart(
         title=title,

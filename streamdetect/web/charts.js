@@ -9,6 +9,7 @@
   const dated = (zone, time, options) => new Date(Math.min(Math.max(time, -6e10), 2.5e11) * 1000)
     .toLocaleString("en-GB", { timeZone: zone, hourCycle: "h23", ...options });
   const DAY = { day: "numeric", month: "short" }, MINUTE = { hour: "2-digit", minute: "2-digit" };
+  const STEPS = Array.from({ length: 60 }, (_, at) => [1, 2, 5].map(factor => +`${factor}e${at - 30}`)).flat();
 
   function timeLabels(zone, times, step) {
     if (!zone) return times.map(time => Number.isInteger(time) ? digits(time) : "");
@@ -140,6 +141,7 @@
         { ...axis, size: chart.zone ? 42 : 26, space: 68, values: (_, times, __, ___, step) => timeLabels(chart.zone, times, step) },
         {
           ...axis,
+          incrs: STEPS,
           ...(chart.is_log && { splits: (_, __, least, most) => logTicks(least, most), filter: (_, values) => values }),
           values: (_, values) => values.map(value => value == null ? "" : digits(value, Math.abs(value) >= 1e6 ? { notation: "compact" } : {})),
           size: (_, labels) => 10 + 7.2 * Math.max(6, ...(labels ?? []).map(label => label.length)),

@@ -66,12 +66,13 @@ def test_each_value_has_its_own_time_and_the_band_holds_the_ordinary_ones(family
         assert 0.9 < ((chart.low <= chart.value) & (chart.value <= chart.high))[ordinary].mean() < 0.995
 
 
-def test_a_window_is_drawn_at_its_end():
+def test_a_window_is_drawn_at_its_end_and_an_anomalous_open_one_at_its_event():
     watch, events = families.numbers(**families.NUMERIC["window"])
     _, page = page_of(watch, events)
     (chart,) = charts_in(page)
-    for end, value in zip(chart.time, chart.value, strict=True):
-        assert value == events["x"][(end - 120 <= TIME) & (end > TIME if end % 120 == 0 else end >= TIME)].max()
+    closed = zip(TIME[4:3905:4], events["x"][:3904].reshape(-1, 4).max(axis=1), strict=True)
+    still_open = set(zip(TIME[3900:3904], np.maximum.accumulate(events["x"][3900:3904]), strict=True))
+    assert set(zip(chart.time, chart.value, strict=True)) - set(closed) == still_open
     assert "Latest windows" in page
 
 
