@@ -66,5 +66,6 @@ NUMERIC = {
     "deviation": {"method": "exception"},
     "embedding": {"method": "embedding"},
     "combined": {"method": "ensemble"},
+    "supervised": {"method": "supervised"},
     "rule": {"fields": [], "rule": "x > 80"},
 }
