@@ -28,6 +28,7 @@ EVENTS_PER_SECOND, BURST = 20, 60
 # so some watches have fixed thresholds.
 EARLY_ANOMALY_EVERY, ANOMALY_EVERY = 800, 8000
 BY_SHOP = {"by": ["shop"], "max_entities": 2000}
+BUSY = {"window": "5m", "direction": "up"}  # or each shop that leaves would fire until it is evicted
 SOAK = {
     "time": "time",
     "id": "id",
@@ -36,7 +37,7 @@ SOAK = {
     "derive": {"limit": "lookup(shops, shop, 'limit')"},
     "watches": {
         "amount": {"fields": ["amount"], "by": ["card"], "peers": ["segment"], "max_entities": 50_000},
-        "volume": {"fields": ["count()", "distinct(card)"], "window": "5m", "statistic_threshold": 4} | BY_SHOP,
+        "volume": {"fields": ["count()", "distinct(card)"], "statistic_threshold": 4} | BUSY | BY_SHOP,
         "device": {"categories": ["device"], "statistic_threshold": 9} | BY_SHOP,
         "new-and-big": {"rule": "first_seen(device) and amount > limit", "show": ["card"]} | BY_SHOP,
         "busy": {"rule": "count() > 75", "window": "5m"} | BY_SHOP,

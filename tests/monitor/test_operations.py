@@ -186,3 +186,15 @@ def test_shards_share_the_budget():
 def test_a_watch_that_a_shard_cannot_serve_is_refused():
     with pytest.raises(ConfigError, match=r"watch 'w' is not `by` card.*second monitor"):
         Monitor.from_config(one_watch(by=["merchant"], monitor={"shard_by": "card"}))
+
+
+@pytest.mark.parametrize("method", ["series", "baseline", "zscore", "regression"])
+@pytest.mark.parametrize(("direction", "flagged"), [("up", [False, True]), ("down", [True, False])])
+def test_a_fixed_threshold_keeps_to_the_direction(method, direction, flagged):
+    values, load = np.random.default_rng(0).normal(100, 1, (2, 600))
+    values[[500, 550]] = 50, 150
+    watch = {"fields": "n", "method": method, "direction": direction, "statistic_threshold": 6}
+    watch |= {"context": "load"} if method == "regression" else {}
+    monitor = Monitor.from_config({"time": "ts", "watches": {"n": watch}})
+    result = monitor.process({"ts": 1.7e9 + 300 * np.arange(600), "n": values, "load": load})
+    assert result.anomalous[[500, 550]].tolist() == flagged

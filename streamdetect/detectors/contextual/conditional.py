@@ -89,7 +89,7 @@ class _FittedRelation(FittedModel):
         departures, statistic = self.relation.departures(points)
         up, down = self.layout.direction != "down", self.layout.direction != "up"
         watched = np.where(departures > 0, up, down & ~unfinished[:, : self.behaviours])
-        return departures * watched, statistic
+        return departures * watched, np.where(watched.any(axis=1), statistic, 0.0)
 
     def _scaled(self, values: Array, codes: Array) -> Array:
         points = np.clip((values - self.scaling.centre) / self.scaling.scale, -_FARTHEST, _FARTHEST)

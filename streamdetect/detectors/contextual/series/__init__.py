@@ -182,6 +182,8 @@ class Series(Detector):
             places, priors, self._fields, tracks, shapes, slots, self._step, notes,
         )  # fmt: skip
         _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum)
+        if self.layout.direction != "both":  # or `statistic_threshold` would fire in the other direction too
+            statistic = np.maximum(statistic, 0.0) if self.layout.direction == "up" else np.minimum(statistic, 0.0)
 
         def explain(row: int) -> Explanation:
             return _explain(notes[rows.searchsorted(row)], plain.explain(row)) if tracked[row] else plain.explain(row)
