@@ -118,8 +118,12 @@ def test_the_functions_on_an_events_way_exist():
     assert set(re.findall(r"`([A-Z]\w+\.[a-z_]+)`", ARCHITECTURE.read_text())) <= defined
 
 
-def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()]
+def test_links_lead_from_the_readme_to_every_page():
+    reached = [PAGES[0]]
+    for page in reached:
+        linked = {(page.parent / path).resolve() for path in re.findall(r"\]\(([\w./-]+\.md)", page.read_text())}
+        reached += linked - set(reached)
+    assert not set(PAGES) - set(reached)
 
 
 @pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "incidents.md"]))

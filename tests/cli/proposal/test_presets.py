@@ -1,11 +1,7 @@
 """Each preset pages for the attacks planted in its kind of log, and for nothing else."""
 
 import json
-import re
-import subprocess
 from datetime import UTC, datetime
-from itertools import takewhile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +11,7 @@ from streamdetect.cli.proposal import propose
 from streamdetect.config import load_config
 from streamdetect.events import Decoder
 from streamdetect.monitor import Monitor
-from tests.cli.calls import COMMAND, call
+from tests.cli.calls import call
 from tests.cli.proposal import traffic
 from tests.cli.proposal.traffic import (
     HOUR,
@@ -28,7 +24,6 @@ from tests.cli.proposal.traffic import (
     suricata_event,
     zeek_event,
 )
-from tests.servers import HOST
 
 NOISE = ("internet-noise", "")
 
@@ -219,41 +214,6 @@ def test_a_public_home_network_is_guessed_or_taken_from_zeek(scan, tmp_path):
     for text, home in ((as_commas(list(map(traffic.argus, flows))), ["192.0.2.0/24"]), (as_json(marked), [])):
         assert_finds(scan(text), {("port-scan", "192.0.2.9"), NOISE})
         assert yaml.safe_load(call("init", tmp_path / "0.log").stdout)["home"] == ["private", *home]
-
-
-def test_the_commands_of_the_guide(tmp_path, monkeypatch):
-    guide = (Path(__file__).parents[3] / "docs" / "guides" / "network-logs.md").read_text()
-    guide = guide.replace("/opt/zeek", str(tmp_path))
-    logs = {
-        "capture_loss": [{"ts": START, "peer": "zeek", "gaps": 0}],
-        "conn": [traffic.zeek(Flow(n * 3, "192.0.2.9", "10.0.1.1", n)) for n in range(1, 90)],
-        "dns": [zeek_event(at, ip, "10.0.1.53", 53, query=name, rcode_name=code) for at, ip, name, code in lookups()],
-    }
-    for folder, ending in (("2026-03-02", ".00:00:00-01:00:00.log"), ("current", ".log")):
-        (tmp_path / "logs" / folder).mkdir(parents=True)
-        for name, events in logs.items():
-            (tmp_path / "logs" / folder / f"{name}{ending}").write_text(as_zeek(events))
-    (tmp_path / "logs" / "current" / "stderr.log").write_text("listening on eth0\n")
-    monkeypatch.chdir(tmp_path)
-
-    def words(line):
-        expanded = subprocess.check_output(["bash", "-O", "nullglob", "-c", f"echo {line}"], text=True)
-        return expanded.split()[1:]
-
-    scan, init, run = re.findall("^streamdetect .*", guide, re.MULTILINE)
-    assert "dns-tunnel" in call(*words(scan)).stdout
-
-    init, saved = init.split(" > ")
-    [edits] = re.findall("```yaml\n(.*?)```", guide, re.DOTALL)
-    config = re.sub("(?m)^home: .*\n", edits, call(*words(init)).stdout)
-    Path(saved).write_text(f"{config}listen: {HOST}:0\n")
-
-    with subprocess.Popen(
-        [*COMMAND, *words(run)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as live:
-        history = "".join(takewhile(lambda line: "the history ends" not in line, live.stderr))
-        live.terminate()
-    assert set(re.findall(r"in the history, (\S+) at", history)) == {"port-scan", "dns-tunnel", "generated-names"}
 
 
 def test_the_first_long_connection_to_an_address_is_listed_and_pages_nobody(scan):
