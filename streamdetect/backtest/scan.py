@@ -224,8 +224,10 @@ class Scan:
                     scores.write(scores.rows_of(result))
 
     def _replay_sorted(self) -> None:
-        watches = self.replay.monitor.watches.items()
-        self._late_unsorted = {name: watch.outcomes["late"] for name, watch in watches if watch.outcomes["late"]}
+        # `run` merges files by time, so a step back from one file to the next would make no event late there.
+        if self._overall.falls == sum(order.falls for order in self._orders):
+            watches = self.replay.monitor.watches.items()
+            self._late_unsorted = {name: watch.outcomes["late"] for name, watch in watches if watch.outcomes["late"]}
         self.replay.close()
         self.replay = self._new_replay()
         self._stage, scores, total = "Sorting", self.replay.scores, 0

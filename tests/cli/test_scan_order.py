@@ -92,6 +92,14 @@ def test_sorting_says_what_a_live_run_would_have_dropped():
     assert "`run` would have dropped 3 of them as late" in scanned(path).summary
 
 
+def test_files_named_newest_first_are_not_said_to_lose_events_in_a_live_run():
+    events = payments()
+    summary = scanned(write_lines(events[3000:], "log"), write_lines(events[:3000], "log.1")).summary
+
+    assert "sorted by time" in summary
+    assert "as late" not in summary
+
+
 def test_a_glob_stands_for_the_files_that_match():
     events = payments(200)
     names = [write_lines(events[first::2], f"part-{first}.jsonl") for first in (0, 1)]
