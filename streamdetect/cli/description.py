@@ -100,11 +100,10 @@ def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
     else:
         yield from about_model(watch, status)
     if watch.by:
-        most = f"{decimal(status.bytes_per_entity * status.most_entities)} at the cap of"
-        yield (
-            "memory",
-            f"{status.bytes_per_entity:,} B per entity, {most} {counted(status.most_entities, 'entity', 'entities')}",
-        )
+        some_take_less = status.most_bytes < status.bytes_per_entity * status.most_entities
+        size = f"{'up to ' if some_take_less else ''}{status.bytes_per_entity:,} B"
+        cap = counted(status.most_entities, "entity", "entities")
+        yield "memory", f"{size} per entity, {decimal(status.most_bytes)} at the cap of {cap}"
     else:
         yield "memory", f"{status.bytes_per_entity:,} B per entity, of which there is one"
     if status.most_seen:

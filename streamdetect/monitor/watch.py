@@ -46,6 +46,7 @@ class WatchStatus(msgspec.Struct, frozen=True):
     outcomes: dict[str, int]
     awaits_labels: bool = False  # its method learns from labels, and has not had enough
     most_entities: int = 1  # that `max_entities` and `max_memory` allow
+    most_bytes: int = 0  # that so many entities take
     most_seen: int = 0  # pairs of an entity and a value that first_seen() keeps
 
 
@@ -81,8 +82,9 @@ class Watch(Stateful):
         self.scores_read = self.config.scores_read
         # Panes, a method's pool and first_seen() get a quarter of the watch's memory each, and rows by entity the rest.
         memory = memory_share(monitor, shard.count) if self.config.by else math.inf
+        self._pool_bytes = memory / 4
         try:
-            self.model = WatchModel(self.config, monitor, pool_bytes=memory / 4)
+            self.model = WatchModel(self.config, monitor, pool_bytes=self._pool_bytes)
         except ValueError as error:
             raise ConfigError(f"watches.{name}: {error}") from None
         self.method = method = self.model.method
@@ -378,6 +380,7 @@ class Watch(Stateful):
         return sum(part.bytes_per_entity for part in parts)
 
     def status(self) -> WatchStatus:
+        limit, pooled = self.features.entities.limit, self.model.scorer.detector.pooled_bytes_per_entity
         return WatchStatus(
             name=self.name,
             method=self.method,
@@ -392,7 +395,8 @@ class Watch(Stateful):
             anomalous=self.anomalous,
             outcomes=dict(self.outcomes),
             awaits_labels=self.model.awaits_labels,
-            most_entities=self.features.entities.limit,
+            most_entities=limit,
+            most_bytes=int(limit * (self._bytes_per_entity - pooled) + min(limit * pooled, self._pool_bytes)),
             most_seen=sum(seen.pairs.limit for seen in self.features.readings.seen),
         )
 

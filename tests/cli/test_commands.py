@@ -34,6 +34,11 @@ def test_check_says_what_each_watch_resolved_to():
         assert f"{watch.bytes_per_entity:,} B per entity" in result.stdout
 
 
+def test_check_gives_a_series_watch_no_more_memory_than_the_monitor_has():
+    printed = call("check", write_config({"time": "ts", "max_memory": "1GB", "watches": {"burst": BURST}})).stdout
+    assert 100 < float(re.search(r"up to [\d,]+ B per entity, ([\d.]+) MB", printed)[1]) < 500
+
+
 def test_check_counts_the_memory_of_first_seen():
     watch = {"rule": "first_seen(country)", "max_entities": 100_000}
     printed = call("check", write_config({"watches": {"new": watch}})).stdout
