@@ -15,8 +15,11 @@ import yaml
 
 from streamdetect import Incident, Monitor
 from streamdetect.cli import client
-from streamdetect.config import Address, load_config
+from streamdetect.config import Address, Config, WatchConfig, load_config
+from streamdetect.config.reading import keys_of
+from streamdetect.config.settings import Maintenance
 from streamdetect.detectors import catalogue
+from streamdetect.monitor.event_scores import EventScore
 from streamdetect.service.standalone import StandalonePage
 from streamdetect.web.server import bind, serving
 from tests.cli.calls import COMMAND, call, payments, write_config, write_csv, write_lines
@@ -144,3 +147,14 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("method", catalogue.names())
 def test_every_method_is_on_the_page_for_choosing_one(method):
     assert f"`{method}`" in (ROOT / "docs" / "methods.md").read_text()
+
+
+@pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "outputs.md"]))
+def test_the_example_score_has_every_key(text):
+    assert msgspec.to_builtins(msgspec.json.decode(text, type=EventScore)) == msgspec.json.decode(text)
+
+
+@pytest.mark.parametrize("settings", [Config, WatchConfig, Maintenance])
+def test_every_key_is_on_the_config_page(settings):
+    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs" / "config.md").read_text(), re.MULTILINE)
+    assert set(keys_of(settings)) <= set(re.findall(r"`(\w+)`", " ".join(rows)))
