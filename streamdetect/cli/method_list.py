@@ -26,6 +26,7 @@ SAMPLING = {
 }
 AUTO = {
     "one number": Layout(1),
+    "one number, with `by`": Layout(1, per_entity=True),
     "several numbers": Layout(2),
     "one category": Layout(0, 1),
     "several categories": Layout(0, 2),
