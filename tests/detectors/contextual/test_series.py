@@ -403,6 +403,14 @@ def test_the_first_empty_windows_of_sparse_entities_open_nothing():
     assert not replay(config("1/week", fields=["count()"], window="5m", by=["host"]), sparse_cards()).incidents
 
 
+def test_a_sparse_entitys_burst_peaks_in_its_largest_window():
+    times = START + 2.5 * DAY + np.r_[np.linspace(1, EVERY - 1, 11), EVERY + np.linspace(1, EVERY - 1, 23)]
+    events = interleaved(sparse_cards(50, at(3)), {"ts": times, "host": np.full(len(times), 50)})
+    events = interleaved(events, {"ts": START + np.arange(0, 2 * DAY, 2 * HOUR), "host": np.full(24, 50)})
+    (incident,) = replay(config("1/week", fields=["count()"], window="5m", by=["host"]), events).incidents
+    assert incident.evidence.fields[0].observed == 23
+
+
 def test_a_sparse_entity_that_turns_busy_is_judged_by_its_quiet_past():
     random, cards = np.random.default_rng(1), sparse_cards(50, at(3))
     burst = {"ts": START + 2.5 * DAY + np.sort(random.uniform(0, 6 * HOUR, 72 * 12)), "host": np.full(72 * 12, 7)}

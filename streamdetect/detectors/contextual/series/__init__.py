@@ -159,7 +159,7 @@ class Series(Detector):
         tracked = np.empty(observations.size, np.uint8)
         room = self._most_tracks - int(np.count_nonzero(self.taken))
         self._refused += _select(
-            observations.entity, observations.action, observations.events, raw_score, self.entities,
+            observations.entity, observations.action, observations.events, raw_score, excluded, self.entities,
             self._least_seen, room, tracked,
         )  # fmt: skip
         if not len(rows := np.flatnonzero(tracked)):
@@ -239,7 +239,7 @@ class Series(Detector):
 
 @kernel
 def _select(
-    entity: Array, action: Array, events: Array, raw_score: Array, entities: Array,
+    entity: Array, action: Array, events: Array, raw_score: Array, excluded: Array, entities: Array,
     least_seen: float, room: int, tracked: Array,
 ) -> int:  # fmt: skip
     """Sets `tracked` to 1 for the rows of entities that have a track, and to 2 for the row at which one earns it.
@@ -252,7 +252,9 @@ def _select(
         tracked[row] = own.place != 0
         if own.place or action[row] == PEEK:
             continue
-        if own.seen >= least_seen and (own.events >= 1 or events[row] >= _BUSY) and not math.isnan(raw_score[row]):
+        # A short burst must earn no track, which would judge the rest of it by a normal curve and score it lower.
+        is_busy = own.events >= 1 or (events[row] >= _BUSY and not excluded[row])
+        if own.seen >= least_seen and is_busy and not math.isnan(raw_score[row]):
             earned += 1
             if earned <= room:
                 own.place, tracked[row] = -1, 2
