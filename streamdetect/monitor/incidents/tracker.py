@@ -203,7 +203,9 @@ class Tracker(Stateful):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._reindex()
+        self._deadlines = sorted((each.deadline, key) for key, each in self.open.items())
+        self._firing = {each.id: key for key, each in self.open.items() if each.id}
+        self.silent = {key for key, each in self.open.items() if each.silent_since is not None}
 
     def count_firing(self) -> int:
         return len(self._firing)
@@ -300,7 +302,9 @@ class Tracker(Stateful):
         """Resolve the incidents whose deadlines lie before `now`, each at the step that passed its deadline."""
         while self._deadlines and self._deadlines[0][0] < now:
             deadline, key = heapq.heappop(self._deadlines)
-            current, step = self.open[key], int(np.searchsorted(timeline.watermark, deadline, side="right"))
+            if not (current := self.open.get(key)):  # a verdict has resolved it
+                continue
+            step = int(np.searchsorted(timeline.watermark, deadline, side="right"))
             # The last anomaly may be dated ahead of the watermark. If the watermark has now come within
             # `resolve_after` of that date, the date was right and the wait counts from it. If not, it was wrong.
             date_was_right = timeline.watermark[step] >= 2 * current.last - current.event_time_deadline
@@ -315,7 +319,7 @@ class Tracker(Stateful):
 
     def add_verdict(self, incidents: list[str], verdict: Verdict, step: int = 0) -> None:
         """Add it to these incidents, firing or not. "normal" and "adopted" resolve those that are firing."""
-        resolution, was_open = _RESOLVING_VERDICTS.get(verdict.kind), len(self.open)
+        resolution = _RESOLVING_VERDICTS.get(verdict.kind)
         for incident in incidents:
             if (key := self._firing.get(incident)) is not None:
                 self.open[key].verdicts += (verdict,)
@@ -329,8 +333,6 @@ class Tracker(Stateful):
                 ending = ENDINGS[old.resolution] if old.resolution in _RESOLVING_VERDICTS.values() else ""
                 summary, verdicts = old.summary.removesuffix(ending), [*old.verdicts, verdict]
                 self.archive.put(replace(record, incident=replace(old, summary=summary, verdicts=verdicts)))
-        if len(self.open) < was_open:
-            self._reindex()
 
     def notice(self, entity: dict[str, str], time: float, position: int, summary: str, evidence: Evidence) -> Incident:
         """An incident that never fires. It is announced only if `adopt` is given it."""
@@ -371,11 +373,6 @@ class Tracker(Stateful):
         self.resolved_spans[key] = [*self.resolved_spans.pop(key, []), span][-_SPANS:]
         if len(self.resolved_spans) > MOST_OPEN:
             del self.resolved_spans[next(iter(self.resolved_spans))]
-
-    def _reindex(self) -> None:
-        self._deadlines = sorted((each.deadline, key) for key, each in self.open.items())
-        self._firing = {each.id: key for key, each in self.open.items() if each.id}
-        self.silent = {key for key, each in self.open.items() if each.silent_since is not None}
 
     def _extend_collective(self, key: int, anomaly: Anomaly, footprint: Footprint) -> None:
         current = self.open[key]
