@@ -190,11 +190,13 @@ def detection(
     times, detected = time[positions], np.full(np.count_nonzero(begins), np.inf)
 
     matched, raised = set(), 0
+    named = {tuple(texts): key for key, texts in names.items()}  # a long name is cut, and no longer gives its key
     following: dict[int | None, int] = {}
     for incident in incidents:  # the latest first
         key, rows = None, slice(0, len(keys))  # a drift or a recurring pattern belongs to no one entity
         if list(incident.entity) == watch.by:
-            key = int(entity_keys([Column([name]).codes for name in incident.entity.values()], 1)[0])
+            texts = tuple(incident.entity.values())
+            key = named.get(texts) or int(entity_keys([Column([text]).codes for text in texts], 1)[0])
             rows = slice(int(keys.searchsorted(np.uint64(key))), int(keys.searchsorted(np.uint64(key), "right")))
         opened = moment(incident.opened, incident.position)
         if watch.window:
@@ -234,27 +236,46 @@ class BudgetOutcome(NamedTuple):
     false_incidents: int  # those without an anomalous event
 
 
-def other_budgets(watch: Watch, budget: Budget, events: Array, time: Array, anomalous: Array) -> list[BudgetOutcome]:
+def other_budgets(
+    watch: Watch, budget: Budget, events: Array, time: Array, anomalous: Array, incidents: MatchCounts
+) -> list[BudgetOutcome]:
     """A score does not depend on the budget, so one replay serves them all. The threshold is that of the final rate.
 
     Incidents are estimated: one entity's flagged events are one incident while each comes before it would resolve.
+    The estimates are then made to agree with the events that really were flagged, and with the real `incidents`.
     """
     thresholds = {factor: watch.incidents.threshold.score_at(factor) for factor in _BUDGET_FACTORS}
     order = np.lexsort((time, events["key"]))
     keys, times, scores, bad = events["key"][order], time[order], events["score"][order], anomalous[order]
     gaps = np.diff(times, prepend=times[:1]) * (keys == np.roll(keys, 1))
     deadlines = times + watch.durations.resolve(np.maximum(gaps, 0.0))
+
+    def estimate(threshold: float) -> Array:
+        """The true and the false events, and the true and the false incidents."""
+        rows = np.flatnonzero(scores >= threshold)
+        opens = np.ones(len(rows), np.bool_)
+        opens[1:] = (keys[rows[1:]] != keys[rows[:-1]]) | (times[rows[1:]] > deadlines[rows[:-1]])
+        caught, true = bad[rows].sum(), len(np.unique(opens.cumsum()[bad[rows]]))
+        return np.array([caught, len(rows) - caught, true, opens.sum() - true])
+
+    flagged, in_force = hits(events["flagged"], anomalous), estimate(thresholds[1.0])
+    real = np.array(
+        [flagged.right, flagged.raised - flagged.right, incidents.right, incidents.raised - incidents.right]
+    )
     count, span = re.split("/| per ", budget.text, maxsplit=1)
     outcomes: list[BudgetOutcome] = []
     for factor, threshold in thresholds.items():
         if factor > 1 and threshold == outcomes[-1].threshold:
             break
-        rows = np.flatnonzero(flagged := scores >= threshold)
-        opens = np.ones(len(rows), np.bool_)
-        opens[1:] = (keys[rows[1:]] != keys[rows[:-1]]) | (times[rows[1:]] > deadlines[rows[:-1]])
-        opened, true = int(opens.sum()), len(np.unique(opens.cumsum()[bad[rows]]))
+        counts = estimate(threshold)
+        if watch.config.statistic_threshold is None:
+            # A smaller budget keeps the estimated share of what was found, and a larger one adds the estimated number.
+            counts = real * counts / np.maximum(in_force, 1) if factor < 1 else np.maximum(real + counts - in_force, 0)
+        caught, wrong, true, false = map(round, counts.tolist())
+        caught = min(caught, flagged.present)
+        found = MatchCounts(caught, caught + wrong, caught, flagged.present)
         text = f"{float(count) * factor:g}/{span.strip()}"
-        outcomes.append(BudgetOutcome(factor, text, threshold, hits(flagged, bad), opened, opened - true))
+        outcomes.append(BudgetOutcome(factor, text, threshold, found, true + false, false))
     return outcomes
 
 
@@ -322,7 +343,9 @@ class Evaluator:
             )
             if not watch.rule:
                 budget = watch.budget or monitor.config.budget
-                by_budget[name] = other_budgets(monitor.watches[name], budget, scored, time, anomalous)
+                by_budget[name] = other_budgets(
+                    monitor.watches[name], budget, scored, time, anomalous, by_incident[name].hits
+                )
         counts = (int(np.count_nonzero(each)) for each in (accepted, anomalous, accepted & np.isnan(events["label"])))
         overall = measure(highest, any_flag)
         return Evaluation(next(counts), next(counts), next(counts), overall, by_event, by_incident, by_budget)

@@ -177,6 +177,24 @@ def test_other_budgets_are_what_scans_with_them_find():
         assert int(estimates[budget][3]) == pytest.approx(int(row(summary, "By incident", "amount")[0]), rel=0.1)
 
 
+def test_the_budget_in_force_has_the_real_counts_even_with_a_window():
+    events = [event | {"fraud": place % 50 == 0} for place, event in enumerate(payments())]
+    watch = {"window": "1h", "fields": ["max(amount)"], "by": ["card"], "early": False}
+    config = {"time": "ts", "budget": "10/day", "watches": {"most": watch}}
+    summary = scanned(write_csv(events), "--label", "fraud", config=config).summary
+    rows = [line.split()[-5:] for line in summary.partition("By budget")[2].splitlines()[2:] if line.strip()]
+    incidents, _, precision = row(summary, "By incident", "most")[:3]
+    assert (rows[1][1], rows[1][3]) == (row(summary, "By event", "most")[2], incidents) != ("0.000", "0")
+    assert int(rows[1][4]) == round(int(incidents) * (1 - float(precision)))
+    assert int(rows[0][3]) <= int(incidents)
+
+
+def test_an_incident_of_a_name_that_is_cut_is_matched_to_its_labels():
+    events = [event | {"card": event["card"] * 200} for event in with_episodes()]
+    summaries = [scanned(write_csv(each), "--label", "fraud", config=ONE).summary for each in (events, with_episodes())]
+    assert row(summaries[0], "By incident", "amount") == row(summaries[1], "By incident", "amount")
+
+
 def test_several_configs_are_compared_and_each_writes_its_own_outputs():
     events = as_lines(with_episodes())
     Path("blind.yaml").write_text(json.dumps({"time": "ts", "watches": {"burst": BURST}}))
