@@ -123,7 +123,9 @@ class LiveLoop:
         if isinstance(request, ListQuery) and (answers or not self.source_up):
             first, *others = answers or [Answer(NO_SHARD, 1)]
             overview = first.overview or ShardOverview(0, 0, None, None, [], [])
-            overview = replace(overview, source_up=self.source_up, lag=self.snapshot.lag)
+            overview = replace(
+                overview, source_up=self.source_up, lag=self.snapshot.lag, lag_unit=self._reader.lag_unit
+            )
             return [replace(first, overview=overview), *others]
         return answers
 
@@ -282,6 +284,7 @@ class LiveLoop:
             peaks=self._peaks.update([shard.monitor for shard in self.shards.values()], self._clock()),
             exported=self._exported(),
             lag=self._reader.lag(),
+            lag_unit=self._reader.lag_unit,
             ready=not self._loaders,
         )
 

@@ -164,7 +164,7 @@ class MonitorCollector(Collector):
     def _samples(self) -> Iterator[MetricSample]:
         now = self._loop.snapshot
         yield MetricSample("source_up", self._loop.source_up)
-        yield MetricSample("source_lag_events", now.lag)
+        yield MetricSample("source_lag_events", now.lag if now.lag_unit == "events" else None)
         yield from by("shards", "status", {"held": len(now.shards), "waiting": now.waiting})
         yield from by("peak_score", "watch", now.peaks)
         for name, stats in now.shards.items():

@@ -50,6 +50,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     peaks: dict[str, float] = {}  # by watch
     exported: dict[str, list[ExportedEntity]] = {}  # by watch
     lag: int | None = None
+    lag_unit: str = "events"
     ready: bool = False
 
 

@@ -53,6 +53,8 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 class FileReader(SingleReader):
+    lag_unit = "bytes"
+
     def __init__(self, path: Path, decoder: Decoder, is_unrelated: Callable[[Path], bool] = lambda path: False) -> None:
         super().__init__()
         self._path = path
@@ -212,6 +214,14 @@ class FileReader(SingleReader):
 
     def has_passed(self, shard: str, position: Position) -> bool:
         return self.is_at_end or not isinstance(position, FilePosition) or self.position(shard).place >= position.place
+
+    def lag(self) -> int | None:
+        with suppress(*UNREADABLE):  # in the middle of a rotation
+            if cursor := self._cursor:
+                later = [*self._rotated.after(cursor.mark), self._path] if self._is_replaced() else []
+                unread = 0 if cursor.mark.finished else max(cursor.status().st_size - cursor.mark.offset, 0)
+                return unread + sum(each.stat().st_size for each in later)
+        return None
 
     def close(self) -> None:
         if self._cursor:

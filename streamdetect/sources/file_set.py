@@ -77,6 +77,8 @@ class FollowedFile:
 
 
 class FileSetReader(SingleReader):
+    lag_unit = "bytes"
+
     def __init__(self, pattern: str, decoder: Decoder) -> None:
         super().__init__()
         folder = Path(re.split(r"[*?\[]", pattern)[0] + "name").parent
@@ -229,6 +231,9 @@ class FileSetReader(SingleReader):
         if here.start.place == there.start.place:
             return here.taken >= there.taken
         return here.start.place >= there.stop.place
+
+    def lag(self) -> int:
+        return sum(file.reader.lag() or 0 for file in self._files.values())
 
     def close(self) -> None:
         for file in self._files.values():

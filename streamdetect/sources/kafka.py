@@ -49,6 +49,8 @@ FETCHING = {
 
 
 class KafkaReader:
+    lag_unit = "events"
+
     def __init__(self, source: KafkaSource, group: str | None, claim: Claim, decoder: Decoder) -> None:
         self._source = source
         self._registry = SchemaRegistry(source.schema_registry) if source.schema_registry else None

@@ -83,6 +83,8 @@ class _Page:
 
 
 class PrometheusReader(SingleReader):
+    lag_unit = "seconds"
+
     def __init__(self, source: PrometheusSource, decoder: Decoder) -> None:
         super().__init__()
         self._api = HttpApi("Prometheus", source.prometheus, source.sign_in, TIMEOUT_SECONDS)
@@ -167,6 +169,7 @@ class PrometheusReader(SingleReader):
         reply = self._get("query", query="vector(time())")  # VictoriaMetrics gives even a scalar as a vector
         settled = reply.data_as(_OneVector).result[0].value[0] - self._delay
         self._due = time.monotonic() + min(wanted - settled, PROBE_SECONDS)
+        self._clock_offset = settled - time.monotonic()
         return int(settled // self._step) * self._step
 
     def _skip_to_data(self, after: int, history_end: int | None) -> _Page:
@@ -233,6 +236,11 @@ class PrometheusReader(SingleReader):
 
     def has_passed(self, shard: str, position: Position) -> bool:
         return not isinstance(position, PrometheusPosition) or self._after >= position.after
+
+    def lag(self) -> int | None:
+        """From the last step read to the newest that is due, which moves on while the server is away."""
+        newest = int((time.monotonic() + self._clock_offset) // self._step) * self._step
+        return max(newest - self._after, 0) if self._after else None
 
     def close(self) -> None:
         self._request = None

@@ -64,6 +64,8 @@ Read = Events | Idle | Assigned | Revoked | Gap
 class Reader(Protocol):
     """No method raises because the source is away: `read` says so."""
 
+    lag_unit: str = "events"  # or "bytes" or "seconds"
+
     def read(self) -> Read:
         """Return as soon as there is something to report, or an `Idle` after about READ_SECONDS."""
 
@@ -99,7 +101,7 @@ class Reader(Protocol):
         return False
 
     def lag(self) -> int | None:
-        """Count the events that the source holds and `read` has not returned, if it can tell."""
+        """How much the source holds that `read` has not returned, if it can tell."""
         return None
 
     def close(self) -> None: ...

@@ -150,6 +150,7 @@ class ShardOverview(msgspec.Struct, frozen=True):
     mutes: list[Mute]
     source_up: bool = True
     lag: int | None = None  # that of its member, given by only one of the member's shards
+    lag_unit: str = "events"
 
 
 class EntityProfile(msgspec.Struct, frozen=True):

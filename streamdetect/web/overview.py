@@ -14,6 +14,7 @@ from streamdetect.web.messages import ShardOverview, WatchOverview, WatchState
 class MonitorOverview(msgspec.Struct, frozen=True):
     source_up: bool
     lag: int | None
+    lag_unit: str
     events: int
     rejected: int
     last_event: str | None
@@ -32,10 +33,11 @@ class MonitorOverview(msgspec.Struct, frozen=True):
             for mute in shard.mutes:
                 before = mutes[mute.id].anomalies if mute.id in mutes else 0
                 mutes[mute.id] = replace(mute, anomalies=before + mute.anomalies)
-        lags = [shard.lag for shard in shards if shard.lag is not None]
+        lags = [(shard.lag, shard.lag_unit) for shard in shards if shard.lag is not None]
         return cls(
             source_up=all(shard.source_up for shard in shards),
-            lag=sum(lags) if lags else None,
+            lag=sum(lag for lag, _ in lags) if lags else None,
+            lag_unit=lags[0][1] if lags else "events",
             events=sum(shard.events for shard in shards),
             rejected=sum(shard.rejected for shard in shards),
             last_event=_latest([shard.last_event for shard in shards]),

@@ -59,6 +59,19 @@ def read_all(log, position=None, **settings):
         return reading.until(), reading.position(), reading.gaps
 
 
+def test_the_lag_is_the_bytes_not_yet_read_in_rotated_files_too(log):
+    log.write(range(3))
+    with Reading(log.path) as reading:
+        reading.take(3)
+        assert reading.reader.lag() == 0
+        read = log.path.stat().st_size
+        for start in (3, 6):
+            log.write(range(start, start + 3))
+            log.rotate("rename")
+        log.write([9])
+        assert reading.reader.lag() == sum(each.stat().st_size for each in log.path.parent.iterdir()) - read
+
+
 def test_half_a_line_waits_for_the_rest_even_across_a_restart(tmp_path):
     log = Log(tmp_path / "events.csv")
     log.path.write_text(f"ts,n\n{START},1\n{START},2")

@@ -74,7 +74,9 @@ def test_all_history_comes_in_pages_that_fit_with_no_gap_or_repeat_across_restar
 def test_history_goes_back_as_far_as_it_says(server):
     with reading_of(server, "vector(time())", history=600, step="1m") as reading:
         end = reading.start().reader.end(ALL).after
+        assert reading.reader.lag() in (600, 660)
         assert to_the_end(reading) == list(range(end - 540, end + 1, 60))
+        assert reading.reader.lag() in (0, 60)
 
 
 def test_a_server_that_gives_scalars_as_vectors_is_read(server, monkeypatch):
