@@ -17,7 +17,7 @@ from streamdetect.backtest.incidents import IncidentLog
 from streamdetect.backtest.result import ScanResult, no_incidents, unscored, warnings
 from streamdetect.config import Config, format_duration
 from streamdetect.detectors.scorer import Scores
-from streamdetect.monitor import Change, Headline, Incident, Monitor, iso, time_span
+from streamdetect.monitor import Change, Headline, Incident, Monitor, time_span
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.subscribers import values_and_ranges
 from streamdetect.monitor.traces import Trace, Traces, highest_of_buckets
@@ -245,8 +245,8 @@ def render(
         },
         no_incidents=no_incidents,
         unscored=unscored,
-        warnings=warnings,
+        warnings=[f"{watch.name} {each}." for watch in report.watches for each in warnings(watch)]
+        + list(report.warnings()),
         duration=format_duration,
-        iso=iso,
     )
     return page.encode(errors="replace")  # a file's name need not be Unicode

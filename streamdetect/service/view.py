@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from streamdetect.events import Column, combine_codes
 from streamdetect.monitor import FieldEvidence, Headline, Incident, Monitor, Mute
 from streamdetect.monitor.clock import UNSET
+from streamdetect.monitor.features.names import LONGEST_NAME
 from streamdetect.monitor.traces import Traces
 from streamdetect.monitor.watch import Watch
 from streamdetect.web.messages import (
@@ -108,8 +109,7 @@ class ShardView:
         return self._monitor.clock.watermark - BUDGET_SECONDS, 0
 
     def _profile(self, watch: Watch, entity: dict[str, str]) -> EntityProfile | None:
-        codes = [Column([entity[field]]).codes for field in watch.config.by]
-        if (row := watch.entity_row(key := int(combine_codes(codes)[0]) if codes else 1)) is None:
+        if (row := watch.entity_row(key := self._key(watch, entity))) is None:
             return None
         seen = float(watch.features.entities.rows["seen"][row])
         ranges = watch.expect(row, max(seen, self._monitor.clock.watermark)).T.tolist()
@@ -119,6 +119,15 @@ class ShardView:
             if math.isfinite(high - low)
         ]
         return EntityProfile(watch.name, seen, usual, self._traces.of_entity(watch.name, key))
+
+    def _key(self, watch: Watch, entity: dict[str, str]) -> int:
+        """A name that was cut no longer gives its key, but its incidents have that."""
+        if any(len(name) == LONGEST_NAME for name in entity.values()):
+            for each in self._monitor.headlines():
+                if each.entity == entity and (record := watch.find(each.id)):
+                    return record.key
+        codes = [Column([entity[field]]).codes for field in watch.config.by]
+        return int(combine_codes(codes)[0]) if codes else 1
 
 
 def _taken(watch: Watch) -> int:

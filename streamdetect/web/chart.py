@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.monitor import FieldEvidence, Incident, moment, time_span
 from streamdetect.monitor.surroundings import WORTH_DRAWING
 from streamdetect.monitor.traces import ANOMALOUS, SCORE, TIME, Trace
-from streamdetect.web.wording import is_count, rounded
+from streamdetect.web.wording import is_count, rounded, rule_limit
 
 Interval = tuple[float, float]
 
@@ -51,6 +52,8 @@ class Chart(msgspec.Struct):
     thinned: bool
     labelled: list[Interval] = []
     now: float | None = None
+    limit: float | None = None  # a rule's, at the incident's peak
+    is_sample: bool = False  # it has only some of the anomalies, and no other points
 
 
 def draw(
@@ -128,6 +131,7 @@ def incident_charts(incident: Incident, trace: Trace | None, zone: str) -> list[
     driving = [each for each in evidence.fields if each.share >= WORTH_DRAWING] or evidence.fields[:1]
     numbers = [each for each in driving if isinstance(each.observed, float)]
     peak = moment(incident.peak.time, incident.peak.position) if incident.peak else opened
+    limits = {each.field: rule_limit(each) for each in numbers if evidence.method == "rule"}
     if trace and trace.points:
         time, anomalous = trace.table[:, TIME], trace.table[:, ANOMALOUS]
         series = {
@@ -135,19 +139,21 @@ def incident_charts(incident: Incident, trace: Trace | None, zone: str) -> list[
             for each in numbers
             if each.field in trace.fields
         }
-        if not series or len(numbers) < len(driving):
+        if not series or (len(numbers) < len(driving) and not limits):
             series["score"] = against_threshold(time, trace.table[:, SCORE], evidence.threshold, anomalous)
         if incident.members and (first := incident.members.first):  # the others' anomalies are not on this chart
             last = moment(first.ended, max(peak, time[anomalous > 0].max(initial=opened)))
     else:
         series = {each.field: _with_peak(_examples(incident, each), each, peak) for each in numbers}
+        if incident.members:  # a storm opens only once it has had many
+            opened = min([opened, *(points.time.min() for points in series.values())])
     clock, thinned = zone if incident.opened else None, bool(trace and trace.thinned)
     now = trace.until if trace and incident.status == "firing" else None
-    drawn = (
-        draw(title, points, [(opened, last)], clock, thinned=thinned, now=now, centred=True)
+    return [
+        replace(chart, limit=limits.get(title), is_sample=not (trace and trace.points))
         for title, points in series.items()
-    )
-    return list(filter(None, drawn))
+        if (chart := draw(title, points, [(opened, last)], clock, thinned=thinned, now=now, centred=True))
+    ]
 
 
 def entity_charts(trace: Trace, incidents: Iterable[Incident], zone: str | None) -> list[Chart]:

@@ -22,6 +22,7 @@
 
   function valueRange(chart, least, most) {
     if (least == null) return [1, 10];
+    if (chart.limit != null && (chart.limit > 0 || !chart.is_log)) [least, most] = [Math.min(least, chart.limit), Math.max(most, chart.limit)];
     if (chart.is_log) return [least / 1.5, most * 1.5];
     const margin = most > least ? Math.max((most - least) * 0.08, Math.abs(most) * 1e-10) : Math.abs(most) / 10 || 1;
     return [least >= 0 && least < most / 3 ? -margin / 2 : least - margin, most + margin];
@@ -34,7 +35,7 @@
     return ticks.filter(tick => least <= tick && tick <= most);
   }
 
-  // Behind the points: incidents, labelled anomalies, the ranges that no band can join, and the stream's time.
+  // Behind the points: incidents, labelled anomalies, the ranges that no band can join, a rule's limit and the stream's time.
   function drawBehind(chart, plot) {
     const { ctx, bbox } = plot, unit = uPlot.pxRatio, x = time => plot.valToPos(time, "x", true);
     const shade = (spans, fill, top, height) => {
@@ -56,6 +57,10 @@
       const [top, bottom] = [high[at], end].map(value => plot.valToPos(value, "y", true));
       ctx.fillRect(x(chart.time[at]) - 7 * unit, top, 14 * unit, Math.max(bottom - top, 2 * unit));
     });
+    if (chart.limit != null) {
+      ctx.fillStyle = colour("red");
+      for (let left = 0; left < bbox.width; left += 7 * unit) ctx.fillRect(bbox.left + left, plot.valToPos(chart.limit, "y", true), 4 * unit, unit);
+    }
     if (chart.now != null) {
       ctx.fillStyle = colour("soft");
       for (let y = 0; y < bbox.height; y += 7 * unit) ctx.fillRect(x(chart.now), bbox.top + y, unit, 4 * unit);

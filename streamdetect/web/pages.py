@@ -95,7 +95,7 @@ class Pages:
         mutes = [each for each in answer.mutes if each.covers(incident.watch, incident.entity)]
         return self._render(
             "one.html", incident=incident, trace=answer.trace, members=listed, mutes=mutes, problem=problem,
-            has_entity=self._has_entity(incident),
+            subject=self._subject(incident),
         )  # fmt: skip
 
     def give(self, prefix: str) -> Page:
@@ -130,11 +130,12 @@ class Pages:
     def entity(self) -> str:
         entity = entity_in(request.args, self._config)
         watches = [name for name, watch in self._config.watches.items() if set(watch.by) == entity.keys()]
-        if not watches:
+        wider = [name for name, watch in self._config.watches.items() if entity and set(watch.by) > entity.keys()]
+        if not (watches or wider):
             raise BadRequest(f"no watch has entities named by {', '.join(entity) or 'no field'}.")
         listed, overview = self._service.listed(ListQuery(entity=entity, members=True, limit=2 * FEW))
         profiles = {each.watch: each for each in self._service.profiles(entity)}
-        mutes = [mute for mute in overview.mutes if any(mute.covers(watch, entity) for watch in watches)]
+        mutes = [mute for mute in overview.mutes if any(mute.covers(watch, entity) for watch in watches + wider)]
         return self._render(
             "entity.html", entity=entity, watches=watches, profiles=profiles, listed=listed, overview=overview,
             mutes=mutes,
@@ -167,10 +168,14 @@ class Pages:
     def _is_entity(self, entity: Mapping[str, str]) -> bool:
         return bool(entity) and any(entity.keys() == set(fields) for fields in self._entity_fields)
 
-    def _has_entity(self, incident: Incident) -> bool:
-        """A storm has none, nor has a drift or one of the monitor's own alerts."""
-        watch = self._config.watches.get(incident.watch)
-        return watch is not None and incident.entity.keys() == set(watch.by)
+    def _subject(self, incident: Incident) -> dict[str, str] | None:
+        """Its entity, or the part that its group shares. None for a storm, a drift or one of the monitor's alerts."""
+        watch, group, entity = self._config.watches.get(incident.watch), self._config.group, incident.entity
+        if watch is None or entity.keys() != set(watch.by):
+            return None
+        if incident.members and group and group.by and set(group.by) <= entity.keys():
+            return {field: entity[field] for field in group.by}
+        return entity
 
     def _as_typed(self, seconds: float) -> str:
         """As a filter's box holds it."""

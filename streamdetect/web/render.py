@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from streamdetect.config import OWN_WATCH
 from streamdetect.config.measures import AGGREGATES
 from streamdetect.monitor import MEANINGS, UNDOINGS, Point, current_verdict, moment
-from streamdetect.text import printable
+from streamdetect.text import printable, readable, shortened
 from streamdetect.web import diagrams, wording
 from streamdetect.web.chart import entity_charts, incident_charts
 
@@ -75,6 +75,9 @@ class Renderer:
             "number": wording.number,
             "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
             "elapsed": wording.elapsed,
+            "lag": wording.lag,
+            "roughly": lambda number: readable(number, min(number, 10)),
+            "shortened": shortened,
             "observed_and_usual": wording.observed_and_usual,
             "current_verdict": current_verdict,
             "json": _json,

@@ -15,7 +15,7 @@ from streamdetect.monitor import Headline, iso
 from streamdetect.web.wording import local_time
 
 MOST_CELLS, MOST_ENTITIES = 60, 15
-_MOST_TICKS = 4  # as many as a phone has room for
+_MOST_TICKS = 4  # of which a phone shows every other
 _DAY = 86_400
 _STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, _DAY)
 _SEVERITIES = get_args(Severity)  # the most severe first

@@ -3,6 +3,8 @@
 import math
 from datetime import datetime, tzinfo
 
+from rich.filesize import decimal
+
 from streamdetect.config import format_duration
 from streamdetect.monitor import FieldEvidence, Incident, Point, iso
 from streamdetect.text import value_and_range
@@ -53,19 +55,28 @@ def elapsed(amount: float, timed: bool = True) -> str:
     """Seconds in at most two units, or with no `time`, events."""
     if not timed:
         return f"{amount:,.0f} event{'' if round(amount) == 1 else 's'}"
-    unit = 3600 if amount >= 86_400 else 60 if amount >= 3600 else 1
+    unit = 86_400 if amount >= 10 * 86_400 else 3600 if amount >= 86_400 else 60 if amount >= 3600 else 1
     return format_duration(round(max(amount, 0) / unit) * unit)
+
+
+def lag(amount: int, unit: str) -> str:
+    if not amount:
+        return "Caught up"
+    return decimal(amount) if unit == "bytes" else elapsed(amount, timed=unit == "seconds")
 
 
 def is_count(field: str) -> bool:
     return field.startswith(("count(", "distinct("))
 
 
+def rule_limit(field: FieldEvidence) -> float | None:
+    return field.high if field.low is None else field.low
+
+
 def observed_and_usual(field: FieldEvidence) -> tuple[str, str]:
     """With the same digits as in the summary."""
     if field.low is None or field.high is None:
-        limit = field.high if field.low is None else field.low  # a rule's
-        return number(field.observed), "" if limit is None else number(limit)
+        return number(field.observed), "" if (limit := rule_limit(field)) is None else number(limit)
     seen = field.observed if isinstance(field.observed, float) else field.low
     value, usual = value_and_range(seen, field.low, field.high, whole=is_count(field.field))
     return value if seen is field.observed else number(field.observed), usual

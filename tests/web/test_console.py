@@ -17,10 +17,12 @@ from streamdetect.web.incidents import IncidentService
 from streamdetect.web.messages import Answer, ShardRequest, VerdictBatch
 from streamdetect.web.routes import build_app
 from streamdetect.web.server import bind, serving
+from streamdetect.web.wording import lag
 from tests.cli.calls import call
 from tests.servers import HOST
 from tests.service.payments import AMOUNT, Payments
 from tests.web.calls import Site
+from tests.web.reading import charts_in, table_after, text_of
 
 OWN = {"Origin": "http://localhost"}
 
@@ -169,6 +171,53 @@ def test_a_mute_that_would_not_do_what_was_meant_is_refused(body, words):
     answer = site.client.post("/api/mutes", json={"for": "1h"} | body)
     assert (answer.status_code, words in answer.json["error"], site.monitor.mutes) == (400, True, {})
     assert "42424242" not in answer.text
+
+
+def ruled_site(events, **settings):
+    site = Site((), events=0, **settings)
+    site.page.note(site.monitor.process([{"ts": 1.7e9 + n} | each for n, each in enumerate(events)]).changes)
+    return site, site.client.get(f"/incidents/{site.client.get('/api/incidents').json['incidents'][0]['id']}").text
+
+
+def link_to(words, page):
+    return html.unescape(re.search(f'href="../([^"]*)">{words}', page)[1])
+
+
+def test_a_new_values_page_has_the_usual_ones_and_the_limit_and_leads_to_its_entity_though_the_name_is_cut():
+    events = [{"card": "c" * 300, "country": "DE", "amount": 20}] * 9
+    events.append(events[0] | {"country": "BR", "amount": 900})
+    site, page = ruled_site(events, watches={"new": {"by": ["card"], "rule": "first_seen(country) and amount > 500"}})
+    assert table_after("Usual values of country", page) == [["DE", "9"], ["BR", "0"]]
+    assert [(chart.title, chart.limit) for chart in charts_in(page)] == [("amount", 500)]
+    assert len(charts_in(site.client.get("/" + link_to("More on", page)).text)[0].time) == len(events)
+
+
+def test_a_groups_page_leads_to_what_its_members_share():
+    events = [{"host": "h", "port": port, "sent": 9} for port in "abc"]
+    watches = {"big": {"by": ["host", "port"], "rule": "sent > 5"}}
+    site, page = ruled_site(events, watches=watches, group={"by": ["host"]})
+    assert "Anomalies of the first 1 Highest score" in text_of(page)
+    assert link_to("Mute<", page) == "mutes?entity.host=h"
+    assert len(ids_on(site.client.get("/" + link_to("More on host h<", page)))) == len(events)
+
+
+def test_a_storms_chart_shades_its_first_members_and_has_the_peaks_range(site):
+    storm = next(each for each in site.monitor.incidents() if each.members and not each.members.first)
+    (chart,) = charts_in(site.client.get(f"/incidents/{storm.id}").text)
+    assert chart.spans[0][0] == chart.time[0] < moment(storm.opened, 0)
+    assert np.nanmax(chart.high) == pytest.approx(storm.evidence.fields[0].high, rel=0.01)
+
+
+def test_a_budgets_share_is_rounded():
+    assert "2 of 0.12 budget spent" in text_of(Site(budget="1/month").client.get("/").text)
+
+
+@pytest.mark.parametrize(
+    ("amount", "unit", "said"),
+    [(0, "bytes", "Caught up"), (2_500_000, "bytes", "2.5 MB"), (90, "seconds", "1m30s"), (1, "events", "1 event")],
+)
+def test_the_lag_is_in_the_sources_own_unit(amount, unit, said):
+    assert lag(amount, unit) == said
 
 
 def test_two_shards_read_as_one_monitor():
