@@ -139,7 +139,7 @@ class Scan:
         self._new_replay = partial(Replay, config, scores, truth, charts=charts, ranges=ranges)
         self.replay = self._new_replay()
         self._decoder = Decoder(config.schema_with(truth.label.fields if truth else []))
-        self._absent_label_fields = list(truth.label.fields) if truth else []
+        self._absent = list(self._decoder.schema.required)  # the fields that no event has held
         self._inputs = inputs
         self._config = config
         self._progress = progress
@@ -161,8 +161,8 @@ class Scan:
 
     def finish(self) -> None:
         self.replay.finish()
-        if self._rejections.events and (absent := self.replay.monitor.absent_fields() + self._absent_label_fields):
-            raise InputError(explain_absent(absent, first_names(self._inputs[0], self._config.schema)))
+        if self._rejections.events and self._absent:
+            raise InputError(explain_absent(self._absent, first_names(self._inputs[0], self._config.schema)))
 
     def result(self, top: int) -> ScanResult:
         replayed_in_order = self._sorting or not self._overall.falls
@@ -205,9 +205,7 @@ class Scan:
                 self._rejections.add(batch, file.name, self._rejections.events - start)
                 if self._rejections.unreadable:
                     raise self._unreadable()
-                self._absent_label_fields = [
-                    field for field in self._absent_label_fields if batch.column(field).missing.all()
-                ]
+                self._absent = [field for field in self._absent if batch.column(field).missing.all()]
                 if batch.time is not None:
                     if self._overall.earliest > self._overall.latest and (
                         event_time := self._decoder.schema.event_time
@@ -233,7 +231,8 @@ class Scan:
         self._stage, scores, total = "Sorting", self.replay.scores, 0
         with closing(DiskSort()) as by_time, closing(DiskSort()) as by_position:
             for file, order, rank in zip(self._inputs, self._orders, ranks(self._orders), strict=True):
-                for rows in keyed_by_time(self._batches(file), order, rank, total):
+                batches = (batch.only(self._decoder.schema.read_later) for batch in self._batches(file))
+                for rows in keyed_by_time(batches, order, rank, total):
                     by_time.add(rows)
                     total += len(rows)
             for rows in self._counted(by_time, "Scoring", total):

@@ -11,7 +11,7 @@ from streamdetect.events.batch import Batch
 from streamdetect.events.column import Column, Mask, Numbers
 from streamdetect.events.compiler import FUNCTIONS, Compiler, Step, parse
 from streamdetect.events.date_formats import epoch_ambiguity, order_ambiguity
-from streamdetect.events.masking import Masks
+from streamdetect.events.masking import Masks, clear_name
 from streamdetect.events.text_logs import LineFormat
 from streamdetect.events.times import TimeReader
 
@@ -159,3 +159,6 @@ class Schema:
         for name, expression in self.derive.items():
             if expression.lookups or not self.derive_later.keys().isdisjoint(expression.fields):
                 self.derive_later[name] = expression
+        # The other columns of a batch have served their purpose once it is decoded.
+        read = [*wanted, *(field for expression in self.derive_later.values() for field in expression.fields)]
+        self.read_later = frozenset([*read, *map(clear_name, read)])

@@ -530,8 +530,8 @@ class Monitor:
             for row, (rejection, shape) in zip(batch.sampled_rows, batch.samples, strict=True):
                 self.samples.append((rejection.name.lower(), f"event {self.events + row + 1:,}: {shape}"))
             del self.samples[:-_SAMPLES]
-        present = set(self.present)
-        self.present += [each for each in self._fields if each not in present and not batch.column(each).missing.all()]
+        unseen = batch.columns.keys() - self.present
+        self.present += [each for each in self._fields if each in unseen and not batch.column(each).missing.all()]
 
     def _idle(self, time: float, *, last: bool) -> Result:
         if self.config.time is None:
