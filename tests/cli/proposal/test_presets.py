@@ -216,7 +216,7 @@ def test_a_public_home_network_is_guessed_or_taken_from_zeek(scan, tmp_path):
         assert yaml.safe_load(call("init", tmp_path / "0.log").stdout)["home"] == ["private", *home]
 
 
-def test_the_first_long_connection_to_an_address_is_listed_and_pages_nobody(scan):
+def test_the_first_long_connection_to_an_address_is_listed_at_info(scan):
     flows = [Flow(hour * HOUR, f"10.0.0.{hour + 1}", "198.18.0.9", 443, 900, 900, 5 * HOUR) for hour in range(3)]
     (incident,) = scan(as_zeek([traffic.zeek(flow) for flow in flows]))
     assert (incident["watch"], incident["severity"], incident["anomalies"]) == ("long-connection", "info", 1)

@@ -1,5 +1,5 @@
 watches:
-  internet-noise:         # the scanning and guessing that any public address gets: one incident, which pages nobody
+  internet-noise:         # the scanning and guessing that any public address gets: one rolling incident
     where: "inbound and (NOISE)"
     window: 1h
     early: false
