@@ -8,7 +8,6 @@ import math
 from typing import Any, TypedDict
 
 import numpy as np
-from river._river_rust.drift import AdaptiveWindowing  # `river.drift` would import most of SciPy, for a second
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
@@ -131,7 +130,8 @@ class Drift(Stateful):
         self.shares, self.entities, self.scores = np.zeros(0), np.zeros(0, np.int32), np.zeros(0)
         self.excluded = np.zeros(0, np.bool_)
         self.since, self.ceiling, self.excess = math.inf, 0.0, 0.0
-        self._adwin, self._fed = AdaptiveWindowing(), 0  # and how many of the shares it has had
+        self._adwin: Any = None
+        self._fed = 0  # how many of the shares it has had
 
     def update(self, entity: Array, score: Array, excluded: Array, now: Array) -> Array | None:
         """The ceiling at each of these observations, or None if there was no drift at any."""
@@ -175,6 +175,8 @@ class Drift(Stateful):
 
     def _estimate(self) -> float:
         """ADWIN is built from the shares when first needed, since its own state could only be saved as a pickle."""
+        from river._river_rust.drift import AdaptiveWindowing  # `river.drift` takes a second, as it imports SciPy
+
         for share in np.repeat(self.shares[self._fed :], _WEIGHT).tolist():
             if not self._fed or self._adwin.get_n_detections():  # it starts again after a change, as River's class does
                 self._adwin, self._fed = AdaptiveWindowing(clock=_WEIGHT), len(self.shares)
