@@ -129,7 +129,7 @@ def test_links_lead_from_the_readme_to_every_page():
     assert not set(PAGES) - set(reached)
 
 
-@pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "incidents.md"]))
+@pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "reference" / "incidents.md"]))
 def test_the_example_incident_has_every_key(text):
     assert msgspec.to_builtins(msgspec.json.decode(text, type=Incident)) == msgspec.json.decode(text)
 
@@ -146,15 +146,15 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("method", catalogue.names())
 def test_every_method_is_on_the_page_for_choosing_one(method):
-    assert f"`{method}`" in (ROOT / "docs" / "methods.md").read_text()
+    assert f"`{method}`" in (ROOT / "docs" / "reference" / "methods.md").read_text()
 
 
-@pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "outputs.md"]))
+@pytest.mark.parametrize("text", blocks("json", [ROOT / "docs" / "reference" / "outputs.md"]))
 def test_the_example_score_has_every_key(text):
     assert msgspec.to_builtins(msgspec.json.decode(text, type=EventScore)) == msgspec.json.decode(text)
 
 
 @pytest.mark.parametrize("settings", [Config, WatchConfig, Maintenance])
 def test_every_key_is_on_the_config_page(settings):
-    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs" / "config.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs" / "reference" / "config.md").read_text(), re.MULTILINE)
     assert set(keys_of(settings)) <= set(re.findall(r"`(\w+)`", " ".join(rows)))

@@ -113,4 +113,4 @@ def test_a_broken_plugin_is_a_plain_error(tmp_path, monkeypatch, edge, entry_poi
 @pytest.mark.parametrize("name", ["pyproject.toml", "source.py", "destination.py"])
 def test_the_docs_show_this_package(name):
     [path] = (ROOT / "tests" / "plugin").rglob(name)
-    assert path.read_text() in (ROOT / "docs" / "extending.md").read_text()
+    assert path.read_text() in (ROOT / "docs" / "reference" / "extending.md").read_text()

@@ -1,4 +1,4 @@
-# One machine's whole stack. docs/deploy.md says how to start it.
+# One machine's whole stack. docs/reference/deploy.md says how to start it.
 name: streamdetect
 
 x-service: &service

@@ -25,7 +25,7 @@ class MissedEventsError(Exception):
 
 
 class MessageLog(ABC):
-    """JSON messages in a fixed order, each with an offset greater than the one before. See docs/extending.md.
+    """JSON messages in a fixed order, each with an offset greater than the one before. See docs/reference/extending.md.
 
     It is built from an instance of its `Settings`. While the source is away, its methods raise an OSError.
     """

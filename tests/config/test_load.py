@@ -33,7 +33,7 @@ def load(tmp_path):
 
 
 def test_the_example_in_the_manual_loads(load):
-    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "config.md").read_text(encoding="utf-8")
     config = load(re.search("```yaml\n(.*?)```", manual, re.DOTALL)[1], live=True, environment={"HOOK_URL": "http://h"})
     assert {"ts", "amount", "card", "status"} <= set(config.schema.fields)
     assert "declined" not in config.schema.fields

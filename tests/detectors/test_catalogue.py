@@ -1,4 +1,4 @@
-"""Methods from other packages. The two that work are the examples in docs/extending.md."""
+"""Methods from other packages. The two that work are the examples in docs/reference/extending.md."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ from streamdetect.detectors import catalogue
 from tests.detectors.scenarios import scenario_for
 from tests.streams import assert_same, replay
 
-DOCS = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs" / "reference" / "extending.md").read_text()
 EXAMPLES = [code for code in re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL) if "streamdetect.detectors" in code]
 FAULTY = """
 class Unfinished(SampleDetector): ...

@@ -25,7 +25,7 @@ def reread(written):
 
 def test_the_docs_give_every_stored_name():
     """So renaming a field fails here, and is seen to need a migration."""
-    page = (Path(__file__).parents[2] / "docs" / "state.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "state.md").read_text()
     rows = re.findall(r"^\| `([A-Z]\w+)` \| (.*?) \|", page, re.MULTILINE)
     kinds = {*StoredStruct.__subclasses__(), CheckpointHeader, StoredTraces, OpenTrace, Trace} - {OwnedHeader}
     assert {name: tuple(re.findall(r"`(\w+)`", fields)) for name, fields in rows} == {

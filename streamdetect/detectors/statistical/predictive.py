@@ -2,7 +2,8 @@
 
 An entity has a level and a dispersion. A value of weight w (the events behind it, or 1) has the variance
 dispersion * V(level) / w, where V is 1 for a measurement, the level for a count and level * (1 - level) for a share.
-Both are shrunk toward the entity's peers, by as much as the peers are alike (empirical Bayes). See docs/scores.md.
+Both are shrunk toward the entity's peers, by as much as the peers are alike (empirical Bayes).
+The formulas are in docs/reference/scores.md.
 """
 
 import math
