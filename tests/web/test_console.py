@@ -220,6 +220,18 @@ def test_the_lag_is_in_the_sources_own_unit(amount, unit, said):
     assert lag(amount, unit) == said
 
 
+def test_a_source_that_is_away_is_not_said_to_be_caught_up():
+    site = Site()
+    ask = site.page.ask
+
+    def away(request):
+        (answer,) = ask(request)
+        return [replace(answer, overview=answer.overview and replace(answer.overview, source_up=False, lag=0))]
+
+    site.page.ask = away
+    assert "Lag Unknown" in text_of(site.client.get("/").text)
+
+
 def test_two_shards_read_as_one_monitor():
     sites = [Site([f"c{n}" for n in range(start, 12, 2)]) for start in (0, 1)]
 
