@@ -7,6 +7,7 @@ import numpy as np
 from streamdetect.arrays import Array, grown, record
 from streamdetect.calibration.tail import BINS_PER_OCTAVE, EDGES, SMALLEST, fit_tail
 from streamdetect.compiled import kernel
+from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import Stateful, stored
 
 _ENOUGH = (100, 500, 1000)  # observations for each stratum to have a table of its own
@@ -129,6 +130,7 @@ def _look_up_and_count(
     """
     counted, fitted = 0, tables[0, 0, -1] > 0
     for row in range(len(raw_score)):
+        prefetch(clusters, entity[min(row + AHEAD, len(entity) - 1)])
         size = abs(raw_score[row])
         if math.isnan(size):
             score[row] = math.nan

@@ -20,6 +20,7 @@ from streamdetect.monitor.features.entities import EntityTable
 from streamdetect.monitor.incidents.archive import EVERYONE
 from streamdetect.monitor.incidents.policy import LastingChanges
 from streamdetect.monitor.model import WatchModel
+from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import State, Stateful, check_keys, checked_array, stored, under
 
 _MOST_UNDOABLE = 8  # adoptions of one entity
@@ -84,6 +85,7 @@ def _update(
     longest_gap: float, adopt_after: float, table: Array, sampled: Array, due: Array,
 ) -> None:  # fmt: skip
     for row in range(len(entity)):
+        prefetch(table, entity[min(row + AHEAD, len(entity) - 1)])
         excursion: Any = table[entity[row]]
         if action[row] != LEARN or now[row] <= UNSET:
             continue

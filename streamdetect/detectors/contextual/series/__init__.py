@@ -36,6 +36,7 @@ from streamdetect.detectors.contract import (
 )
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.detectors.statistical.predictive import SHARE
+from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import State, stored
 
 # `place` is the entity's row in the tracks, counted from 1. It has none until it has earned one.
@@ -248,6 +249,7 @@ def _select(
     """
     earned = 0
     for row in range(len(entity)):
+        prefetch(entities, entity[min(row + AHEAD, len(entity) - 1)])
         own = entities[entity[row]]
         tracked[row] = own.place != 0
         if own.place or action[row] == PEEK:
