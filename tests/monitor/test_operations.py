@@ -191,10 +191,10 @@ def test_a_watch_that_a_shard_cannot_serve_is_refused():
 @pytest.mark.parametrize("method", ["series", "baseline", "zscore", "regression"])
 @pytest.mark.parametrize(("direction", "flagged"), [("up", [False, True]), ("down", [True, False])])
 def test_a_fixed_threshold_keeps_to_the_direction(method, direction, flagged):
-    values, load = np.random.default_rng(0).normal(100, 1, (2, 600))
-    values[[500, 550]] = 50, 150
-    watch = {"fields": "n", "method": method, "direction": direction, "statistic_threshold": 6}
+    values, load, other = np.random.default_rng(0).normal(100, 1, (3, 600))
+    values[[500, 550]], other[[500, 550]] = (50, 150), (101, 99)
+    watch = {"fields": ["n", "other"], "method": method, "direction": direction, "statistic_threshold": 6}
     watch |= {"context": "load"} if method == "regression" else {}
     monitor = Monitor.from_config({"time": "ts", "watches": {"n": watch}})
-    result = monitor.process({"ts": 1.7e9 + 300 * np.arange(600), "n": values, "load": load})
+    result = monitor.process({"ts": 1.7e9 + 300 * np.arange(600), "n": values, "load": load, "other": other})
     assert result.anomalous[[500, 550]].tolist() == flagged

@@ -27,14 +27,14 @@ class Relation(Model):
 
     @abstractmethod
     def departures(self, points: Array) -> tuple[Array, Array]:
-        """Each behaviour's signed raw score, 0 where it is missing, and each point's statistic."""
+        """Each behaviour's signed raw score, 0 where it is missing, and a statistic for each behaviour or for all."""
 
     @abstractmethod
     def expect(self, point: Array) -> Expectation: ...
 
     def score(self, points: Array) -> tuple[Array, Array]:
         departures, statistic = self.departures(points)
-        return np.abs(departures).max(axis=1), statistic
+        return np.abs(departures).max(axis=1), _largest(statistic)
 
 
 class ConditionalDetector(SampleDetector):
@@ -89,9 +89,13 @@ class _FittedRelation(FittedModel):
         departures, statistic = self.relation.departures(points)
         up, down = self.layout.direction != "down", self.layout.direction != "up"
         watched = np.where(departures > 0, up, down & ~unfinished[:, : self.behaviours])
-        return departures * watched, np.where(watched.any(axis=1), statistic, 0.0)
+        return departures * watched, _largest(np.where(watched, statistic, 0.0))
 
     def _scaled(self, values: Array, codes: Array) -> Array:
         points = np.clip((values - self.scaling.centre) / self.scaling.scale, -_FARTHEST, _FARTHEST)
         # A missing category is a value like those never seen, and not the commonest.
         return self.one_hot.append(points, np.maximum(codes, np.uint64(1)))
+
+
+def _largest(statistics: Array) -> Array:
+    return statistics[np.arange(len(statistics)), np.abs(statistics).argmax(axis=1)]

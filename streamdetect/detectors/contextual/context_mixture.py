@@ -105,7 +105,7 @@ class _Pairing(Relation):
         apart = np.nan_to_num((points[:, : self.behaviours] - expected) / scale) * ~self.v.unknown
         raw_score = np.logaddexp(0.0, (distance - self.median) / self.scale + misplaced)
         farthest = np.maximum(np.abs(apart).max(axis=1), 1e-300)
-        return apart / farthest[:, None] * raw_score[:, None], self.log_units - log_density
+        return apart / farthest[:, None] * raw_score[:, None], (self.log_units - log_density)[:, None]
 
     def expect(self, point: Array) -> Expectation:
         expected, scale = (each[0] for each in self._moments(self._probabilities(point[None])))

@@ -266,7 +266,7 @@ class _Residuals(Relation):
             [transform.forward(own) for transform, own in zip(self.transforms, points.T, strict=False)]
         )
         departures = np.where(np.isnan(transformed), 0.0, (transformed - expected) / scale).T
-        return departures, departures[np.arange(len(points)), np.abs(departures).argmax(axis=1)]
+        return departures, departures
 
     def expect(self, point: Array) -> Expectation:
         expected, scale = self.fits.predict(self.basis.terms(self._context(point[None])))
