@@ -208,6 +208,15 @@ def test_a_young_watch_goes_on(name, method):
     assert np.isfinite(monitor.process(scenario_for(method).ordinary(600, 1, 200)).score[-50:]).all()
 
 
+@on("untimed")
+def test_series_still_finds_a_small_lasting_shift(name):
+    """No one value is unusual, so this needs what was learned about their running means."""
+    monitor = opened_from(name, recording(name)["saved"])
+    x = np.random.default_rng(2).normal(100, 11, 400) + 28 * (np.arange(400) >= 300)
+    scores = monitor.process({"x": x}).scores["x"]
+    assert scores[:300].max() < 4 < 5 < scores[300:].max()
+
+
 class Values(list):
     """The value of each observation of a watch, whatever its score."""
 

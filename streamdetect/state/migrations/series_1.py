@@ -22,6 +22,8 @@ _SEASONS = record(
 )  # fmt: skip
 _SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
 _FOLLOWED = 32  # observations, under which format 1 left a field to its baseline
+_AVERAGED = 512  # observations, from which the variance of a mean over 16 is known well enough
+_ROUGHNESS_CV = 0.425  # the coefficient of variation of the root of a standard normal's size
 _MONDAY = 96  # hours since 1970
 _EDGES = np.r_[0.0, 2.0 ** (np.arange(1024) / 16 - 6)]
 
@@ -56,7 +58,7 @@ def tracks(old: Array, ranges: Array, days: Array, weeks: Array, spells: Array) 
     track["count"] = track["changes"] = np.where(old["count"] >= _FOLLOWED, old["count"], 0)
     track["slow_variance"] = np.where(old["compared"] >= _FOLLOWED, old["day_variance"], spread**2)
     track["fast_variance"], track["roughness"] = old["usual_jumps"], 0.8
-    track["view_variances"] = 1.0  # as if errors never averaged out, until they have been seen to
+    track["view_variances"] = _view_variances(ranges[followed])
     track["short_mean"] = track["long_mean"] = old["previous"] - centre
     track["recent"] = track["short_mean"][..., None]
     track["position"] = np.where(old["latest"], 2 * (old["latest"] - _MONDAY), 0.0)
@@ -75,6 +77,24 @@ def tracks(old: Array, ranges: Array, days: Array, weeks: Array, spells: Array) 
         for place in np.ndindex(old.shape):
             _keep_schedules(spells[place], slots[place])
     return [followed, track, seasons, slots]
+
+
+def _view_variances(ranges: Array) -> Array:
+    """How far errors average out. Where format 1 did not measure that, they are taken not to, until they are seen to.
+
+    Its views 0, 5 and 6 were the value's means over 1, 4 and 16, views 1, 8 and 9 the same less the time of day's usual
+    value, and view 11 the mean roughness over 16.
+    """
+    variances = np.ones((*ranges.shape[:2], 9))
+    for place in np.ndindex(ranges.shape[:2]):
+        old, new = ranges[place], variances[place]
+        means = old[[1, 8, 9] if old["count"][9] >= _AVERAGED else [0, 5, 6]]
+        if means["count"].min() >= _AVERAGED and means["spread"].all():
+            shares = 2 * np.log(means["spread"] / means["spread"][0])
+            new[4:8] = np.exp(np.interp(np.log([1, 3, 10, 40]), np.log([1, 4, 16]), shares))  # of the slow error
+        if old["count"][11] >= _AVERAGED and old["centre"][11]:
+            new[8] = (old["spread"][11] / old["centre"][11] / _ROUGHNESS_CV) ** 2
+    return np.minimum(variances, 1.0)
 
 
 def _half_hours(hours: Array, first: int) -> Array:
