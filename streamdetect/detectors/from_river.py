@@ -59,6 +59,10 @@ class _Learner(ABC):
         """Higher is more anomalous."""
         return float(self.model.score_one(dict(enumerate(row))))
 
+    def rescaled(self, score: Any) -> Any:
+        """On a scale that does not move as the model learns."""
+        return score
+
 
 class _RiverModel(Model):
     """A detector that has learned just the sample. It gives the running one its scaling, and explains its scores.
@@ -73,22 +77,23 @@ class _RiverModel(Model):
         self.trained_on = self.inputs(sample)
         learner.start(self.trained_on)
         self.own = np.array([learner.score(row) for row in self.trained_on.tolist()])
-        self.median, self.scale = np.median(self.own), self.own.std()
+        self.median, self.scale = np.median(learner.rescaled(self.own)), learner.rescaled(self.own).std()
 
     def score(self, points: Array) -> tuple[Array, Array]:
         statistic = np.array([self.learner.score(row) for row in self.inputs(points).tolist()], np.float64)
-        return self.inside(statistic) + self.outside(points), statistic
+        return self.inside(self.learner, statistic) + self.outside(points), statistic
 
     def score_sample(self, sample: Array) -> tuple[Array, Array]:
-        return self.inside(self.own) + self.outside(sample), self.own
+        return self.inside(self.learner, self.own) + self.outside(sample), self.own
 
     def inputs(self, points: Array) -> Array:
         shares = (points - self.low) / np.where(self.varies, self.high - self.low, 1.0)
         return self.learner.inputs((points - self.mean) / self.deviation * self.varies, shares)
 
-    def inside(self, statistic: Any) -> Any:
+    def inside(self, learner: _Learner, statistic: Any) -> Any:
+        apart = learner.rescaled(statistic) - self.median
         # Where all the sample scored alike, River's score has no scale, and a tiny change would look enormous.
-        return _FURTHEST * np.tanh((statistic - self.median) / (_FURTHEST * self.scale)) if self.scale > 1e-9 else 0.0
+        return _FURTHEST * np.tanh(apart / (_FURTHEST * self.scale)) if self.scale > 1e-9 else 0.0
 
     def outside(self, points: Array) -> Array:
         return np.asarray(np.linalg.norm(points - np.clip(points, self.low, self.high), axis=1))
@@ -104,7 +109,7 @@ class _Online(Model):
         distance, statistic = self.sampled.outside(points), np.empty(len(points))
         for place, row in enumerate(self.sampled.inputs(points).tolist()):
             statistic[place] = own = self.running.score(row)
-            distance[place] += self.sampled.inside(own)
+            distance[place] += self.sampled.inside(self.running, own)
             if distance[place] <= self.limits[place]:
                 self.running.learn(row)
         return distance, statistic
@@ -252,6 +257,10 @@ class _Plane(_Learner):
 
     def score(self, row: list[float]) -> float:
         return -super().score(row)
+
+    def rescaled(self, score: Any) -> Any:
+        """A weighted mean of the inputs, since the weights go on shrinking or growing for thousands of events."""
+        return score / (sum(map(abs, self.model.weights.values())) or 1.0)
 
     def numbers(self) -> Array:
         return np.array([self.model.intercept, *(self.model.weights[field] for field in range(self.fields))])

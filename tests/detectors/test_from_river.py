@@ -57,3 +57,11 @@ def test_one_model_learns_each_event_through_refits_and_restarts(method):
     restored = pickle.loads(pickle.dumps(detector))
     assert b"river." not in pickle.dumps(detector).replace(method.encode(), b"")
     np.testing.assert_allclose(restored.score_and_learn(table[250:]), detector.score_and_learn(table[250:]), atol=1e-9)
+
+
+def test_the_svm_keeps_its_scale_as_its_weights_drift():
+    table = np.random.default_rng(0).normal(size=(8000, 2))
+    table[-1, 0] = 8
+    scores = Detector("river.anomaly.OneClassSVM").score_and_learn(table)
+    assert scores[-1] > 4
+    assert scores[-2000:].mean() == pytest.approx(np.log10(np.e), abs=0.1)  # as uniform p-values have it
