@@ -1,7 +1,6 @@
 """The examples of today's docs and of the released ones work, and the docs' links lead somewhere."""
 
 import ast
-import hashlib
 import json
 import re
 import shlex
@@ -23,12 +22,13 @@ from streamdetect.monitor.event_scores import EventScore
 from streamdetect.service.standalone import StandalonePage
 from streamdetect.web.server import bind, serving
 from tests.cli.calls import COMMAND, call, payments, write_config, write_csv, write_lines
+from tests.released_docs.record import checksum
 from tests.servers import HOST, program
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-RELEASED = ROOT / "tests" / "released_docs" / "0.1.0.md"
-WITH_EXAMPLES = [RELEASED, *PAGES]
+RELEASED = ROOT / "tests" / "released_docs"
+WITH_EXAMPLES = [*sorted(RELEASED.rglob("*.md")), *PAGES]
 ARCHITECTURE = ROOT / "docs" / "architecture.md"
 LEAST_CONFIG = {"name": "docs", "source": "-", "time": "ts", "watches": "{amount: {fields: amount}}"}
 
@@ -41,7 +41,8 @@ def blocks(language, pages=WITH_EXAMPLES):
 
 
 def test_the_released_examples_never_change():
-    assert hashlib.sha256(RELEASED.read_bytes()).hexdigest()[:16] == "864d63ad8cc0fce0"
+    releases = {RELEASED / page.relative_to(RELEASED).parts[0] for page in RELEASED.rglob("*.md")}
+    assert {each.name: checksum(each) for each in releases} == json.loads((RELEASED / "checksums.json").read_text())
 
 
 @pytest.mark.parametrize("code", blocks("python"))
