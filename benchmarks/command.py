@@ -15,8 +15,9 @@ def python(*arguments: str | Path, **environment: str) -> None:
         raise SystemExit(f"{' '.join(map(str, arguments))} exited with {done.returncode}:\n{done.stderr}")
 
 
-def scan(events: Path, config: dict[str, Any], *options: str | Path, **environment: str) -> None:
-    """The config is written beside the events."""
-    settings = events.with_name("monitor.yaml")
-    settings.write_text(json.dumps(config))
-    python("-m", "streamdetect", "scan", events, "-c", settings, *options, **environment)
+def scan(events: Path, config: dict[str, Any] | None, *options: str | Path, **environment: str) -> None:
+    """The config is written beside the events. With none, `scan` guesses one."""
+    if config:
+        (settings := events.with_name("monitor.yaml")).write_text(json.dumps(config))
+        options = ("-c", settings, *options)
+    python("-m", "streamdetect", "scan", events, *options, **environment)

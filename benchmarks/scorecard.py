@@ -20,6 +20,8 @@ from benchmarks.figures import Figure, parse_arguments, report
 from streamdetect.arrays import Array
 
 ATTACK_KINDS = 10
+MONDAY = 1_767_571_200
+SMD_METRICS = 38  # its servers report every minute, and ASD's every five
 
 
 class Scan(NamedTuple):
@@ -27,7 +29,7 @@ class Scan(NamedTuple):
     incidents: list[dict[str, Any]]
 
 
-def scan(events: pd.DataFrame, config: dict[str, Any]) -> Scan:
+def scan(events: pd.DataFrame, config: dict[str, Any] | None) -> Scan:
     with tempfile.TemporaryDirectory() as folder:
         source, scores, incidents = (Path(folder, name) for name in ("events.csv", "scores.csv", "incidents.jsonl"))
         events.to_csv(source, index=False)
@@ -110,15 +112,51 @@ def servers(data: Path) -> Iterator[Figure]:
     yield Figure("servers: mean average precision", precision, floor=0.42, target=0.50)
 
 
+def held_out(data: Path) -> Iterator[Figure]:
+    """`series` on the servers, which had no part in its design, beside the error from the median of five values."""
+
+    def read(table: pd.DataFrame) -> tuple[pd.DataFrame, Array, faults.Faults]:
+        values = table.drop(columns="label")
+        seconds = np.arange(len(table)) * (60 if len(values.columns) == SMD_METRICS else 300)
+        return values, MONDAY + seconds, faults.Faults(table["label"].to_numpy(), seconds)
+
+    tables, times, labelled = zip(*each_file(data / "servers", read), strict=True)
+    layouts = {
+        "one watch": lambda fields: {"w": {"fields": fields, "method": "series"}},
+        "a watch for each metric": lambda fields: {field: {"fields": [field]} for field in fields},
+    }
+    for name, watches in layouts.items():
+        scans = [
+            scan(values.assign(time=time), {"time": "time", "group": {"by": []}, "watches": watches(list(values))})
+            for values, time in zip(tables, times, strict=True)
+        ]
+        opened = [np.array([each["position"] for each in found.incidents if not each["group"]], int) for found in scans]
+        pages, at_best = faults.judge(labelled, opened), faults.at_best_threshold(labelled, [s.scores for s in scans])
+        yield Figure(f"held out, {name}: F1 as shipped", pages.f1)
+        yield Figure(f"held out, {name}: false pages a week", pages.false_per_week)
+        yield Figure(f"held out, {name}: F1 at the best threshold", at_best)
+    yield Figure("held out, the error from a median", faults.at_best_threshold(labelled, list(map(_simple, tables))))
+
+
+def _simple(values: pd.DataFrame) -> Array:
+    """Each row's largest error from the median of the last five values, over the RMS of its metric's earlier errors."""
+    error = (values - values.rolling(5).median().shift()).abs()
+    ratio = error / (error**2).expanding().mean().shift() ** 0.5
+    return ratio.replace(np.inf, np.nan).max(axis=1).fillna(0).to_numpy()
+
+
 def fraud(data: Path) -> Iterator[Figure]:
     table = pd.concat(map(pd.read_csv, files(data / "handbook")), ignore_index=True)
     watch = {"fields": ["TX_AMOUNT"], "method": "baseline", "direction": "up"}
     config = {"time": "TX_DATETIME", "watches": {"customer": watch | {"by": ["CUSTOMER_ID"]}, "everyone": watch}}
-    scores = scan(table[["TX_DATETIME", "CUSTOMER_ID", "TX_AMOUNT"]], config).scores
+    events = table[["TX_DATETIME", "CUSTOMER_ID", "TX_AMOUNT"]]
     # Scenario 2 changes nothing but the label.
     visible = (table["TX_FRAUD_SCENARIO"] != 2) & (table["TX_TIME_DAYS"] >= 30)
-    precision = average_precision_score(table["label"][visible], scores[visible])
+    precision, guessed = (
+        average_precision_score(table["label"][visible], scan(events, each).scores[visible]) for each in (config, None)
+    )
     yield Figure("fraud: average precision", precision, floor=0.89, target=0.93)
+    yield Figure("fraud: the same with no config", guessed)
 
 
 def network(data: Path) -> Iterator[Figure]:
@@ -144,6 +182,7 @@ SUITES = {
     "telemetry": lambda data: standard_scores(data / "telemetry", floor=43, target=60),
     "tables": tables,
     "servers": servers,
+    "held-out": held_out,
     "fraud": fraud,
     "network": network,
 }
