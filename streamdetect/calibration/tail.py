@@ -71,7 +71,8 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     points = max(_FITTED_POINTS[0], _FITTED_POINTS[1] * math.sqrt(total))
     while True:
         start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
-        score = np.r_[counted[:start], counted[start] + _extrapolated(counts[start:], counted[start], valley - start)]
+        score = counted.copy()
+        score[start:] = counted[start] + _extrapolated(counts[start:], counted[start], valley - start)
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
         promised = total * (10 ** -score[start:valley] - 10 ** -score[min(valley, len(EDGES) - 1)])
         ends_early = (_root(promised) - _root(seen[start:valley]) > _BY_CHANCE).any()
@@ -89,7 +90,7 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
 
 
 def _at_least(counts: Array) -> Array:
-    return np.cumsum(counts[::-1])[::-1]
+    return counts[::-1].cumsum()[::-1]
 
 
 def _root(counts: Array) -> Array:
@@ -99,9 +100,11 @@ def _root(counts: Array) -> Array:
 
 def _valley(counts: Array, most: float) -> int:
     """The end of the first deep valley, if surely fewer than `most` lie past it. Those are anomalies."""
+    if not len(filled := counts.nonzero()[0]):
+        return len(counts)
     ends = [len(counts)]
     for width in (_VALLEY // 2, _VALLEY):  # a narrow valley before a high heap, or a wide one before a low heap
-        roots = _root(np.convolve(counts, np.ones(width), "valid"))
+        roots = _root(np.convolve(counts[: filled[-1] + 2 * width], np.ones(width), "valid"))
         floor = np.minimum.accumulate(roots)
         for risen in np.flatnonzero(np.minimum(roots, roots[0]) > np.maximum(_DEPTH * floor, floor + _BY_CHANCE))[:1]:
             ends.append(risen - int(roots[risen::-1].argmin()) + width - 1)

@@ -1,7 +1,7 @@
 """An incident as users see it: the same JSON object in files, webhooks and Python."""
 
 import hashlib
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 Example = dict[str, str | float | None]
+_EPOCH = datetime(1970, 1, 1)  # in UTC
 MEANINGS = {
     "normal": "The same behaviour no longer alerts; a larger or different one still does.",
     "real": "This is not learned as normal, however long it lasts.",
@@ -196,11 +197,10 @@ def incident_id(*identity: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
 
 
-@lru_cache(maxsize=256)  # each change of an incident formats the same times again
+@lru_cache(maxsize=4096)  # each change of an incident formats the same times again
 def iso(seconds: float) -> str:
     """Epoch seconds as ISO 8601, clipped to the years that it can express."""
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(max(float(seconds), -6e10), 2.5e11))
-    return moment.isoformat().replace("+00:00", "Z")
+    return (_EPOCH + timedelta(0, min(max(float(seconds), -6e10), 2.5e11))).isoformat() + "Z"
 
 
 def moment(time: str | None, otherwise: float) -> float:
