@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 
-def python(*arguments: str | Path, **environment: str) -> None:
+def python(*arguments: str | Path, interpreter: str = sys.executable, **environment: str) -> None:
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment  # an installed package has its bytecode
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
+    done = subprocess.run([interpreter, *arguments], capture_output=True, text=True, env=environment)
     if done.returncode:
         raise SystemExit(f"{' '.join(map(str, arguments))} exited with {done.returncode}:\n{done.stderr}")
 

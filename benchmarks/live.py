@@ -9,7 +9,7 @@ import signal
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
@@ -34,20 +34,20 @@ from streamdetect.monitor.subscribers import ScoreEncoder
 from tests.servers import Receiver, Redis, Topic, any_kafka, get
 from tests.service.running import Running
 
-EVENTS, EVENTS_PER_WRITE = 1_000_000, 1000
+EVENTS, THROUGHPUT_EVENTS, EVENTS_PER_WRITE = 1_000_000, 500_000, 1000
 WARM_WRITES, WRITES_PER_PROBE = 200, 4
 CHECKPOINT_EVERY = "2s"
 SCRAPE_SECONDS = 0.25
 FEEDS = {"Kafka": KafkaFeed, "Redis": RedisFeed, "Avro": AvroFeed, "Protobuf": ProtobufFeed}
-GOALS = {"Kafka": {"floor": 0.6, "target": 0.8}, "Redis": {"floor": 0.3, "target": 0.5}}
+GOALS = {"Kafka": {"floor": 0.7, "target": 0.9}, "Redis": {"floor": 0.4, "target": 0.6}}
 GOALS |= {"Avro": {"floor": 0.7, "target": 1}, "Protobuf": {}}
 
 
 @cache
-def writes(kind: str, folder: Path) -> list[Any]:
+def writes(kind: str, folder: Path, events: int = EVENTS) -> list[Any]:
     """The payments as requests. Every few of them ends with a probe: a new card that spends a fortune."""
-    lines, packed = iter(write_payments(folder / "payments.jsonl", EVENTS).read_bytes().splitlines()), []
-    for number in range(EVENTS // EVENTS_PER_WRITE):
+    lines, packed = iter(write_payments(folder / f"payments-{events}.jsonl", events).read_bytes().splitlines()), []
+    for number in range(events // EVENTS_PER_WRITE):
         records = list(map(msgspec.json.decode, islice(lines, EVENTS_PER_WRITE)))
         if number >= WARM_WRITES and number % WRITES_PER_PROBE == 0:
             records[-1] |= {"card": f"probe-{number}", "amount": 1e12}
@@ -87,19 +87,21 @@ def bare_through(feed: KafkaFeed | RedisFeed, events: int) -> None:
     command.python("-c", feed.bare_loop, str(events))
 
 
-def costs(kind: str, folder: Path, packed: list[Any], config: dict[str, Any]) -> tuple[float, float]:
-    """Seconds an event for `run`, and for a loop that only reads. What each takes for one write is its start-up."""
-    events = len(packed) * EVENTS_PER_WRITE
+def costs(
+    kind: str, folder: Path, packed: list[Any], config: dict[str, Any], rivals: Sequence[Callable] = (bare_through,)
+) -> list[float]:
+    """Seconds an event for `run`, and for each rival. What each takes for one write is its start-up."""
+    events, works = len(packed) * EVENTS_PER_WRITE, (partial(run_through, folder, config), *rivals)
     with serving(kind, folder, packed) as full, serving(kind, folder, packed[:1]) as few:
-        run_through(folder, config, few, EVENTS_PER_WRITE)  # fills the cache of compiled code
-        works = (partial(run_through, folder, config), bare_through)
+        for work in works:
+            work(few, EVENTS_PER_WRITE)  # fills the caches of compiled code
         turns = [partial(work, *size) for work in works for size in ((full, events), (few, EVENTS_PER_WRITE))]
-        ours, our_start, bare, bare_start = race(*turns)
-    return (ours - our_start) / events, (bare - bare_start) / events
+        seconds = race(*turns)
+    return [(whole - start_up) / events for whole, start_up in zip(seconds[::2], seconds[1::2], strict=True)]
 
 
 def throughput(kind: str, folder: Path) -> Iterator[Figure]:
-    ours, bare = (1 / seconds for seconds in costs(kind, folder, writes(kind, folder), PAYMENTS))
+    ours, bare = (1 / seconds for seconds in costs(kind, folder, writes(kind, folder, THROUGHPUT_EVENTS), PAYMENTS))
     yield Figure(f"{kind}: events a second, streamdetect run", ours)
     yield Figure(f"{kind}: events a second, a loop that only reads", bare)
     yield Figure(f"{kind}: run against the loop", ours / bare, **GOALS[kind])
@@ -139,13 +141,13 @@ def latency(kind: str, folder: Path) -> Iterator[Figure]:
     yield Figure(f"{kind}, half load: events written a second", (EVENTS - WARM_WRITES * EVENTS_PER_WRITE) / seconds)
     yield Figure(f"{kind}, half load: probes never paged, of {len(sent)}", len(sent.keys() - first), 0, 0, True)
     yield Figure(f"{kind}, half load: ms to the webhook, median", np.median(delays))
-    yield Figure(f"{kind}, half load: ms to the webhook, p99", np.percentile(delays, 99), 1000, 100, True)
+    yield Figure(f"{kind}, half load: ms to the webhook, p99", np.percentile(delays, 99), 100, 25, True)
 
 
 def api_latency(folder: Path) -> Iterator[Figure]:
     """Requests to score one event, 50 a second on one connection, while a Redis stream is read at half load."""
     rate, packed, delays = capacity("Redis", folder) / 2, writes("Redis", folder), []
-    with (folder / "payments.jsonl").open("rb") as lines:
+    with (folder / f"payments-{EVENTS}.jsonl").open("rb") as lines:
         asked = list(islice(lines, EVENTS - 1000, None))
     with serving("Redis", folder, packed[:WARM_WRITES]) as feed, Running(folder, settings_for(feed)) as monitor:
         monitor.reach(WARM_WRITES * EVENTS_PER_WRITE)

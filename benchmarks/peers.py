@@ -26,6 +26,13 @@ def rows(fields: int) -> np.ndarray:
     return (table - table.mean(axis=0)) / table.std(axis=0)
 
 
+@cache
+def metric(minutes: int = 200_000) -> np.ndarray:
+    """A service's requests by the minute: a daily cycle, with noise."""
+    cycle = 1000 + 600 * np.sin(2 * np.pi * np.arange(minutes) / 1440)
+    return cycle * np.random.default_rng(0).lognormal(0, 0.05, minutes)
+
+
 def events_per_second(step: Step, table: np.ndarray, batch: int, start: int = 0) -> float:
     """In processor time, over as many whole batches as fill `SECONDS`."""
     began, done = time.process_time(), 0
@@ -86,6 +93,13 @@ def stumpy(table: np.ndarray, refit_every: int) -> float:
     return warmed(lambda batch: [profile.update(value) for value in batch[:, 0]], table)
 
 
+def krcf(table: np.ndarray, refit_every: int) -> float:
+    """On `metric`, not on the table."""
+    settings = {"dimensions": 1, "shingle_size": 8, "num_trees": 30, "sample_size": 256, "random_seed": 0}
+    forest = make("krcf.RandomCutForest", settings | {"parallel_execution_enabled": False})
+    return warmed(lambda batch: [(forest.score(row), forest.update(row)) for row in batch.tolist()], metric()[:, None])
+
+
 # For each of our methods, its peers by name. Each is given the table and how often to refit.
 PEERS = {
     "zscore": {"dSalmon": partial(dsalmon, "scalers.SWZScoreScaler", "transform")},
@@ -137,6 +151,7 @@ PEERS = {
         "River KMeans": partial(river, "river.cluster.KMeans", "predict_one", n_clusters=CLUSTERS, seed=0),
     },
     "subsequence": {"STUMPY": stumpy},
+    "series of one field": {"krcf": krcf},
 }
 
 
