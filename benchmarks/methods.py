@@ -17,7 +17,7 @@ from streamdetect.cli import THREAD_LIMITS
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import Inputs, Layout, Observations
 from streamdetect.detectors.scorer import Scorer
-from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL
+from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, LabelUpdates
 
 COMPARED, WIDE = (8, 32), 200  # fields
 WITHOUT_PEER = 100_000  # events a second
@@ -75,20 +75,20 @@ def ours(method: str, fields: int, refit_every: int, *, patient: bool = True) ->
 def taught(scorer: Scorer, step: peers.Step, table: np.ndarray) -> float:
     """Each event is labelled a batch later. Fits are far apart, so many batches are timed, after as many untimed."""
     random, examples = np.random.default_rng(0), scorer.detector.examples
-    lessons, times = np.zeros(0, LABEL_UPDATE), []
+    updates, times = np.zeros(0, LABEL_UPDATE), []
     for position in range(0, 2 * TAUGHT_BATCHES * BATCH, BATCH):
         batch = table[random.integers(len(table), size=BATCH)]
         anomalous, positions = random.random(BATCH) < ANOMALOUS_SHARE, position + np.arange(BATCH)
         batch[anomalous, :3] += 2
         began = time.process_time()
-        examples.begin(position, BATCH, lessons)
+        examples.begin(position, LabelUpdates(updates, np.ones(BATCH, np.bool_), position, 1.0))
         examples.expect(positions, np.ones(BATCH, np.bool_))
         step(batch)
-        examples.end(position)
+        examples.end(position + BATCH, position)
         times.append(time.process_time() - began)
-        lessons = np.zeros(BATCH, LABEL_UPDATE)
-        lessons["position"], lessons["before"] = positions, position + BATCH
-        lessons["label"] = np.where(anomalous, ANOMALOUS, NORMAL)
+        updates = np.zeros(BATCH, LABEL_UPDATE)
+        updates["position"], updates["before"] = positions, position + BATCH
+        updates["label"] = np.where(anomalous, ANOMALOUS, NORMAL)
     return BATCH / np.mean(times[TAUGHT_BATCHES:])
 
 
