@@ -45,15 +45,15 @@ def layout_for(takes: Inputs, fields: int) -> Layout:
     )
 
 
-def ours(method: str, fields: int, refit_every: int, *, patient: bool = True) -> float:
+def ours(method: str, fields: int, refit_every: int, *, skips: bool = True) -> float:
     """With the peers' settings where there are peers, and otherwise its defaults."""
     kind, table = catalogue.find(method), peers.rows(fields)
     alike = {"sample": peers.WINDOW, "refit_every": refit_every, "k": peers.NEIGHBOURS, "trees": peers.TREES}
     known = kind.parameters.__struct_fields__ if method in peers.PEERS else ()
     layout = layout_for(kind.takes, fields)
     scorer = Scorer(catalogue.build(method, layout, {name: alike[name] for name in alike if name in known}))
-    if not patient:
-        scorer.detector.patience = 0.0
+    if not skips:
+        scorer.detector.refit_share = 0.0
 
     def step(batch):
         codes = (batch[:, : layout.categories] + 10).astype("uint64")
@@ -120,9 +120,9 @@ def figures(method: str, speeds: dict[str, list[float]], refit_every: int) -> It
             yield Figure(f"{label}: {name}", rival[place])
         fastest = max(rival[place] for rival in rivals.values())
         yield Figure(f"{label}: against the fastest peer", speed / fastest, floor=1, target=2)
-        if getattr(kind, "patience", 0.0):  # scikit-learn skips no refit
+        if getattr(kind, "refit_share", 0.0):  # scikit-learn skips no refit
             yield Figure(
-                f"{label}: the same, skipping no refit", ours(method, fields, refit_every, patient=False) / fastest
+                f"{label}: the same, skipping no refit", ours(method, fields, refit_every, skips=False) / fastest
             )
 
 
