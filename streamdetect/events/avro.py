@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import fastavro
@@ -23,7 +24,8 @@ for _kind in ("int", "long", "bytes", "fixed", "record"):
     _readers[f"{_kind}-{_OURS}"] = lambda value, schema, _: schema[_OURS](value)
 
 _BROKEN = (EOFError, LookupError, TypeError, ValueError, ArithmeticError, MemoryError, RecursionError)
-_MARKER = os.urandom(8)
+_MARKERS = [os.urandom(8).hex() for _ in range(256)]  # as many as are read at once, which then stay in the cache
+_ENCODED_MARKERS = [b"\x20" + marker.encode() for marker in _MARKERS]  # each after its length, as Avro writes 16
 
 
 class AvroFormat:
@@ -33,34 +35,29 @@ class AvroFormat:
         try:
             for text in references:
                 fastavro.parse_schema(json.loads(text, object_hook=_relabelled), named)
-            marker = {"type": "fixed", "name": f"{_OURS}.Marker", "size": len(_MARKER)}
-            item = _record("Item", value=json.loads(schema, object_hook=_relabelled), marker=marker)
-            self._schema = fastavro.parse_schema(_record("Items", items={"type": "array", "items": item}), named)
+            items = {"name": "items", "type": {"type": "map", "values": json.loads(schema, object_hook=_relabelled)}}
+            # This record has no namespace, since the types within it would inherit one.
+            self._schema = fastavro.parse_schema({"type": "record", "name": f"{_OURS}_Items", "fields": [items]}, named)
         except (SchemaParseException, LookupError, TypeError, AttributeError) as error:
             raise ValueError(str(error)) from None
 
     def __call__(self, payloads: Sequence[bytes]) -> list[bytes | None]:
         """None for each that is broken.
 
-        A call to fastavro costs as much as a small message does, so they are read as one array. A marker after each,
-        as in Avro's files, shows that it ended where it should.
+        A call to fastavro costs as much as a small message does, so they are read as the values of one map. Its keys
+        are random markers, as in Avro's files, and each shows that the message before it ended where it should.
         """
-        data = BytesIO()
-        fastavro.schemaless_writer(data, "long", len(payloads))
-        data.write(_MARKER.join([*payloads, b"\0"]))
-        data.seek(0)
-        with suppress(*_BROKEN):
-            read: Any = fastavro.schemaless_reader(data, self._schema, None, handle_unicode_errors="backslashreplace")
-            if [item["marker"] for item in read["items"]] == [_MARKER] * len(payloads):
-                return [msgspec.json.encode(item["value"]) for item in read["items"]]
+        if len(payloads) <= len(_MARKERS):
+            data = BytesIO()
+            fastavro.schemaless_writer(data, "long", len(payloads))
+            data.write(b"".join(chain(*zip(_ENCODED_MARKERS, payloads, strict=False))) + b"\0")
+            data.seek(0)
+            with suppress(*_BROKEN):
+                read: Any = fastavro.schemaless_reader(data, self._schema, handle_unicode_errors="backslashreplace")
+                if list(read["items"]) == _MARKERS[: len(payloads)] and not data.read():
+                    return list(map(msgspec.json.encode, read["items"].values()))
         half = len(payloads) // 2
         return self(payloads[:half]) + self(payloads[half:]) if half else [None]
-
-
-def _record(name: str, **fields: Any) -> dict[str, Any]:
-    """It has no namespace, since the types within it would inherit one."""
-    listed = [{"name": field, "type": kind} for field, kind in fields.items()]
-    return {"type": "record", "name": f"{_OURS}_{name}", "fields": listed}
 
 
 def _relabelled(node: dict[str, Any]) -> dict[str, Any]:
