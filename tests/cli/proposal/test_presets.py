@@ -221,3 +221,8 @@ def test_the_first_long_connection_to_an_address_is_listed_at_info(scan):
     (incident,) = scan(as_zeek([traffic.zeek(flow) for flow in flows]))
     assert (incident["watch"], incident["severity"], incident["anomalies"]) == ("long-connection", "info", 1)
     assert all(words in incident["summary"] for words in ("18,000", "198.18.0.9", "10.0.0.1", "port 443"))
+
+
+def test_letter_case_changes_no_incident(scan):
+    text = as_commas([traffic.argus(Flow(port / 3, "10.0.0.1", "10.0.0.2", port)) for port in range(1, 70)])
+    assert [each["watch"] for each in scan(text)] == [each["watch"] for each in scan(text.upper())] == ["port-scan"]

@@ -22,6 +22,7 @@ from streamdetect.cli.proposal.sample import MOSTLY, FileSample, read_sample
 from streamdetect.config import Config, load_config
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, Expression, Schema
+from streamdetect.events.values import loose_name
 
 
 class KnownLog(NamedTuple):
@@ -114,8 +115,10 @@ def _read(name: str) -> str:
 
 
 def _events(sample: FileSample, decoder: Decoder) -> Batch:
-    columns = {field.name: field.column.as_list() for field in sample.fields}
-    return decoder.columns({name: columns.get(name, [None] * sample.events) for name in decoder.schema.fields})
+    """Names match as loosely as those of a CSV header do."""
+    columns = {loose_name(field.name): field.column.as_list() for field in sample.fields}
+    absent = [None] * sample.events
+    return decoder.columns({name: columns.get(loose_name(name), absent) for name in decoder.schema.fields})
 
 
 def _share(condition: str, sample: FileSample) -> float:
@@ -125,7 +128,8 @@ def _share(condition: str, sample: FileSample) -> float:
 
 
 def _filled(name: str, samples: list[FileSample]) -> list[float]:
-    return [sum(field.filled for field in each.fields if field.name == name) / each.events for each in samples]
+    key = loose_name(name)
+    return [sum(own.filled for own in each.fields if loose_name(own.name) == key) / each.events for each in samples]
 
 
 def _home(config: Config, sample: FileSample) -> ProposedSetting:

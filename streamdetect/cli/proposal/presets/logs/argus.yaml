@@ -4,14 +4,15 @@ id: Sport
 derive:
   source: SrcAddr
   destination: DstAddr
-  port: "Dport if Proto in ['tcp', 'udp'] else Proto"
+  protocol: lower(Proto)
+  port: "Dport if protocol in ['tcp', 'udp'] else protocol"
   sent: SrcBytes
   received: "TotBytes - SrcBytes"
   seconds: Dur
   packets: TotPkts
-  tcp: "Proto == 'tcp'"
+  tcp: "protocol == 'tcp'"
   # Argus reports a long TCP connection again and again. Only one of those records counts as a connection.
-  connection: "Proto == 'udp' or extract(State, '^([A-Z]*S[A-Z]*_|REQ|ACC|FIN|RST|ECO)') != null"
+  connection: "protocol == 'udp' or extract(State, '^([A-Z]*S[A-Z]*_|REQ|ACC|FIN|RST|ECO)') != null"
   # Two bare TCP headers are no answer.
-  answered: "connection and Proto in ['tcp', 'udp'] and received > 150 * tcp"
+  answered: "connection and protocol in ['tcp', 'udp'] and received > 150 * tcp"
   unanswered: "connection and received <= 150 * tcp"
