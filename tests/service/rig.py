@@ -26,6 +26,8 @@ from tests.state.saving import position
 class Rig:
     """The source is a list of batches, and a position is a count of them."""
 
+    lag_unit = "events"
+
     def __init__(self, directory, history=(), name="shop", also=(), more=(), **watch):
         self.now, self.write_seconds, self.batches = 0.0, 0, list(history)
         self._receiver = Receiver().__enter__()

@@ -41,7 +41,9 @@ def test_without_redis_a_start_waits_and_a_running_monitor_pages_on_and_says_so(
         assert_same_learning(saved_monitor(settings), monitor, stream.more(500))
 
 
-def test_on_a_disk_that_takes_no_more_pages_go_out_and_the_last_checkpoint_stays_whole(tmp_path, receiver):
+def test_on_a_disk_that_takes_no_more_pages_go_out_and_the_last_checkpoint_stays_whole(tmp_path, receiver, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")  # the log is full too, and a failed flush at exit gives status 120
+
     def allow(size):
         resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
