@@ -61,22 +61,12 @@ class EvidenceBuilder:
     labels_are: str  # what to call anomalous labels
     zone: tzinfo
 
-    def __post_init__(self) -> None:
-        self._entities: dict[int, dict[str, str]] = {}  # by row, since one incident asks for each several times
-        self._examples: dict[int, Example] = {}
-
     def entity(self, row: int) -> dict[str, str]:
-        return self._entities.get(row) or self._entities.setdefault(row, self._entity(row))
-
-    def example(self, row: int) -> Example:
-        return self._examples.get(row) or self._examples.setdefault(row, self._example(row))
-
-    def _entity(self, row: int) -> dict[str, str]:
         names = self.observed.events.entity_names
         name = names.name(self.observed.observations.entity[row]) if names else self._texts(self.config.by, row)
         return dict(zip(self.config.by, name, strict=True))
 
-    def _example(self, row: int) -> Example:
+    def example(self, row: int) -> Example:
         """Only the fields that the watch reads or shows: the rest of an event may be private."""
         observations, batch, step = self.observed.observations, self.observed.events.batch, self.observed.step[row]
         example: Example = {} if batch.time is None else {"time": iso(observations.time.item(row))}
@@ -160,7 +150,7 @@ class EvidenceBuilder:
         return AnomalySample(observations.values[row].tolist(), observations.codes[row].tolist(), self.footprint(row))
 
     def point(self, row: int) -> Point:
-        values = dict(self.example(row))
+        values = self.example(row)
         time = None if self.observed.events.batch.time is None else values.pop("time", None)
         step = int(self.observed.step[row])
         numbers = zip(self.config.fields, self.observed.observations.values[row].tolist(), strict=True)
