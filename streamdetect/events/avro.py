@@ -24,8 +24,8 @@ for _kind in ("int", "long", "bytes", "fixed", "record"):
     _readers[f"{_kind}-{_OURS}"] = lambda value, schema, _: schema[_OURS](value)
 
 _BROKEN = (EOFError, LookupError, TypeError, ValueError, ArithmeticError, MemoryError, RecursionError)
-_MARKERS = [os.urandom(8).hex() for _ in range(256)]  # as many as are read at once, which then stay in the cache
-_ENCODED_MARKERS = [b"\x20" + marker.encode() for marker in _MARKERS]  # each after its length, as Avro writes 16
+_MARKERS = [os.urandom(8).hex() for _ in range(256)]  # one for each message that fastavro reads in one call
+_ENCODED_MARKERS = [b"\x20" + marker.encode() for marker in _MARKERS]  # 0x20 is the length 16, zigzag-encoded
 
 
 class AvroFormat:

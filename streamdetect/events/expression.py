@@ -159,6 +159,6 @@ class Schema:
         for name, expression in self.derive.items():
             if expression.lookups or not self.derive_later.keys().isdisjoint(expression.fields):
                 self.derive_later[name] = expression
-        # The other columns of a batch have served their purpose once it is decoded.
+        # The columns that a monitor reads. The others are only inputs to `derive`, and can be dropped after decoding.
         read = [*wanted, *(field for expression in self.derive_later.values() for field in expression.fields)]
         self.read_later = frozenset([*read, *map(clear_name, read)])

@@ -204,7 +204,7 @@ class LiveShard:
             self.monitor.switch_table(name, found)
 
     def _end_mutes(self) -> None:
-        """Those whose time is up. A replay first ends, with the mutes that it had before."""
+        """End the mutes whose time is up, but not during a replay, which must see the mutes that it had before."""
         for name in () if self._bookmarks else expired_mutes(self.monitor, self._member.wall_clock()):
             end = LoggedMute(name, None, self.monitor.events, self._bookmark())
             self.saver.record(self._entry(mute=end))

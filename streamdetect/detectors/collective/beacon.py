@@ -154,7 +154,7 @@ def _add_beat(own: Any, interval: float, size: float, scratch: Array) -> None:
     own.beats += 1
     count = min(own.beats, _KEPT)
     _sort(own.intervals, count, 0.0, False, scratch)
-    # Most intervals may lie within bursts, so it is one of the longer ones that tells what a short one is.
+    # A gap under a tenth of the 83rd percentile is within a burst. The median could itself be such a gap.
     own.period, own.burst_gap = scratch[count // 2], scratch[count * 5 // 6] / 10
     own.jitter = _scale(own.intervals, count, own.period, scratch)
 

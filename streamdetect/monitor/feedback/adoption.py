@@ -180,7 +180,7 @@ class Drift(Stateful):
         from river._river_rust.drift import AdaptiveWindowing  # `river.drift` takes a second, as it imports SciPy
 
         for share in np.repeat(self.shares[self._fed :], _WEIGHT).tolist():
-            if not self._fed or self._adwin.get_n_detections():  # it starts again after a change, as River's class does
+            if not self._fed or self._adwin.get_n_detections():  # river.drift.ADWIN also resets after a detection
                 self._adwin, self._fed = AdaptiveWindowing(clock=_WEIGHT), len(self.shares)
             self._adwin.update(share)
         self._fed = len(self.shares)

@@ -91,9 +91,9 @@ class LabelReader:
 
 
 def _repeated_fields(config: Config) -> list[str]:
-    """Those that labels are counted by. A label that holds them counts even if its event has been dropped.
+    """The fields that labels are counted by. A label that holds them counts even if its event has been dropped.
 
-    That takes a time, or a label could count before its event is scored.
+    There are none without `labels.time`, since a label could then count before its event is scored.
     """
     counted_by = {read.field for watch in config.watches.values() for read in watch.tallies_read.values()}
     return sorted(counted_by) if config.labels and config.labels.time else []
