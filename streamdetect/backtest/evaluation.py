@@ -23,9 +23,10 @@ from streamdetect.config.quantities import Budget, parse_duration
 from streamdetect.config.reading import Node
 from streamdetect.config.settings import UNTIMED_WAIT, LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.events import Batch, Column, Expression, combine_codes
+from streamdetect.events import Batch, Column, Expression
 from streamdetect.events.rejection import sample_of
 from streamdetect.monitor import Incident, LabelBatch, Monitor, Result, moment
+from streamdetect.monitor.features.entities import entity_keys
 from streamdetect.monitor.features.names import texts_at
 from streamdetect.monitor.watch import Watch
 
@@ -167,10 +168,6 @@ class IncidentAccuracy(NamedTuple):
     matched: set[str]  # the ids of the incidents that are not false
     episodes: Array  # each one's first and last time
     missed: list[Episode]  # some, the highest score first
-
-
-def entity_keys(by: list[Array], size: int) -> Array:
-    return combine_codes(by) if by else np.ones(size, np.uint64)
 
 
 def detection(

@@ -10,7 +10,7 @@ import msgspec
 import urllib3
 from rich.text import Text
 
-from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, open_console, table
+from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, open_console, table, when
 from streamdetect.destinations.stdout import json_line
 from streamdetect.errors import ConfigError, StreamdetectError
 from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, Mute, current_verdict
@@ -112,7 +112,7 @@ def _show_table(incidents: list[Incident], timezone: str) -> None:
     rows = table(*map(column, headers), *([] if is_narrow else [column("summary", wrap=True)]))
     for incident in incidents:
         style = SEVERITY_STYLES.get(incident.severity, "") if incident.status == "firing" else "dim"
-        opened = local_time(incident.opened, timezone) if incident.opened else f"event {incident.position + 1:,}"
+        opened = when(incident.opened, incident.position, timezone)
         cells = (printable(incident.id), Text(incident.status, style), opened, printable(incident.watch))
         rows.add_row(*cells, current_verdict(incident) or "-", *([] if is_narrow else [printable(incident.summary)]))
     header, *lines = Indented(rows, by=0).__rich_console__(console, console.options)

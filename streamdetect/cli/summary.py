@@ -10,7 +10,7 @@ from rich.text import Text
 from streamdetect.backtest import ScanResult
 from streamdetect.backtest.evaluation import EventAccuracy
 from streamdetect.backtest.result import no_incidents, unscored, warnings
-from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table
+from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table, when
 from streamdetect.config import Config, format_duration
 from streamdetect.monitor import Incident
 from streamdetect.text import printable
@@ -101,7 +101,7 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     for incident in report.highest:
         rows.add_row(
             Text(f"{incident.score:.1f}", SEVERITY_STYLES[incident.severity]),
-            _when(incident.opened, incident.position, config),
+            when(incident.opened, incident.position, config.timezone),
             printable(incident.watch),
             Text.assemble(incident.summary, (_remarks(incident, config), "dim")),
         )
@@ -113,16 +113,12 @@ def incidents(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     yield Indented(rows)
 
 
-def _when(time: str | None, position: int, config: Config) -> str:
-    return local_time(time, config.timezone) if time else f"event {position + 1:,}"
-
-
 def _remarks(incident: Incident, config: Config) -> str:
     """The summary is about the peak, which may have come long after the opening."""
-    opened, peak = _when(incident.opened, incident.position, config), incident.peak
-    at = (
-        _when(peak.time, peak.position, config) if peak and not (incident.members or incident.evidence.span) else opened
-    )
+    opened, peak = when(incident.opened, incident.position, config.timezone), incident.peak
+    at = opened
+    if peak and not (incident.members or incident.evidence.span):
+        at = when(peak.time, peak.position, config.timezone)
     return ("" if at == opened else f" (at {at})") + (" (still firing)" if incident.status == "firing" else "")
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamdetect.arrays import Array
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.features.features import Observed
+from streamdetect.monitor.features.names import FORGOTTEN
 from streamdetect.monitor.incidents.incident import Change, Example, Incident, time_span
 from streamdetect.monitor.monitor import Monitor
 from streamdetect.monitor.recent import RecentObservations
@@ -241,7 +242,7 @@ class _WatchTraces:
         values: Example = {field: value if math.isfinite(value) else None for field, value in numbers.items()}
         for column, field in enumerate(self._watch.config.categories[:_MOST_FIELDS]):
             name = recent.name(number, column)
-            values[field] = "(no longer known)" if name is None else name or None
+            values[field] = FORGOTTEN if name is None else name or None
         return Latest(recent.time.item(slot), recent.anomalous.item(slot), values)
 
 

@@ -9,9 +9,10 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from streamdetect.events import Column, combine_codes
+from streamdetect.events import Column
 from streamdetect.monitor import FieldEvidence, Headline, Incident, Monitor, Mute
 from streamdetect.monitor.clock import UNSET
+from streamdetect.monitor.features.entities import entity_keys
 from streamdetect.monitor.features.names import LONGEST_NAME
 from streamdetect.monitor.traces import Traces
 from streamdetect.monitor.watch import Watch
@@ -126,8 +127,7 @@ class ShardView:
             for each in self._monitor.headlines():
                 if each.entity == entity and (record := watch.find(each.id)):
                     return record.key
-        codes = [Column([entity[field]]).codes for field in watch.config.by]
-        return int(combine_codes(codes)[0]) if codes else 1
+        return int(entity_keys([Column([entity[field]]).codes for field in watch.config.by], 1)[0])
 
 
 def _taken(watch: Watch) -> int:

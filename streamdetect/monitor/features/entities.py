@@ -1,9 +1,12 @@
 """The entity index: a hash table that gives each key a row number, and evicts when it reaches its cap."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
+from streamdetect.events import combine_codes
 from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import ANY, SchemaError, State, Stateful, stored
 
@@ -109,6 +112,11 @@ class ReadOnlyTable(EntityTable):
     def place(self, keys: Array, now: Array, *, stop_when_full: bool = True) -> tuple[Array, Array]:
         rows = self.find(keys)
         return rows, (rows < 0) & (keys != 0)
+
+
+def entity_keys(by: Sequence[Array], size: int) -> Array:
+    """From the codes of each field in `by`. With none, all events are of the one entity, whose key is 1."""
+    return combine_codes(by) if by else np.ones(size, np.uint64)
 
 
 def row_copy(table: Array, row: int | None) -> Array:

@@ -14,7 +14,7 @@ from streamdetect.detectors.contract import LEARN, PEEK, Observations
 from streamdetect.events import Batch, Column, combine_codes
 from streamdetect.events.masking import clear_name
 from streamdetect.monitor.clock import Timeline
-from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable
+from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable, entity_keys
 from streamdetect.monitor.features.formulas import WindowFormulas
 from streamdetect.monitor.features.names import CategoryNames, EntityNames
 from streamdetect.monitor.features.readings import Readings
@@ -250,8 +250,7 @@ class Features(Stateful):
                 each.reserve(self.entities.capacity)
 
     def _entity_keys(self, batch: Batch) -> Array:
-        by = [batch.column(field).codes for field in self._config.by]
-        return combine_codes(by) if by else np.ones(len(batch), np.uint64)
+        return entity_keys([batch.column(field).codes for field in self._config.by], len(batch))
 
     def _keys(self, batch: Batch, blank: Array, duplicate: Array | None) -> Array:
         """Each event's entity key. An event that the watch does not take gets 0, and is counted under the reason."""

@@ -14,7 +14,7 @@ from streamdetect.stateful import SchemaError, State, Stateful, stored
 from streamdetect.text import shortened
 
 LONGEST_NAME = 256
-_FORGOTTEN = "(no longer known)"
+FORGOTTEN = "(no longer known)"
 
 
 def texts_at(fields: list[str], batch: Batch, step: int) -> list[str]:
@@ -141,4 +141,4 @@ class CategoryNames(Stateful):
         if not code:
             return "other values"
         _, older, newer, arrived = next(each for each in reversed(self._generations) if each.start <= step)
-        return (arrived.get(code, step) <= step and newer.get(code)) or older.get(code, _FORGOTTEN)
+        return (arrived.get(code, step) <= step and newer.get(code)) or older.get(code, FORGOTTEN)
