@@ -15,6 +15,7 @@ from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 
 AHEAD = 8  # steps
+SHORT_COPY = 32  # bytes
 
 
 @kernel
@@ -34,3 +35,18 @@ def _load_soon(typing: Any, address: Any) -> Any:
         builder.call(hint, [builder.inttoptr(arguments[0], cgutils.voidptr_t), for_reading, keep_close, as_data])
 
     return types.void(types.int64), generate
+
+
+@kernel
+def short_copy(source: Array, start: int, target: Array, at: int) -> None:
+    """Copy SHORT_COPY bytes in one step. The caller must know that both arrays have them."""
+    _copy(np.int64(source.ctypes.data) + start, np.int64(target.ctypes.data) + at)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy(typing: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, target = (builder.inttoptr(each, cgutils.voidptr_t) for each in arguments)
+        cgutils.raw_memcpy(builder, target, source, cgutils.intp_t(SHORT_COPY), 1)
+
+    return types.void(types.int64, types.int64), generate

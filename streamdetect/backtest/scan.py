@@ -1,12 +1,14 @@
 """Replay files in time order, writing scores in input order and incidents in their final state."""
 
 import errno
+import math
 import os
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -26,7 +28,7 @@ from streamdetect.backtest.inputs import (
 from streamdetect.backtest.outputs import staged
 from streamdetect.backtest.replay import Replay
 from streamdetect.backtest.result import ScanResult
-from streamdetect.backtest.sorting import DiskSort, KeyedRows, TimeOrder, keyed_by_time, ranks
+from streamdetect.backtest.sorting import DiskSort, KeyedRows, TieBreak, TimeOrder, keyed_by_time, ranks
 from streamdetect.config import Config
 from streamdetect.config.sources import FileSource
 from streamdetect.errors import InputError, StreamdetectError
@@ -123,7 +125,10 @@ def _explaining_write_errors() -> Iterator[None]:
 
 
 class Scan:
-    """Scores the input as it is read, trusting it to be in order. If it is not, starts again on a sorted copy."""
+    """Scores the input as it is read, trusting it to be in order.
+
+    From the first event that is not, the rest goes into a sort. What came before is then read again, and added to it.
+    """
 
     def __init__(
         self,
@@ -148,11 +153,12 @@ class Scan:
         self._orders = [TimeOrder(file.name) for file in inputs]
         self._overall = TimeOrder("")
         self._sorting = False
+        self._by_time = DiskSort()
+        self._ties: dict[int, TieBreak] = {}  # by file, as guessed when its first events went into the sort
         self._late_unsorted: dict[str, int] = {}
 
     def run(self, keep_order: bool) -> None:
         keep_freed_memory()
-        self._check_headers()
         self._read_through(keep_order)
         if self._rejections.nearly_all:
             raise self._unreadable()
@@ -190,52 +196,73 @@ class Scan:
 
     def close(self) -> None:
         self.replay.close()
+        self._by_time.close()
 
-    def _check_headers(self) -> None:
-        """Read the start of each later file now, so that a wrong header is reported before a long scan."""
-        files = [file for file in self._inputs[1:] if file.size]
-        if sum(file.size or 0 for file in self._inputs) > LONG_READ_BYTES * len(files):
-            for file in files:
-                next(file.read(self._decoder), None)
+    def _guess_ranks(self) -> list[int]:
+        """From the start of each file. Reading those now also reports a wrong header before a long scan."""
+        starts = [TimeOrder(file.name) for file in self._inputs]
+        if 0 < LONG_READ_BYTES * (len(starts) - 1) < sum(file.size or 0 for file in self._inputs):
+            for file, start in zip(self._inputs, starts, strict=True):
+                for batch, _ in islice(file.read(self._decoder), 1 if file.size else 0):
+                    if batch.time is not None:
+                        start.extend(batch.time)
+        return ranks(starts)
 
     def _read_through(self, keep_order: bool) -> None:
-        for file, order in zip(self._inputs, self._orders, strict=True):
-            start = self._rejections.events
+        for number, rank in enumerate(self._guess_ranks()):
+            file, order, start = self._inputs[number], self._orders[number], self._rejections.events
             for batch in self._batches(file):
-                self._rejections.add(batch, file.name, self._rejections.events - start)
-                if self._rejections.unreadable:
-                    raise self._unreadable()
-                self._absent = [field for field in self._absent if batch.column(field).missing.all()]
+                position, previous = self._rejections.events, order.last
+                self._check(batch, file.name, position - start)
                 if batch.time is not None:
-                    if self._overall.earliest > self._overall.latest and (
-                        event_time := self._decoder.schema.event_time
-                    ):
-                        event_time.check_first(batch, file.name)
                     order.extend(batch.time)
                     self._overall.extend(batch.time)
                 if self._overall.falls and not keep_order:
                     self._sorting, self._stage = True, "Reading"
                     self.replay.monitor.count_late(batch)
+                    ties = self._ties.setdefault(number, TieBreak(rank, order.direction))
+                    batch = batch.only(self._decoder.schema.read_later)
+                    self._by_time.add(keyed_by_time(batch, position, previous, ties))
                     continue
                 result = self.replay.process(batch)
                 if scores := self.replay.scores:
                     scores.write(scores.rows_of(result))
+
+    def _check(self, batch: Batch, name: str, before: int) -> None:
+        """Note what is wrong with a batch that follows `before` events of the file called `name`."""
+        self._rejections.add(batch, name, before)
+        if self._rejections.unreadable:
+            raise self._unreadable()
+        if math.isnan(self._overall.last) and (event_time := self._decoder.schema.event_time):
+            event_time.check_first(batch, name)
+
+    def _sort_the_start(self, events: int) -> None:
+        """Add the input's first `events` to the sort. If a guess about ties was wrong, sort all of it again."""
+        ties = list(map(TieBreak, ranks(self._orders), (order.direction for order in self._orders)))
+        if any(ties[number] != guess for number, guess in self._ties.items()):
+            self._by_time.close()
+            self._by_time, events = DiskSort(), self._rejections.events
+        self._stage, position = "Sorting", 0
+        for file, own in zip(self._inputs, ties, strict=True):
+            order, batches = TimeOrder(file.name), self._batches(file)
+            while position < events and (batch := next(batches, None)):
+                assert batch.time is not None
+                batch = batch.slice(0, events - position)
+                self._by_time.add(keyed_by_time(batch, position, order.last, own))
+                order.extend(batch.time)
+                position += len(batch)
 
     def _replay_sorted(self) -> None:
         # `run` merges files by time, so a step back from one file to the next would make no event late there.
         if self._overall.falls == sum(order.falls for order in self._orders):
             watches = self.replay.monitor.watches.items()
             self._late_unsorted = {name: watch.outcomes["late"] for name, watch in watches if watch.outcomes["late"]}
+        self._sort_the_start(self.replay.monitor.events)
         self.replay.close()
         self.replay = self._new_replay()
-        self._stage, scores, total = "Sorting", self.replay.scores, 0
-        with closing(DiskSort()) as by_time, closing(DiskSort()) as by_position:
-            for file, order, rank in zip(self._inputs, self._orders, ranks(self._orders), strict=True):
-                batches = (batch.only(self._decoder.schema.read_later) for batch in self._batches(file))
-                for rows in keyed_by_time(batches, order, rank, total):
-                    by_time.add(rows)
-                    total += len(rows)
-            for rows in self._counted(by_time, "Scoring", total):
+        scores, total = self.replay.scores, self._rejections.events
+        with closing(DiskSort()) as by_position:
+            for rows in self._counted(self._by_time, "Scoring", total):
                 assert rows.events is not None
                 result = self.replay.process(rows.events)
                 if scores:
@@ -256,9 +283,14 @@ class Scan:
         sizes = [each.size for each in self._inputs]
         before = sum(filter(None, sizes[: self._inputs.index(file)]))
         total = None if None in sizes else sum(filter(None, sizes))
-        for batch, done in gathered(file.read(self._decoder)):
+        for batch, done in gathered(self._chunks(file)):
             yield batch
             self._progress(self._stage, before + done, total)
+
+    def _chunks(self, file: InputFile) -> Iterator[tuple[Batch, int]]:
+        for batch, done in file.read(self._decoder):
+            self._absent = [field for field in self._absent if batch.column(field).missing.all()]
+            yield batch.only(self._decoder.schema.read_later) if self._sorting else batch, done
 
     def _counted(self, parts: DiskSort, stage: str, total: int) -> Iterator[KeyedRows]:
         done = 0

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from streamdetect.events import Batch
 FALLS_PER_RISE_WHEN_NEWEST_FIRST = 3
 TIES_PER_FILE = 2**36
 
-RUN_ROWS = 65_536
+RUN_ROWS = 32_768
 BLOCK_ROWS = 1024
 RUNS_PER_MERGE = 64
 
@@ -61,6 +61,7 @@ class SortedBlock:
     """Where some consecutive rows of a sorted run lie on disk."""
 
     first_key: Any
+    rows: int
     offset: int
     size: int
 
@@ -69,11 +70,17 @@ Run = list[SortedBlock]
 
 
 class DiskSort:
-    """Takes rows in any order and gives them back, once, by key. Small inputs never touch the disk."""
+    """Takes rows in any order and gives them back, once, by key. Small inputs never touch the disk.
+
+    A merge holds a block of each run, so blocks are small and runs are merged a few at a time. But the rows that sort
+    after all earlier ones, as most of a log's do, extend one main run, whose blocks can be large.
+    """
 
     def __init__(self) -> None:
         self._waiting: list[KeyedRows] = []
         self._waiting_rows = 0
+        self._main: Run = []
+        self._highest: Any = -math.inf  # the last key of the main run
         self._runs: list[Run] = []
         self._file: IO[bytes] | None = None
 
@@ -85,18 +92,17 @@ class DiskSort:
             self._spill()
 
     def __iter__(self) -> Iterator[KeyedRows]:
-        if not self._runs:
+        if not self._main:
             if self._waiting:
                 yield KeyedRows.sorted(self._waiting)
             return
         if self._waiting:
             self._spill()
         runs = self._runs
-        # A merge holds up to a block of each run, so merging them all at once would grow with the input.
         while len(runs) > RUNS_PER_MERGE:
             count = min(RUNS_PER_MERGE, len(runs) - RUNS_PER_MERGE + 1)
-            runs = [*runs[count:], self._write(self._merge(runs[:count]))]
-        yield from self._merge(runs)
+            runs = [*runs[count:], self._write(self._merge(runs[:count]), BLOCK_ROWS)]
+        yield from self._merge([self._main, *runs])
 
     def close(self) -> None:
         if self._file:
@@ -105,31 +111,36 @@ class DiskSort:
     def _spill(self) -> None:
         rows = KeyedRows.sorted(self._waiting)
         self._waiting, self._waiting_rows = [], 0
-        self._runs.append(self._write([rows]))
+        if behind := int(np.searchsorted(rows.keys, self._highest)):
+            self._runs.append(self._write([rows.slice(0, behind)], BLOCK_ROWS))
+        if behind < len(rows):
+            self._main += self._write([rows.slice(behind, len(rows))], RUN_ROWS // 2)
+            self._highest = rows.keys[-1]
 
     def _merge(self, runs: Sequence[Run]) -> Iterator[KeyedRows]:
         """Load blocks in order of their first keys, and yield the rows that sort before the next block."""
         blocks = [block for run in runs for block in run]
-        blocks = [blocks[index] for index in np.argsort([block.first_key for block in blocks])]
         held: list[KeyedRows] = []
-        step = RUN_ROWS // BLOCK_ROWS // 2
-        for start in range(0, len(blocks), step):
-            stop = start + step
-            rows = KeyedRows.sorted([*held, *map(self._read, blocks[start:stop])])
-            settled = int(np.searchsorted(rows.keys, blocks[stop].first_key)) if stop < len(blocks) else len(rows)
-            held = [rows.slice(settled, len(rows))]
-            yield rows.slice(0, settled)
+        loaded = 0
+        for block in map(blocks.__getitem__, np.argsort([block.first_key for block in blocks])):
+            if loaded >= RUN_ROWS:
+                rows, loaded = KeyedRows.sorted(held), 0
+                settled = int(np.searchsorted(rows.keys, block.first_key))
+                held = [rows.slice(settled, len(rows))]
+                yield rows.slice(0, settled)
+            held.append(self._read(block))
+            loaded += block.rows
+        yield KeyedRows.sorted(held)
 
-    def _write(self, parts: Iterable[KeyedRows]) -> Run:
+    def _write(self, parts: Iterable[KeyedRows], block_rows: int) -> Run:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         run = []
         for part in parts:
-            for start in range(0, len(part), BLOCK_ROWS):
-                rows = part.slice(start, min(start + BLOCK_ROWS, len(part)))
-                data = rows.to_bytes()
+            for start in range(0, len(part), block_rows):
+                rows = part.slice(start, min(start + block_rows, len(part)))
                 offset = self._file.seek(0, os.SEEK_END)
-                run.append(SortedBlock(rows.keys[0], offset, self._file.write(data)))
+                run.append(SortedBlock(rows.keys[0], len(rows), offset, self._file.write(rows.to_bytes())))
         return run
 
     def _read(self, block: SortedBlock) -> KeyedRows:
@@ -160,8 +171,9 @@ class TimeOrder:
             self.last = float(times[-1])
 
     @property
-    def newest_first(self) -> bool:
-        return self.falls > FALLS_PER_RISE_WHEN_NEWEST_FIRST * self.rises
+    def direction(self) -> int:
+        """-1 for a file that has its newest events first, else 1."""
+        return -1 if self.falls > FALLS_PER_RISE_WHEN_NEWEST_FIRST * self.rises else 1
 
 
 def ranks(orders: Sequence[TimeOrder]) -> list[int]:
@@ -170,24 +182,26 @@ def ranks(orders: Sequence[TimeOrder]) -> list[int]:
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).tolist()
 
 
-def keyed_by_time(batches: Iterable[Batch], order: TimeOrder, rank: int, position: int) -> Iterator[KeyedRows]:
-    """One file's events, each with its position in the input, counted on from `position`.
+class TieBreak(NamedTuple):
+    """Events of the same time go by their file's rank, and then keep their order, or with -1 the reverse of it."""
 
-    The key is time + tie * 1j, as NumPy sorts complex numbers by one part and then the other. Events of the
-    same time keep their order, or the reverse of it in a newest-first file.
+    rank: int
+    direction: int
+
+
+def keyed_by_time(batch: Batch, position: int, previous: float, ties: TieBreak) -> KeyedRows:
+    """Events with their positions in the input. `previous` is the last time in their file before them, or NaN.
+
+    The key is time + tie * 1j, as NumPy sorts complex numbers by one part and then the other.
     """
-    direction, previous = (-1, order.latest) if order.newest_first else (1, order.earliest)
-    for batch in batches:
-        assert batch.time is not None
-        positions = np.arange(position, position + len(batch))
-        times = _forward_filled(batch.time, previous)
-        keys = times.astype(np.complex128)
-        keys.imag = rank * TIES_PER_FILE + direction * positions
-        yield KeyedRows(keys, positions, batch)
-        position, previous = position + len(batch), times[-1]
+    assert batch.time is not None
+    positions = np.arange(position, position + len(batch))
+    keys = _filled(np.append(previous, batch.time))[1:].astype(np.complex128)
+    keys.imag = ties.rank * TIES_PER_FILE + ties.direction * positions
+    return KeyedRows(keys, positions, batch)
 
 
-def _forward_filled(times: NDArray[np.float64], previous: float) -> NDArray[np.float64]:
-    """A rejected event has no time, so it stays beside the event before it."""
-    sources = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(1, len(times) + 1)))
-    return np.concatenate(([previous], times))[sources]
+def _filled(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A rejected event has no time, so it stays beside the event before it, or else the first that has one."""
+    known = ~np.isnan(times)
+    return np.nan_to_num(times[np.maximum.accumulate(np.where(known, np.arange(len(times)), known.argmax()))])

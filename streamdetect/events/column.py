@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamdetect.arrays import mixed
 from streamdetect.compiled import kernel
 from streamdetect.events.values import LARGEST_NUMBER, number_of, text_of
+from streamdetect.prefetch import SHORT_COPY, short_copy
 
 Chars = NDArray[np.uint8]
 Rows = NDArray[np.intp]
@@ -98,8 +99,12 @@ def _gather(source: Chars, stops: Rows, ends: Rows, chars: Chars) -> None:
     start = 0
     for row in range(len(ends)):
         shift = stops[row] - ends[row]
-        for at in range(start, ends[row]):
-            chars[np.uintp(at)] = source[np.uintp(at + shift)]  # unsigned, which spares a check for negative indexes
+        # One copy of a fixed size has no loop whose end is hard to predict. Later texts overwrite its excess.
+        if ends[row] - start <= SHORT_COPY <= min(len(chars) - start, len(source) - start - shift):
+            short_copy(source, start + shift, chars, start)
+        else:
+            for at in range(start, ends[row]):
+                chars[np.uintp(at)] = source[np.uintp(at + shift)]  # unsigned, which spares a check for negatives
         chars[ends[row]], start = 0, ends[row] + 1
 
 
@@ -342,4 +347,12 @@ class TextColumn(Column):
 
 def real(numbers: Numbers) -> Numbers:
     """A copy, with NaN for numbers beyond LARGEST_NUMBER."""
-    return np.where(np.abs(numbers) <= LARGEST_NUMBER, numbers, np.nan)
+    numbers = numbers.astype(np.float64, order="C")
+    _blank_unreal(numbers.ravel())
+    return numbers
+
+
+@kernel
+def _blank_unreal(numbers: Numbers) -> None:
+    for row in range(len(numbers)):
+        numbers[row] = numbers[row] if abs(numbers[row]) <= LARGEST_NUMBER else np.nan

@@ -208,7 +208,7 @@ class Compiler:
         if isinstance(literal, str) or (isinstance(literal, int) and float(literal) != literal):
             return lambda batch: Column([literal] * len(batch))
         if literal is not _NOT_LITERAL:
-            return lambda batch: Column(np.full(len(batch), literal, np.float64))
+            return partial(operations.constant, literal)
         if name := field_name(node):
             return self._field(name)
         match node:

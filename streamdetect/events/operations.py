@@ -1,7 +1,7 @@
 """What the operators and functions of an expression do to columns. True is 1, false is 0 and unknown is NaN."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence, Sized
+from functools import lru_cache, partial, reduce
 from types import NoneType
 from typing import Any
 
@@ -15,6 +15,7 @@ from streamdetect.events.values import LARGEST_NUMBER
 # Beyond this, different whole numbers round to the same float.
 _EXACT_LIMIT = 2**53
 _CACHED_TEXTS, _LONGEST_CACHED = 1 << 15, 256
+_FEW_CHOICES = 16  # for which it is quickest to compare with each
 
 
 def calculate(function: Callable[..., Numbers], *operands: Column) -> Column:
@@ -31,10 +32,18 @@ def bucket(numbers: Numbers, width: Numbers) -> Numbers:
 
 
 def truth(holds: Mask, unknown: Mask) -> Column:
-    answers = holds.astype(np.float64)
-    if unknown.any():
-        answers[unknown] = np.nan
+    _fill_truth(holds, unknown, answers := np.empty(len(holds)))
     return _computed(answers)
+
+
+@kernel
+def _fill_truth(holds: Mask, unknown: Mask, answers: Numbers) -> None:
+    for row in range(len(answers)):
+        answers[row] = np.nan if unknown[row] else 1.0 if holds[row] else 0.0
+
+
+def constant(number: float | None, batch: Sized) -> Column:
+    return _computed(np.full(len(batch), number, np.float64))
 
 
 def _computed(numbers: Numbers) -> Column:
@@ -45,7 +54,7 @@ def _computed(numbers: Numbers) -> Column:
 
 
 def order(compare: Callable[[Numbers, Numbers], Mask], left: Column, right: Column) -> Column:
-    return truth(compare(left.numbers, right.numbers), np.isnan(left.numbers + right.numbers))
+    return truth(compare(left.numbers, right.numbers), np.isnan(left.numbers) | np.isnan(right.numbers))
 
 
 def negate(column: Column) -> Column:
@@ -76,7 +85,7 @@ def _decide(deciding: float, numbers: Numbers, answers: Numbers) -> None:
 
 
 def is_missing(column: Column) -> Column:
-    return Column(column.missing.astype(np.float64))
+    return _computed(column.missing.astype(np.float64))
 
 
 def equal(left: Column, right: Column) -> Column:
@@ -116,7 +125,10 @@ def among(choices: Sequence[str | float]) -> Callable[[Column], Column]:
 
 
 def _is_in(values: np.ndarray, choices: np.ndarray) -> Mask:
-    return values == choices[0] if len(choices) == 1 else np.isin(values, choices)
+    if len(choices) > _FEW_CHOICES:
+        return np.isin(values, choices)
+    found: Mask = reduce(np.logical_or, [values == choice for choice in choices])
+    return found
 
 
 def choose(condition: Column, when_true: Column, when_false: Column) -> Column:

@@ -1,12 +1,12 @@
 """Zeek's own log format to batches, with the values that its JSON logs would hold."""
 
 import re
-from functools import lru_cache
 
 import numpy as np
 
+from streamdetect.compiled import kernel
 from streamdetect.events.batch import Batch
-from streamdetect.events.column import Column, TextColumn
+from streamdetect.events.column import Chars, Column, PackedTexts, Rows, TextColumn
 from streamdetect.events.csv_rows import check_header, header_of, unquoted_cells
 from streamdetect.events.decoder import Decoder
 from streamdetect.events.rejection import MAX_EVENT_BYTES, Rejection, Rejects
@@ -34,7 +34,7 @@ class ZeekRows:
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
         batches, start = [], 0
-        for directive in _DIRECTIVE.finditer(b"\n" + data):
+        for directive in _DIRECTIVE.finditer(b"\n" + data) if b"#" in data else ():
             if start < directive.start():
                 batches.append(self._events(data[start : directive.start()]))
             self._read_directive(directive[1])
@@ -65,10 +65,7 @@ class ZeekRows:
     def _events(self, data: bytes) -> Batch:
         if cells := unquoted_cells(data, self._separator, width := len(self.columns)):
             rows = len(cells.ends) // width
-            columns = {
-                field: self._column(field, TextColumn(cells.take(np.arange(position, rows * width, width))))
-                for field, position in self._positions.items()
-            }
+            columns = self._columns(cells, width, self._positions)
             return self._decoder.assemble(columns, rows, {})
         fields = list(self._positions) or self._decoder.schema.fields
         lines = [line for line in data.split(b"\n") if line.strip()]
@@ -80,17 +77,14 @@ class ZeekRows:
                 rejects[number] = (row, line)
                 row = [""] * len(fields)
             table += row
-        columns = {
-            field: self._column(field, Column.compact(table[first :: len(fields)]))
-            for first, field in enumerate(fields)
-        }
+        columns = self._columns(Column(table).packed(), len(fields), {field: at for at, field in enumerate(fields)})
         return self._decoder.assemble(columns, len(lines), rejects)
 
     def _row(self, line: bytes, width: int) -> list[str] | Rejection:
         """The wanted cells."""
         if len(line) > MAX_EVENT_BYTES:
             return Rejection.OVERSIZED
-        cells = line.split(self._separator, width)
+        cells = line.replace(b"\0", rb"\x00").split(self._separator, width)  # as Zeek itself writes that byte
         # Zeek writes every cell, so a short row was cut off, perhaps within a number.
         if len(cells) != width:
             return Rejection.BROKEN_CSV
@@ -99,24 +93,32 @@ class ZeekRows:
         except UnicodeDecodeError:
             return Rejection.INVALID_UTF8
 
-    def _column(self, field: str, written: Column) -> Column:
-        position = self._positions.get(field, 0)
-        meanings = dict.fromkeys(self._marks.values(), "")
-        if self._types[position : position + 1] == ["bool"]:
-            meanings |= _BOOLEANS
-        if index := INDEX.search(field):
-            vectors = [value.split(",") for value in written.as_list()]
-            written = Column.compact([each or "" for each in values_at(vectors, index[0])])
-        marks, meant = _translation(tuple(meanings.items()))
-        rows = np.arange(len(written))
-        for number, code in enumerate(marks.codes, len(written)):
-            rows[written.codes == code] = number
-        return written if (rows < len(written)).all() else Column.concat([written, meant]).take(rows)
+    def _columns(self, cells: PackedTexts, width: int, places: dict[str, int]) -> dict[str, Column]:
+        """`cells` go row after row. A cell that is a mark, such as - for unset, is read as its meaning."""
+        meanings = [*((mark, "") for mark in self._marks.values()), *_BOOLEANS.items()]
+        first_mark = len(cells.ends)
+        cells = PackedTexts.concat([cells, Column([text for pair in meanings for text in pair]).packed()])
+        columns: dict[str, Column] = {}
+        for field, place in places.items():
+            rows, position = np.arange(place, first_mark, width), self._positions.get(field, 0)
+            is_boolean = self._types[position : position + 1] == ["bool"]
+            for number in range(len(meanings) if is_boolean else len(self._marks)):
+                _replace(*cells, first_mark + 2 * number, rows)
+            columns[field] = TextColumn(cells.take(rows))
+            if index := INDEX.search(field):
+                vectors = [value.split(",") for value in columns[field].as_list()]
+                items = values_at(vectors, index[0])
+                columns[field] = Column.compact(["" if each in self._marks.values() else each or "" for each in items])
+        return columns
 
 
-@lru_cache(16)
-def _translation(pairs: tuple[tuple[str, str], ...]) -> tuple[Column, Column]:
-    """The marks and their meanings, each with its codes, which a column made from it then keeps."""
-    marks, meant = (Column.compact(list(texts)) for texts in zip(*pairs, strict=True))
-    _ = marks.codes, meant.codes
-    return marks, meant
+@kernel
+def _replace(chars: Chars, ends: Rows, mark: int, rows: Rows) -> None:
+    """Wherever `rows` has a text that equals the one numbered `mark`, put the number after that."""
+    size = ends[mark] - ends[mark - 1] - 1 if mark else ends[0]
+    for at, row in enumerate(rows):
+        if ends[row] - (ends[row - 1] + 1 if row else 0) == size:
+            differences = 0
+            for back in range(1, size + 1):
+                differences += chars[ends[row] - back] != chars[ends[mark] - back]
+            rows[at] = row if differences else mark + 1

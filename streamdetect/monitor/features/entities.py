@@ -166,11 +166,11 @@ def _place(
     index: Array, table: Array, free: Array, vacant: int, rows: Array, new: Array,
 ) -> tuple[int, int]:  # fmt: skip
     for step in range(start, len(keys)):
-        prefetch(index, _home(keys[min(step + 2 * AHEAD, len(keys) - 1)], index))
-        prefetch(table, index[_home(keys[min(step + AHEAD, len(keys) - 1)], index)])
         rows[step] = -1
         if not keys[step]:
             continue
+        prefetch(index, _home(keys[min(step + 2 * AHEAD, len(keys) - 1)], index))
+        prefetch(table, index[_home(keys[min(step + AHEAD, len(keys) - 1)], index)])
         slot = _slot(keys[step], index, table)
         if index[slot] < 0:
             if not vacant:

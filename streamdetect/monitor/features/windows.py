@@ -205,6 +205,8 @@ def _follow(
     """Close the windows that are due, and add each event to its own. Returns early when it runs out of room."""
     settings, progress, cursor = tables.settings[0], tables.progress[0], tables.cursor[0]
     while cursor.step < len(entity):
+        if entity[cursor.step] < 0 and not last and _skip_idle(tables, time, watermark, resumed, entity):
+            continue
         step, upcoming = cursor.step, entity[min(cursor.step + 2 * AHEAD, len(entity) - 1)]
         prefetch(tables.entities, upcoming)
         prefetch_panes(panes, upcoming, entity[min(step + AHEAD, len(entity) - 1)])
@@ -238,6 +240,24 @@ def _follow(
                     return
             progress.next_slot = min(progress.next_slot, _due(own, settings, progress))
         cursor.step, cursor.added = step + 1, False
+
+
+@kernel
+def _skip_idle(tables: _Tables, time: Array, watermark: Array, resumed: Array, entity: Array) -> bool:
+    """Pass quickly over the steps that only move time on, as those of filtered events do. False if there are none."""
+    settings, progress, cursor = tables.settings[0], tables.progress[0], tables.cursor[0]
+    if progress.watermark == UNSET:
+        return False
+    step, reached = cursor.step, progress.reached
+    while step < len(entity) and entity[step] < 0 and math.isnan(resumed[step]):
+        if _slot(watermark[step], settings, progress) >= progress.next_slot:
+            break
+        reached = max(reached, time[step] if time[step] <= watermark[step] else reached)
+        step += 1
+    if step == cursor.step:
+        return False
+    cursor.step, progress.reached, progress.watermark = step, reached, watermark[step - 1]
+    return True
 
 
 @kernel
