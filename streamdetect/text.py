@@ -37,7 +37,7 @@ def readable(number: float, resolution: float) -> str:
     if decimals > 9 or abs(number) >= 1e15:
         digits = math.log10(abs(number)) - math.log10(resolution) + 2 if number and resolution > 0 else 0
         return f"{number:.{int(min(max(digits, 6), 12))}g}"
-    text = f"{round(number, decimals) + 0.0:,.{decimals}f}"
+    text = f"{number:z,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
@@ -46,8 +46,8 @@ def value_and_range(value: float, low: float, high: float, *, whole: bool) -> tu
     resolution = 10 if whole else (high - low) or abs(high) / 100
     if (outside := max(low - value, value - high)) > 0:
         resolution = min(resolution, 10 * outside)
-    ends = dict.fromkeys(readable(end, resolution) for end in (low, high))
-    return readable(value, min(resolution, 0.1)), " to ".join(ends)
+    least, most = readable(low, resolution), readable(high, resolution)
+    return readable(value, min(resolution, 0.1)), least if least == most else f"{least} to {most}"
 
 
 def local(seconds: float, zone: tzinfo) -> datetime:

@@ -116,6 +116,11 @@ class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
         """Whether windows are what is scored. A few methods take the events and gather the window themselves."""
         return any(measure.aggregates for measure in self.fields)
 
+    @cached_property
+    def names(self) -> list[str]:
+        """Of an observation's columns: its numbers, and then its categories."""
+        return [measure.text for measure in self.fields] + self.categories
+
     @property
     def rule_terms(self) -> tuple[Measure, ...]:
         return self.rule.formula.terms if self.rule else ()

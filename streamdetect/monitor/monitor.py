@@ -373,7 +373,7 @@ class Monitor:
                 if watch:
                     watch.inherit([] if is_exposed else records + [each.record for each in reports], old)
                     # Grouping archives these, once it has said what they are members of.
-                    reports = [each._replace(record=watch.fingerprint.converted(each.record, old)) for each in reports]
+                    reports = [replace(each, record=watch.fingerprint.converted(each.record, old)) for each in reports]
                     for each in reports:
                         watch.incidents.tracker.archive.remove(each.record.incident.id)
                     self.restarted.append(name)
@@ -415,7 +415,7 @@ class Monitor:
         """These paused watches go on from where their copies have come to. Returns the changes that those held."""
         for name in names:
             self.watches[name].take_over(copy.watches[name])
-        return self._group(each._replace(step=0) for each in copy._held or () if each.record.incident.watch in names)
+        return self._group(replace(each, step=0) for each in copy._held or () if each.record.incident.watch in names)
 
     def _group(self, reports: Iterable[Report], timeline: Timeline | None = None) -> list[Change]:
         """Without a timeline, the reports are of one step at the present watermark."""

@@ -86,10 +86,11 @@ class _Reasons(_WatchSubscriber):
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
         rows = _rows_of_events(observed)
         flagged = anomalous if observed.of_event is None else anomalous[observed.of_event[anomalous]]
-        explained = np.concatenate([rows[scores.score[rows] >= EXPLAINED_FROM], flagged])
-        positions = observed.events.timeline.position + observed.step[explained]
-        for position, row in dict(zip(positions.tolist(), explained.tolist(), strict=True)).items():
-            self.by_position[position] = self._watch.incidents.reason(observed, scores, row)
+        if len(explained := np.concatenate([rows[scores.score[rows] >= EXPLAINED_FROM], flagged])):
+            positions = observed.events.timeline.position + observed.step[explained]
+            last = dict(zip(positions.tolist(), explained.tolist(), strict=True))
+            reasons = self._watch.incidents.reasons(observed, scores, np.array(list(last.values())))
+            self.by_position.update(zip(last, reasons, strict=True))
 
 
 class ScoreEncoder:

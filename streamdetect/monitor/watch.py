@@ -153,7 +153,9 @@ class Watch(Stateful):
                 start = events.timeline.position - timeline.position
                 steps = slice(start, start + len(events.entity))
                 reports = self._process(events, score := result.score[steps], result.anomalous[steps], training)
-                result.reports.extend(each._replace(step=start + each.step) for each in reports)
+                for each in reports:
+                    each.step += start
+                result.reports.extend(reports)
                 self.features.count_outcomes(events, score)
         self.anomalous += int(np.count_nonzero(result.anomalous))
         return result
@@ -194,7 +196,8 @@ class Watch(Stateful):
             suppressions.apply(scores, observed.observations, observed.events.keys)
             flagged = [each for each in range(size) if self.incidents.is_anomalous(observed, scores, each)]
             score, main = scores.score.item(-1), flagged[-1] if flagged else size - 1
-            reason = self.incidents.reason(observed, scores, main) if flagged or score >= EXPLAINED_FROM else None
+            is_explained = flagged or score >= EXPLAINED_FROM
+            reason = self.incidents.reasons(observed, scores, np.array([main]))[0] if is_explained else None
         return WatchScore(score, bool(flagged), reason)
 
     def expect(self, row: int, time: float) -> Array:

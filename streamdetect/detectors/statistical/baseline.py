@@ -194,8 +194,8 @@ def _fences(values: Array) -> tuple[float, float]:
 def _explain(notes: Array, fields: Array) -> Explanation:
     described = np.empty((5, len(fields)))
     _describe(notes, fields, described)
-    expected, low, high, weight, recent = described
-    return Explanation(expected, low, high, weight, against_peers=bool(notes["seen"].max() < 3), recent=recent)
+    is_new = max(notes["seen"].tolist()) < 3
+    return Explanation(described[0], described[1], described[2], described[3], is_new, recent=described[4])
 
 
 def _ranges(notes: Array, fields: Array) -> Array:

@@ -35,10 +35,9 @@ class _Pattern(msgspec.Struct):
         ceiling = 1.5 * (record.incident.peak or record.incident).score + 3  # a leader's score may be another's
         if footprints := [sample.footprint for sample in samples if sample.footprint]:
             return cls({}, {}, ceiling, footprints)
-        names = [measure.text for measure in watch.fields] + watch.categories
         pattern, any_departed, stayed_usual = cls({}, {}, ceiling), False, {}
         for field in [field for field in fields if field.share >= _SHARE_IN_PATTERN] or fields[:1]:
-            column = names.index(field.field)
+            column = watch.names.index(field.field)
             if (category := column - len(watch.fields)) >= 0:
                 pattern.codes[column] = sorted({sample.codes[category] for sample in samples})
             elif values := [sample.values[column] for sample in samples if not math.isnan(sample.values[column])]:

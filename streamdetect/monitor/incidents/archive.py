@@ -14,7 +14,7 @@ MOST_KEPT = 25_000
 _MOST_BYTES = 32 << 20
 
 
-class AnomalySample(msgspec.Struct, omit_defaults=True):
+class AnomalySample(msgspec.Struct, omit_defaults=True, gc=False):
     """One anomalous observation of an incident."""
 
     values: list[float] = []
@@ -22,7 +22,7 @@ class AnomalySample(msgspec.Struct, omit_defaults=True):
     footprint: Footprint | None = None
 
 
-class IncidentRecord(msgspec.Struct):
+class IncidentRecord(msgspec.Struct, gc=False):
     """An incident, with what a verdict on it needs to know."""
 
     incident: Incident

@@ -13,7 +13,6 @@ from streamdetect.monitor.incidents.incident import (
     Resolution,
     Verdict,
     current_verdict,
-    moment,
     resolved,
 )
 from streamdetect.text import printable
@@ -82,12 +81,13 @@ class Group(msgspec.Struct):
         if len(self.worst) < _LISTED or member.score >= self.worst[-1].score:
             by_id = {each.id: each for each in self.worst} | {member.id: _brief(member)}
             self.worst = sorted(by_id.values(), key=lambda each: -each.score)[:_LISTED]
-        if member.last and (not self.last or _when(member.last) >= _when(self.last)):
-            self.last = member.last
+        old, new = self.last, member.last
+        if not old or (new and (_in_order(new.time), new.position) >= (_in_order(old.time), old.position)):
+            self.last = new
 
     def leave(self, member: Incident) -> None:
         self.firing -= 1
-        self.ended = max(self.ended, member.ended, key=lambda time: moment(time, -1e18))
+        self.ended = max(self.ended, member.ended, key=_in_order)
         if current_verdict(member) == "adopted":
             self.adopted, self.adoption = self.adopted + 1, member.verdicts[-1]
 
@@ -139,5 +139,6 @@ def _brief(incident: Incident) -> MemberBrief:
     return MemberBrief(incident.id, incident.watch, incident.entity, incident.score, summary, incident.ended)
 
 
-def _when(point: Point) -> tuple[float, int]:
-    return moment(point.time, 0.0), point.position
+def _in_order(time: str | None) -> str:
+    """ISO 8601 times sort as texts once the Z is off, which would put a whole second after its fractions."""
+    return time[:-1] if time else ""

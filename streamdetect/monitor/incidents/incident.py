@@ -1,7 +1,10 @@
-"""An incident as users see it: the same JSON object in files, webhooks and Python."""
+"""An incident as users see it: the same JSON object in files, webhooks and Python.
+
+Nothing here can refer to itself, so `gc=False` spares the garbage collector the thousands that a flood makes.
+"""
 
 import hashlib
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -10,7 +13,7 @@ from typing import Literal
 import msgspec
 
 Example = dict[str, str | float | None]
-_EPOCH = datetime(1970, 1, 1)  # in UTC
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MEANINGS = {
     "normal": "The same behaviour no longer alerts; a larger or different one still does.",
     "real": "This is not learned as normal, however long it lasts.",
@@ -32,7 +35,7 @@ ENDINGS: dict[Resolution | None, str] = {
 }
 
 
-class FieldEvidence(msgspec.Struct, frozen=True):
+class FieldEvidence(msgspec.Struct, frozen=True, gc=False):
     """One field of the highest-scoring observation, beside what was expected of it."""
 
     field: str
@@ -43,20 +46,20 @@ class FieldEvidence(msgspec.Struct, frozen=True):
     share: float
 
 
-class Span(msgspec.Struct, frozen=True):
+class Span(msgspec.Struct, frozen=True, gc=False):
     """ISO 8601 event times, or with no `time`, positions in the stream."""
 
     start: str | int
     end: str | int
 
 
-class Area(msgspec.Struct, frozen=True):
+class Area(msgspec.Struct, frozen=True, gc=False):
     latitude: float
     longitude: float
     radius_km: float
 
 
-class Shown(msgspec.Struct, frozen=True, omit_defaults=True):
+class Shown(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """A value of one of the `show` fields. For a window, `count` is how many of its events had that value."""
 
     field: str
@@ -65,7 +68,7 @@ class Shown(msgspec.Struct, frozen=True, omit_defaults=True):
     estimated: bool = False  # the count is from a sample of the events
 
 
-class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
+class Evidence(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """Why the incident opened. `fields` is ordered by each field's share of the score."""
 
     method: str
@@ -79,7 +82,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     shown: list[Shown] = []
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class Verdict(msgspec.Struct, frozen=True, gc=False):
     """Who said what about an incident, and when. Only the monitor itself gives "adopted"."""
 
     kind: Literal["normal", "real", "adopted", "undone"]
@@ -89,7 +92,7 @@ class Verdict(msgspec.Struct, frozen=True):
     through: str | msgspec.UnsetType = msgspec.UNSET  # the page that it was given on, if not on this incident
 
 
-class Point(msgspec.Struct, frozen=True):
+class Point(msgspec.Struct, frozen=True, gc=False):
     """One anomalous observation. `values` has its entity's fields, and each field that the watch scores."""
 
     time: str | None  # of the event, or the end of a closed window
@@ -98,7 +101,7 @@ class Point(msgspec.Struct, frozen=True):
     values: Example
 
 
-class MemberBrief(msgspec.Struct, frozen=True):
+class MemberBrief(msgspec.Struct, frozen=True, gc=False):
     """An incident in a group or a storm, in brief."""
 
     id: str
@@ -109,7 +112,7 @@ class MemberBrief(msgspec.Struct, frozen=True):
     ended: str | None
 
 
-class Members(msgspec.Struct, frozen=True):
+class Members(msgspec.Struct, frozen=True, gc=False):
     """The incidents that one page stands for. A group's leader is one of them, and a storm is not."""
 
     count: int
@@ -119,7 +122,7 @@ class Members(msgspec.Struct, frozen=True):
     first: MemberBrief | None  # the leader as it would be alone
 
 
-class Incident(msgspec.Struct, frozen=True):
+class Incident(msgspec.Struct, frozen=True, gc=False):
     """A run of anomalous observations of one entity under one watch.
 
     `opened` and `ended` are ISO 8601 event times, or None when the config has no `time`.
@@ -159,7 +162,7 @@ class Incident(msgspec.Struct, frozen=True):
         return self.group or self.storm
 
 
-class Change(msgspec.Struct, frozen=True):
+class Change(msgspec.Struct, frozen=True, gc=False):
     """An incident as it stood when it opened, became clearly worse, or resolved."""
 
     kind: Literal["opened", "updated", "resolved"]
@@ -200,7 +203,9 @@ def incident_id(*identity: object) -> str:
 @lru_cache(maxsize=4096)  # each change of an incident formats the same times again
 def iso(seconds: float) -> str:
     """Epoch seconds as ISO 8601, clipped to the years that it can express."""
-    return (_EPOCH + timedelta(0, min(max(float(seconds), -6e10), 2.5e11))).isoformat() + "Z"
+    clipped = -6e10 if seconds < -6e10 else 2.5e11 if seconds > 2.5e11 else float(seconds)
+    text: str = msgspec.to_builtins(_EPOCH + timedelta(0, clipped))  # twice as quick as `isoformat`
+    return text
 
 
 def moment(time: str | None, otherwise: float) -> float:

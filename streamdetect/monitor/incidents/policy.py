@@ -1,11 +1,9 @@
 """A watch's last part: decides which observations are anomalies, and which incident each belongs to."""
 
-import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +15,7 @@ from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
-from streamdetect.monitor.incidents.evidence import EvidenceBuilder
+from streamdetect.monitor.incidents.evidence import EvidenceBuilder, EvidencePlan
 from streamdetect.monitor.incidents.incident import Evidence, Verdict
 from streamdetect.monitor.incidents.recurrences import Recurrences
 from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
@@ -57,18 +55,12 @@ class IncidentPolicy(Stateful):
         mutes: Mutes,
     ) -> None:  # fmt: skip
         self._config = config = monitor.watches[name]
-        self._method, self._durations = method, durations
-        self._labels_are = monitor.labels.plural if monitor.labels else ""
-        self._zone = ZoneInfo(monitor.timezone)
+        self._durations, self._plan = durations, EvidencePlan(name, monitor, method, detector)
         self._name, self._maintenance, self._mutes = name, MaintenanceSchedule(monitor, name), mutes
-        watches = monitor.watches.values()
-        names = [field for each in watches for field in each.by + each.peers + each.categories]
-        self._trait_fields = list(dict.fromkeys(names + monitor.group_fields))
-        self._finds_collectives = detector.separates or detector.recognises
 
         # Watches without a budget of their own share the monitor's. Shards share any budget that is per unit of time.
         budget = config.budget or monitor.budget
-        shares = 1 if config.budget else sum(not (watch.budget or watch.rule) for watch in watches)
+        shares = 1 if config.budget else sum(not (watch.budget or watch.rule) for watch in monitor.watches.values())
         shares *= 1 if budget.per_event else shard.count
         rate = 0.0 if config.rule else budget.rate / shares
         self.budget = rate  # this watch's part on this shard, per second or per event
@@ -101,9 +93,10 @@ class IncidentPolicy(Stateful):
         passes = self.threshold.is_passed_by(scores.score.item(row), scores.statistic.item(row))
         return passes and bool(self._may_fire(np.array([row]), observed, scores)[0])
 
-    def reason(self, observed: Observed, scores: Scores, row: int) -> str:
+    def reasons(self, observed: Observed, scores: Scores, rows: Array) -> list[str]:
         """Such as "amount was 4,900 (usually 12 to 85)"."""
-        return printable(self._builder(observed, scores, {row: 0.0}).reason(row, [])[0])
+        builder = EvidenceBuilder(self._plan, observed, scores, rows)
+        return [printable(builder.reason(at, [])[0]) for at in range(len(rows))]
 
     def add_verdict(self, records: list[IncidentRecord], verdict: Verdict) -> None:
         for record in records:
@@ -114,7 +107,7 @@ class IncidentPolicy(Stateful):
         """A notice for each key whose change has lasted long enough."""
         notices, self.notices = self.notices, {}
         if drift_is_due:
-            evidence = Evidence(self._method, 0.0, 0.0, [], [])
+            evidence = Evidence(self._plan.method, 0.0, 0.0, [], [])
             notice = self.tracker.notice(DRIFT.entity, now, position, "most entities have moved together", evidence)
             notices[EVERYONE] = IncidentRecord(notice, EVERYONE, [])
         for record in notices.values():  # only at a review is the threshold the same however the stream is batched
@@ -139,58 +132,45 @@ class IncidentPolicy(Stateful):
         may_fire[may_fire] = [moved_enough(row) for row in rows[may_fire]]
         return may_fire
 
-    def _builder(self, observed: Observed, scores: Scores, thresholds: dict[int, float]) -> EvidenceBuilder:
-        return EvidenceBuilder(
-            self._config,
-            self._method,
-            self._trait_fields,
-            self._finds_collectives,
-            observed,
-            scores,
-            thresholds,
-            self._labels_are,
-            self._zone,
-        )
-
     def _write_notices(self, due: Array, observed: Observed, scores: Scores) -> None:
         """Written now, since an entity's name and evidence are at hand only with one of its observations."""
         due = due[~np.isnan(scores.score[due])]
         keys = observed.events.keys[observed.observations.entity[due]]
         first = np.sort(np.unique(keys, return_index=True)[1])
-        for row, key in zip(due[first].tolist(), keys[first].tolist(), strict=True):
+        builder = EvidenceBuilder(self._plan, observed, scores, due[first])
+        for at, (row, key) in enumerate(zip(due[first].tolist(), keys[first].tolist(), strict=True)):
             if key not in self.notices and len(self.notices) < MOST_OPEN:
-                builder = self._builder(observed, scores, {row: 0.0})
-                position = observed.events.timeline.position + int(observed.step[row])
-                notice = self.tracker.notice(
-                    builder.entity(row), float(observed.watermark[row]), position, *builder.explain(row)
+                now, position = (
+                    observed.watermark.item(row),
+                    observed.events.timeline.position + observed.step.item(row),
                 )
-                notice = replace(notice, score=round(float(scores.score[row]), 4))
-                self.notices[key] = IncidentRecord(notice, key, [builder.sample(row)])
+                notice = self.tracker.notice(builder.entity(at), now, position, *builder.explain(at))
+                notice = replace(notice, score=round(scores.score.item(row), 4))
+                self.notices[key] = IncidentRecord(notice, key, [builder.sample(at)])
 
     def _track(
         self, found: Exceedances, clustered: Array, observed: Observed, scores: Scores, changes: LastingChanges
     ) -> None:
         observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
-        builder = self._builder(observed, scores, dict(zip(found.rows.tolist(), found.threshold.tolist(), strict=True)))
+        builder = EvidenceBuilder(self._plan, observed, scores, found.rows, found.threshold)
         anomalies = self._anomalies(found, observed, scores, changes, builder) if len(found.rows) else ()
-        parts: list[Iterable[Anomaly | Sequel]] = [self._sequels(found.rows, clustered, observed, scores), anomalies]
-        for each in heapq.merge(*parts, key=attrgetter("row")):
+        bearing: list[Anomaly | Sequel] = [*self._sequels(found.rows, clustered, observed, scores), *anomalies]
+        for each in sorted(bearing, key=attrgetter("row")):
+            tracker.expire(each.watermark, timeline)
             if isinstance(each, Sequel):
-                tracker.follow(each, timeline)
+                tracker.follow(each)
                 continue
-            row, cause, wait = each.row, None, None
+            row, cause = each.row, None
             if self.recurrences.recurring:
                 cause = self.recurrences.match(observations.values[row], observations.codes[row])
             if cause:
-                wait = self._durations.week
+                each.resolve_after = self._durations.week
             elif observed.quiet is not None and observed.quiet[row]:
                 cause = QUIET
-            elif each.drifting:
-                tracker.expire(each.watermark, timeline)
-                if not tracker.has_many_firing():  # if it has, their storm pages for the drift, and lists its entities
-                    cause, wait = DRIFT, max(each.resolve_after, self._durations.longest_resolve)
-            opened = tracker.add(each._replace(resolve_after=wait) if wait else each, cause, builder, timeline)
-            if opened and not (self._finds_collectives or self._config.window):
+            elif each.drifting and not tracker.has_many_firing():  # if it has, their storm pages for the drift
+                cause, each.resolve_after = DRIFT, max(each.resolve_after, self._durations.longest_resolve)
+            opened = tracker.add(each, cause, builder, timeline.position)
+            if opened and not (self._plan.finds_collectives or self._config.window):
                 self.recurrences.count(
                     opened, observations.codes[row], each.time, tracker.opened, self._durations.adopt
                 )
@@ -217,13 +197,13 @@ class IncidentPolicy(Stateful):
 
     def _anomalies(
         self, found: Exceedances, observed: Observed, scores: Scores, changes: LastingChanges, builder: EvidenceBuilder
-    ) -> Iterator[Anomaly]:
+    ) -> Iterable[Anomaly]:
         rows = found.rows
         entity, time = observed.observations.entity[rows], observed.observations.time[rows]
         watermark, score = observed.watermark[rows], scores.score[rows]
         muted = self._maintenance.muted(time)
-        for place, row in enumerate(rows.tolist() if self._mutes else ()):
-            muted[place] |= count_muted(self._mutes, self._name, builder.entity(row), time[place])
+        for at in range(len(rows) if self._mutes else 0):
+            muted[at] |= count_muted(self._mutes, self._name, builder.entity(at), time[at])
         columns = (
             rows,
             observed.step[rows],
@@ -238,7 +218,7 @@ class IncidentPolicy(Stateful):
             time,
             observed.observations.events[rows] == 0,
         )
-        return map(Anomaly._make, zip(*(column.tolist() for column in columns), strict=True))
+        return map(Anomaly, range(len(rows)), *(column.tolist() for column in columns))
 
 
 def _known_at(rows: Array, observed: Observed) -> Array:

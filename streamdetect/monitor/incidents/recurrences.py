@@ -34,8 +34,7 @@ class Recurrences(Stateful):
     seen: dict[str, _Recurrence] = stored("seen")  # by text, the most recent last
 
     def __init__(self, watch: WatchConfig) -> None:
-        self._names = [measure.text for measure in watch.fields] + watch.categories
-        self._numbers = len(watch.fields)
+        self._names, self._numbers = watch.names, len(watch.fields)
         self.seen = {}
         self.recurring: list[_Recurrence] = []
 

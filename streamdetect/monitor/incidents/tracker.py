@@ -7,11 +7,11 @@ entity has fallen silent waits for it to return. Each change is reported to `Gro
 
 import heapq
 import math
+from bisect import bisect_right
 from collections.abc import Set
 from typing import Literal, NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from streamdetect.config import WatchConfig
@@ -45,9 +45,10 @@ _SPANS = 8  # resolved incidents of an entity that a replay is checked against
 _RESOLVING_VERDICTS: dict[str, Resolution] = {"normal": "marked_normal", "adopted": "adopted"}
 
 
-class Anomaly(NamedTuple):
+class Anomaly(msgspec.Struct, gc=False):
     """One observation that passed the threshold."""
 
+    at: int  # its number in the evidence builder
     row: int
     step: int
     key: int  # of its entity
@@ -62,7 +63,7 @@ class Anomaly(NamedTuple):
     silent: bool  # it is a window without events
 
 
-class Sequel(NamedTuple):
+class Sequel(msgspec.Struct, gc=False):
     """An observation that is no anomaly, but tells how its entity's incident stands."""
 
     row: int
@@ -92,7 +93,7 @@ DRIFT = SharedCause(
 ReportKind = Literal["opened", "updated", "progressed", "resolved"]  # only its group hears that one has progressed
 
 
-class Opening(NamedTuple):
+class Opening(msgspec.Struct, gc=False):
     """What decides which group a new incident joins."""
 
     time: float
@@ -102,14 +103,14 @@ class Opening(NamedTuple):
     drifting: bool
 
 
-class Report(NamedTuple):
+class Report(msgspec.Struct, gc=False):
     step: int
     kind: ReportKind
     record: IncidentRecord
     opening: Opening | None = None
 
 
-class _OpenIncident(msgspec.Struct):
+class _OpenIncident(msgspec.Struct, gc=False):
     """A firing incident or, while `id` is empty, a pending one."""
 
     entity: dict[str, str]
@@ -151,13 +152,14 @@ class _OpenIncident(msgspec.Struct):
         if anomaly.dated > self.latest_dated:
             self.latest_dated = min(anomaly.dated, anomaly.watermark + anomaly.resolve_after)
         if count <= _EXAMPLES:
-            self.examples += (builder.example(anomaly.row),)
+            self.examples += (builder.example(anomaly.at),)
         if count <= _FIRST_SAMPLES or count.bit_count() == 1:
-            self.samples += (builder.sample(anomaly.row),)
+            self.samples += (builder.sample(anomaly.at),)
 
     def prolong(self, time: float, watermark: float, resolve_after: float) -> None:
         self.last, self.event_time_deadline = time, time + resolve_after
-        self.deadline = max(self.deadline, watermark + resolve_after)
+        if watermark + resolve_after > self.deadline:
+            self.deadline = watermark + resolve_after
 
     def is_awaited(self, now: float, retire_after: float) -> bool:
         """Whether its entity is silent, and still expected back."""
@@ -242,12 +244,12 @@ class Tracker(Stateful):
     def find(self, incident: str) -> IncidentRecord | None:
         return self._record(self._firing[incident]) if incident in self._firing else self.archive.get(incident)
 
-    def add(
-        self, anomaly: Anomaly, cause: SharedCause | None, builder: EvidenceBuilder, timeline: Timeline
-    ) -> Evidence | None:
-        """Add an anomaly to its incident. Returns the evidence if that opened one for a single entity."""
-        self.expire(anomaly.watermark, timeline)
-        key, footprint = anomaly.key, builder.footprint(anomaly.row)
+    def add(self, anomaly: Anomaly, cause: SharedCause | None, builder: EvidenceBuilder, start: int) -> Evidence | None:
+        """Add an anomaly to its incident. Returns the evidence if that opened one for a single entity.
+
+        `start` is the position of step 0. Before this and `follow`, `expire` must have reached the watermark.
+        """
+        key, footprint = anomaly.key, builder.footprint(anomaly.at)
         if footprint and self._separates:
             key = self.collectives.key_of(anomaly.key, footprint)
         if key in self.open:
@@ -262,18 +264,18 @@ class Tracker(Stateful):
         if current is None:
             if self._is_replayed(key, anomaly):
                 return None
-            entity, preface = cause or (builder.entity(anomaly.row), "")
+            entity, preface = cause or (builder.entity(anomaly.at), "")
             current = self.open[key] = _OpenIncident(entity, anomaly.time, preface=preface)
             heapq.heappush(self._deadlines, (anomaly.watermark + anomaly.resolve_after, key))
         if footprint and not cause:
             self._extend_collective(key, anomaly, footprint)
         current.add(anomaly, builder)
-        self._lasts[key] = builder, anomaly.row
+        self._lasts[key] = builder, anomaly.at
         if anomaly.silent and cause in (None, QUIET) and key not in self.silent:
             current.silent_since = anomaly.time
             self.silent.add(key)
         if anomaly.score > current.score + 1e-6:
-            current.score, self._peaks[key] = anomaly.score, (builder, anomaly.row)
+            current.score, self._peaks[key] = anomaly.score, (builder, anomaly.at)
 
         if current.id:
             if current.score >= CLEARLY_WORSE * current.announced_score > 0 and not anomaly.muted:
@@ -284,12 +286,11 @@ class Tracker(Stateful):
             ):
                 self._report("progressed", key, anomaly.step)
         elif anomaly.time - current.first >= self._config.for_ and current.anomalies >= self._min_count:
-            self._open(key, anomaly, builder.traits(anomaly.row), timeline.position + anomaly.step)
+            self._open(key, anomaly, builder.traits(anomaly.at), start + anomaly.step)
             return None if cause else current.evidence
         return None
 
-    def follow(self, sequel: Sequel, timeline: Timeline) -> None:
-        self.expire(sequel.watermark, timeline)
+    def follow(self, sequel: Sequel) -> None:
         current = self.open.get(sequel.key) if sequel.goes_on else None
         # After a pause the watermark lags, so an incident may be open although its time ran out before this sequel.
         if current and current.id and sequel.time <= max(current.deadline, current.event_time_deadline):
@@ -304,14 +305,14 @@ class Tracker(Stateful):
             deadline, key = heapq.heappop(self._deadlines)
             if not (current := self.open.get(key)):  # a verdict has resolved it
                 continue
-            step = int(np.searchsorted(timeline.watermark, deadline, side="right"))
+            step = bisect_right(timeline.watermark.data, deadline)
             # The last anomaly may be dated ahead of the watermark. If the watermark has now come within
             # `resolve_after` of that date, the date was right and the wait counts from it. If not, it was wrong.
-            date_was_right = timeline.watermark[step] >= 2 * current.last - current.event_time_deadline
+            date_was_right = timeline.watermark.item(step) >= 2 * current.last - current.event_time_deadline
             if current.deadline == deadline and date_was_right:
                 current.deadline = max(deadline, current.event_time_deadline)
             if current.deadline == deadline and current.is_awaited(deadline, self._durations.retire):
-                current.deadline = float(timeline.watermark[step]) + current.event_time_deadline - current.last
+                current.deadline = timeline.watermark.item(step) + current.event_time_deadline - current.last
             if current.deadline > deadline:
                 heapq.heappush(self._deadlines, (current.deadline, key))
             else:
@@ -358,7 +359,7 @@ class Tracker(Stateful):
 
     def take_reports(self) -> list[Report]:
         """Call this before the next events are indexed, since anomalies must be explained from the current ones."""
-        for key in [*self._peaks, *self._lasts]:
+        for key in list(self._lasts):  # which has every key of `_peaks`
             self._explain(key)
         reports, self._reports = self._reports, []
         return reports
@@ -411,56 +412,33 @@ class Tracker(Stateful):
         current.reported_score, current.reported_at = current.score, current.last
         if kind != "progressed":
             current.announced_score = current.score
-        self._explain(key)
         # Samples are left out: only a verdict needs them, and it asks for the record as it is then.
-        self._reports.append(
-            Report(step, kind, IncidentRecord(self._incident(key), self._entity_key(key), []), opening)
-        )
+        self._reports.append(Report(step, kind, self._record(key, with_samples=False), opening))
 
-    def _explain(self, key: int) -> None:
+    def _explain(self, key: int) -> _OpenIncident:
         current, peak, last = self.open[key], self._peaks.pop(key, None), self._lasts.pop(key, None)
         if last:
             current.last_point = last[0].point(last[1])
         if peak:
-            builder, row = peak
-            summary, current.evidence = builder.explain(row)
-            current.summary, current.peak = current.preface + summary, builder.sample(row)
-            current.peak_point = (
-                current.last_point if last and last[0] is builder and last[1] == row else builder.point(row)
-            )
+            builder, at = peak
+            summary, current.evidence = builder.explain(at)
+            current.summary, current.peak = current.preface + summary, builder.sample(at)
+            current.peak_point = current.last_point if last == peak else builder.point(at)
+        return current
 
-    def _entity_key(self, key: int) -> int:
-        return EVERYONE if self.open[key].preface else self.open[key].owner or key
-
-    def _record(self, key: int) -> IncidentRecord:
-        self._explain(key)
-        current, samples = self.open[key], []
-        # The anomalies of a drift or an overflow have no values in common that a verdict could suppress.
-        if current.peak and (not current.preface or "pattern" in current.entity):
-            samples = [*current.samples, current.peak]
-        if whole := self.collectives.whole(current.owner, key):
-            samples.append(AnomalySample(footprint=whole))
-        return IncidentRecord(self._incident(key), self._entity_key(key), samples)
-
-    def _incident(self, key: int) -> Incident:
-        current = self.open[key]
+    def _record(self, key: int, *, with_samples: bool = True) -> IncidentRecord:
+        current, samples = self._explain(key), []
         assert current.evidence
-        return Incident(
-            id=current.id,
-            monitor=self._monitor,
-            watch=self._watch,
-            entity=current.entity,
-            status="firing",
-            severity=current.severity,
-            opened=iso(current.opened) if self._timed else None,
-            ended=None,
-            position=current.position,
-            score=round(current.score, 4),
-            anomalies=current.anomalies,
-            summary=current.summary,
-            runbook=self._config.runbook,
-            evidence=replace(current.evidence, examples=list(current.examples)),
-            verdicts=list(current.verdicts),
-            peak=current.peak_point,
-            last=current.last_point,
-        )
+        # The anomalies of a drift or an overflow have no values in common that a verdict could suppress.
+        if with_samples and current.peak and (not current.preface or "pattern" in current.entity):
+            samples = [*current.samples, current.peak]
+        if with_samples and (whole := self.collectives.whole(current.owner, key)):
+            samples.append(AnomalySample(footprint=whole))
+        incident = Incident(
+            current.id, self._monitor, self._watch, current.entity, "firing", current.severity,
+            iso(current.opened) if self._timed else None, None, current.position, round(current.score, 4),
+            current.anomalies, current.summary, self._config.runbook,
+            replace(current.evidence, examples=list(current.examples)),
+            verdicts=list(current.verdicts), peak=current.peak_point, last=current.last_point,
+        )  # fmt: skip
+        return IncidentRecord(incident, EVERYONE if current.preface else current.owner or key, samples)
