@@ -131,7 +131,7 @@ class EvidenceBuilder:
             round(self._thresholds.item(at), 4),
             self._fields(at, explanation),
             examples=[],
-            span=Span(*map(iso if self._plan.is_timed else int, explanation.span)) if explanation.span else None,
+            span=Span(*map(self._time_or_position, explanation.span)) if explanation.span else None,
             place=Area(*(round(float(number), 5) for number in explanation.place)) if explanation.place else None,
             members=[names.text(code, self._steps[at]) for code in explanation.members],
             shown=shown,
@@ -203,6 +203,9 @@ class EvidenceBuilder:
                     names = [name for name in condition.names if name not in self._config.by]
                     clauses += [f"{name} was {self._texts[name][at] or 'missing'}" for name in names]
         return " and ".join(dict.fromkeys(clauses)) or f"{rule.text} is true"
+
+    def _time_or_position(self, time: float) -> str | int:
+        return iso(time) if self._plan.is_timed else int(time)
 
     def _named(self, fields: list[str], at: int) -> dict[str, str]:
         return {field: self._texts[field][at] for field in fields}
