@@ -12,6 +12,13 @@ def record(**fields: str) -> np.dtype[Any]:
     return np.dtype(list(fields.items()))
 
 
+def filled(shape: int | tuple[int, int], value: float, dtype: type = np.float64) -> Array:
+    """`np.full`, in a third of its time when there is one event."""
+    array: Array = np.empty(shape, dtype)
+    array.fill(value)
+    return array
+
+
 def grown(table: Array, rows: int, used: Array | None = None) -> Array:
     """The table with at least this many rows, new ones being zero. If only some are `used`, the rest are zero too."""
     if rows <= len(table):

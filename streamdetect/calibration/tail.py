@@ -9,6 +9,7 @@ that grows heavier still. S is averaged over the posterior of both, so a short h
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -55,14 +56,16 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both."""
     last = len(EDGES) - _WIDEST - 1
     gross = counts[_GROSS_BIN:].sum()
-    for set_aside in (gross if gross < _COMMON_IF_GROSS * observations else 0.0, 0.0):
+    reached = _at_least(counts)
+    for set_aside in (gross, 0.0) if 0 < gross < _COMMON_IF_GROSS * observations else (0.0,):
         rare = _COMMON * observations + set_aside
-        common = min(int(np.count_nonzero(_at_least(counts) > math.ceil(rare))), last)
+        common = min(int(np.count_nonzero(reached > math.ceil(rare))), last)
         valley = common + _valley(counts[common:], rare)
         if valley < len(counts):  # with no valley before them, the gross ones are part of the tail
             break
-    counts = np.where(np.arange(len(counts)) < valley, counts, 0.0)
-    seen = _at_least(counts)
+    counts = counts.copy()
+    counts[valley:] = 0.0
+    seen = _at_least(counts) if valley < len(counts) else reached
     counts[common:] = _without_heaps(counts, common)
     beyond = _at_least(counts)
     total = max(beyond[0], observations / 2)  # a side that is seldom reached is unusual in itself
@@ -72,11 +75,13 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     while True:
         start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
         score = counted.copy()
-        score[start:] = counted[start] + _extrapolated(counts[start:], counted[start], valley - start)
+        score[start:] = counted[start] + _extrapolated(counts[start:], beyond[start:], counted[start], valley - start)
+        if EDGES[common] > _LEAST_GUARD or points < _FITTED_POINTS[1]:
+            break
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
-        promised = total * (10 ** -score[start:valley] - 10 ** -score[min(valley, len(EDGES) - 1)])
-        ends_early = (_root(promised) - _root(seen[start:valley]) > _BY_CHANCE).any()
-        if not ends_early or EDGES[common] > _LEAST_GUARD or points < _FITTED_POINTS[1]:
+        edges = slice(start, min(valley, max(start, int(np.count_nonzero(seen))) + 1))  # up to the first that is empty
+        promised = total * (10 ** -score[edges] - 10 ** -score[min(valley, len(EDGES) - 1)])
+        if not np.count_nonzero(_root(promised) - _root(seen[edges]) > _BY_CHANCE):
             break
         points /= 4
     # A common value is never rarer than it was seen to be. Each edge takes the bin below it too, for repeated values.
@@ -85,8 +90,20 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
     # No tail is lighter than a normal curve's of the same reach. Otherwise a constant's first small change would be an
     # anomaly, and so would a common heap that had moved a little.
     guard = max(_LEAST_GUARD, _GUARD_MARGIN * float(EDGES[common]))
-    stretched = np.maximum(np.interp(EDGES * _LEAST_GUARD / guard, EDGES, _NORMAL), counted[max(common - 1, 0)])
+    stretched = np.maximum(_stretched_normal(guard), counted[max(common - 1, 0)])
     return np.minimum(np.maximum.accumulate(score), np.minimum(stretched, _NORMAL)), guard
+
+
+@lru_cache(maxsize=64)
+def _stretched_normal(guard: float) -> Array:
+    return np.asarray(np.interp(EDGES * _LEAST_GUARD / guard, EDGES, _NORMAL))
+
+
+@lru_cache(maxsize=256)
+def _log_between(first: int, last: int) -> Array:
+    """For each curve, the log of the chance of lying between these numbers of bins past u."""
+    reached, passed = _log_survival(np.array([first, last])).T
+    return np.asarray(reached + np.log(-np.expm1(passed - reached)))
 
 
 def _at_least(counts: Array) -> Array:
@@ -120,22 +137,20 @@ def _without_heaps(counts: Array, start: int) -> Array:
     return counts[start:] * np.minimum(most / np.maximum(around, 1e-9), 1.0)
 
 
-def _extrapolated(counts: Array, score_at_start: float, valley: int) -> Array:
+def _extrapolated(counts: Array, beyond: Array, score_at_start: float, valley: int) -> Array:
     """For each edge of these bins, -log10 of the chance of passing it, given that the first was passed."""
-    beyond = _at_least(counts)
     bins = min(max(int(np.count_nonzero(beyond > max(2, _CENSORED * beyond[0]))), 1), _WIDEST)
-    unseen = _log_survival(np.array([max(valley, bins + 1)]))[:, 0]  # the counts are truncated at the valley
     # Of the censored points it is known that none lies an octave past the largest, which counts against a heavy tail.
-    end = _log_survival(np.array([max(min(np.count_nonzero(beyond) + BINS_PER_OCTAVE, valley), bins + 1)]))[:, 0]
-    censored = _LOG_SURVIVAL[:, bins] + np.log(-np.expm1(end - _LOG_SURVIVAL[:, bins]))
-    log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + censored * beyond[bins]
-    log_likelihood -= np.log(-np.expm1(unseen)) * beyond[0]
+    end = max(min(int(np.count_nonzero(beyond)) + BINS_PER_OCTAVE, valley), bins + 1)
+    log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + _log_between(bins, end) * beyond[bins]
+    log_likelihood -= _log_between(0, max(valley, bins + 1)) * beyond[0]  # the counts are truncated at the valley
     normal_slope = max(math.log(100) * score_at_start - 0.5, 1.5)
     log_weight = log_likelihood * min(1.0, _MOST_EVIDENCE / max(beyond[0], 1.0))
     log_weight -= (np.log(_SLOPE[:, 0] / normal_slope) / _SLOPE_DOUBT) ** 2 / 2 + _HEAVINESS[:, 0] / _USUAL_HEAVINESS
 
     plausible = log_weight > log_weight.max() - 30
-    joint = _AT_KNOTS[plausible] + log_weight[plausible, None]
-    peak = joint.max(axis=0)
-    averaged = peak + np.log(np.exp(np.maximum(joint - peak, -50)).sum(axis=0))
+    joint = _AT_KNOTS.compress(plausible, axis=0)
+    joint += log_weight[plausible, None]
+    joint -= (peak := joint.max(axis=0))
+    averaged = peak + np.log(np.exp(np.maximum(joint, -50, out=joint), out=joint).sum(axis=0))
     return np.interp(np.arange(len(counts)), _KNOTS, (averaged[0] - averaged) / math.log(10))

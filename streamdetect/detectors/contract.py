@@ -225,9 +225,9 @@ class Assessment(NamedTuple):
     uncounted: Array | None = None
 
 
-def youth_of(learned: Array) -> Array:
-    """A class for each row, by the size of its entity's history: 2 for empty, 1 for a few observations, 0 for more."""
-    return (learned < 1).view(np.uint8) + (learned < 4)
+def youth_of(learned: Array, mature: int = 4) -> Array:
+    """A class for each row, by the size of its entity's history: 2 for empty, 1 for under `mature`, 0 for more."""
+    return (learned < 1).view(np.uint8) + (learned < mature).view(np.uint8)
 
 
 class Parameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

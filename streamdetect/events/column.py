@@ -41,7 +41,8 @@ class PackedTexts(NamedTuple):
     @staticmethod
     def cut(joined: bytes, separator: bytes = b"\0") -> "PackedTexts":
         chars = np.frombuffer(joined + separator, np.uint8)
-        return PackedTexts(chars, (chars == ord(separator)).nonzero()[0])
+        ends = (chars == ord(separator)).nonzero()[0] if separator in joined else np.array([len(joined)])
+        return PackedTexts(chars, ends)
 
     @staticmethod
     def concat(parts: Sequence["PackedTexts"]) -> "PackedTexts":

@@ -24,6 +24,7 @@ Events = Batch | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Added = Mapping[str, list[Any]]  # by field, a JSON value for each message
 
 _COLUMNS, _NO_COLUMNS = (list, np.ndarray), (str, bytes, Mapping)
+_MAPPINGS = dict, Mapping  # the first is much the quicker to test
 
 
 class Decoder:
@@ -77,7 +78,7 @@ class Decoder:
         if isinstance(events, Batch):
             return events
         # One event may hold a list, but only columns are lists throughout.
-        if isinstance(events, Mapping) and not (events and all(map(is_column, events.values()))):
+        if isinstance(events, _MAPPINGS) and not (events and all(map(is_column, events.values()))):
             return self.records([events])
         return self.records(events) if isinstance(events, Sequence) else self.columns(events)
 
@@ -88,9 +89,12 @@ class Decoder:
 
     def assemble(self, columns: dict[str, Column], rows: int, rejects: Rejects) -> Batch:
         """Add the derived fields and the time to a column for each of the schema's fields."""
-        columns |= {field: Column.compact([""] * rows) for field in self.schema.optional.difference(columns)}
-        for field in self.schema.units.keys() & columns:
-            columns[field] = self._numbers.measure(columns[field], self.schema.units[field])
+        for field in self.schema.optional:
+            if field not in columns:
+                columns[field] = Column.compact([""] * rows)
+        for field, unit in self.schema.units.items():
+            if field in columns:
+                columns[field] = self._numbers.measure(columns[field], unit)
         rejected = np.zeros(rows, np.uint8)
         samples = {}
         seen: dict[Rejection, int] = defaultdict(int)

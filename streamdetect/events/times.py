@@ -20,7 +20,6 @@ EARLIEST, LATEST = -1e10, 1e11
 
 _UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNITS = np.array(list(_UNITS_PER_SECOND.values()))
-_UNIT_LIMITS = LATEST * _UNITS[:-1]
 _CLOCK_CHANGE_STEP = 900  # clocks change on a quarter of an hour
 _SPREADSHEET_EPOCH = 25569  # the day number of 1970-01-01
 _EPOCH = datetime(1970, 1, 1)
@@ -53,7 +52,7 @@ class TimeReader:
         unread = np.isnan(seconds).nonzero()[0]
         if len(unread) and self._pattern is None:
             seconds[unread] = other(column.take(unread), shift[unread] if isinstance(shift, np.ndarray) else shift)
-        seconds[(seconds < EARLIEST) | (seconds >= LATEST)] = np.nan
+        _blank_out_of_range(seconds)
         return seconds
 
     def local_seconds(self, column: Column) -> Numbers:
@@ -67,9 +66,9 @@ class TimeReader:
             # Rounded to the millisecond, or floating-point error could put 10:00 in the window that ends then.
             clock = np.round((numbers - _SPREADSHEET_EPOCH) * 86400, 3)
             return clock - self._offsets(clock, _offset_at_clock) + shift
-        size = np.abs(numbers)
-        seconds = (numbers + shift) / (self._unit or _UNITS[_UNIT_LIMITS.searchsorted(size, "right")])
-        for row in (size <= 1).nonzero()[0].tolist():
+        seconds = numbers + shift
+        has_small = _divide_by_units(numbers, self._unit or 0.0, seconds)
+        for row in np.flatnonzero(np.abs(numbers) <= 1).tolist() if has_small else ():
             if column.text(row) in BOOLEANS:
                 seconds[row] = np.nan
         return seconds
@@ -144,6 +143,25 @@ def check_time_format(time_format: str) -> str:
     except (ValueError, re.error):
         raise ConfigError(f"{time_format!r} is not a pattern that can be read. {advice}") from None
     return time_format
+
+
+@kernel
+def _divide_by_units(numbers: Numbers, unit: float, seconds: Numbers) -> bool:
+    """With no `unit`, a number is in the largest that puts it before LATEST. Returns whether any could be a boolean."""
+    has_small = False
+    for row in range(len(numbers)):
+        size, guess = abs(numbers[row]), 0
+        while guess < len(_UNITS) - 1 and size >= LATEST * _UNITS[guess]:
+            guess += 1
+        seconds[row] /= unit or _UNITS[guess]
+        has_small |= size <= 1
+    return has_small
+
+
+@kernel
+def _blank_out_of_range(seconds: Numbers) -> None:
+    for row in range(len(seconds)):
+        seconds[row] = seconds[row] if EARLIEST <= seconds[row] < LATEST else np.nan
 
 
 @kernel

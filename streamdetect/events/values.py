@@ -132,7 +132,7 @@ def dotted_names(event: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def values_at(objects: Iterable[Any], key: str) -> list[Any]:
-    if index := INDEX.fullmatch(key):
+    if "[" in key and (index := INDEX.fullmatch(key)):
         at = int(index[1])
         return [item[at] if isinstance(item, _ARRAYS) and -len(item) <= at < len(item) else None for item in objects]
     return [item.get(key) if type(item) is dict or isinstance(item, Mapping) else None for item in objects]

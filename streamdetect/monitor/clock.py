@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdetect.arrays import Array, record
+from streamdetect.arrays import Array, filled, record
 from streamdetect.compiled import kernel
 from streamdetect.events import Batch
 from streamdetect.stateful import Stateful, stored
@@ -65,7 +65,7 @@ class Clock(Stateful):
 
     @property
     def watermark(self) -> float:
-        return float(self.progress["watermark"][0])
+        return float(self.progress["watermark"].item())
 
     @property
     def reached(self) -> float:
@@ -75,20 +75,21 @@ class Clock(Stateful):
     @property
     def needs_reset(self) -> bool:
         """The stream goes on in a span that the watermark skipped. A replay cannot, since that span had no events."""
-        return bool(self.progress["behind"][0] >= _RESET_AFTER)
+        return bool(self.progress["behind"].item() >= _RESET_AFTER)
 
     def follow(self, batch: Batch, position: int) -> Timeline:
         if batch.time is not None:
             return self.advance(batch.time, position)
         # Without a time, each event is one second after the last.
         count = np.arange(position, position + len(batch), dtype=np.float64)
-        return Timeline(count, count, np.full(len(batch), np.nan), position)
+        return Timeline(count, count, filled(len(batch), np.nan), position)
 
     def advance(self, time: Array, position: int) -> Timeline:
         """The timeline ends early at an event after which the clock `needs_reset`."""
         watermark, resumed = np.empty(len(time)), np.empty(len(time))
         steps = _advance(time, self.tolerance, self.progress, self.recent_times, watermark, resumed)
-        return Timeline(time[:steps], watermark[:steps], resumed[:steps], position)
+        timeline = Timeline(time, watermark, resumed, position)
+        return timeline if steps == len(time) else timeline.between(0, steps)
 
     def tick(self, time: float, position: int) -> Timeline:
         quiet = _tick(float(time), self.tolerance, self.progress)

@@ -30,36 +30,24 @@ class Durations(Stateful):
     def __init__(self, config: WatchConfig, lateness: float, *, timed: bool) -> None:
         self._config, self._lateness, self._timed = config, lateness, timed
         self.pace, self.planned_for = 0.0, config.adopt_after
+        self._follow_pace()
         self.review_now()
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self._follow_pace()
         if self.planned_for != self._config.adopt_after:
             self.planned_for = self._config.adopt_after
             self.review_now()
 
-    @property
-    def adopt(self) -> float:
-        return self._config.adopt_after or self._day
-
-    @property
-    def retire(self) -> float:
-        """For how long a silent entity is expected back, at least."""
-        return self.adopt if self.adopt < math.inf else self._day
-
-    @property
-    def longest_gap(self) -> float:
-        """No more of a pause counts towards `adopt`: trouble on Friday night and on Monday has not lasted a weekend."""
-        return max(self.adopt / 8, self.pace)
-
-    @property
-    def week(self) -> float:
-        """For how long an adoption can be undone, and a recurring value is waited for."""
-        return 7 * 24 * max(_HOUR, self.pace)
-
-    @property
-    def longest_resolve(self) -> float:
-        return 6 * max(_HOUR, self.pace)
+    def _follow_pace(self) -> None:
+        self._day = max(24 * _HOUR if self._timed else 2000.0, 24 * self.pace)
+        self.adopt = self._config.adopt_after or self._day
+        self.retire = self.adopt if self.adopt < math.inf else self._day  # a silent entity is expected back so long
+        # No more of a pause counts towards `adopt`: trouble on Friday night and on Monday has not lasted a weekend.
+        self.longest_gap = max(self.adopt / 8, self.pace)
+        self.week = 7 * 24 * max(_HOUR, self.pace)  # an adoption can be undone, and a recurring value is waited for
+        self.longest_resolve = 6 * max(_HOUR, self.pace)
 
     def resolve(self, gap: Array) -> Array:
         """Long enough, by default, for the next observations of entities whose last came after these gaps."""
@@ -81,13 +69,10 @@ class Durations(Stateful):
             self.pace = max(stream, own if is_regular else 0.0)
             # A slow stream's reviews are weeks apart, which is too long to wait if it has just become fast.
             self.next_position = position + 2 * _GAPS * entities if self.pace > _HOUR else math.inf
+        self._follow_pace()
 
     def plan_review(self, now: float, earliest_change: float) -> None:
         """For when the oldest change under way could be due, and within a day to measure the pace again."""
         period = min(self.adopt, self._day) / _REVIEWS
         due = min(earliest_change + self.adopt, now + self._day)
         self.next_review = max(math.floor(now / period) + 1, math.ceil(due / period)) * period
-
-    @property
-    def _day(self) -> float:
-        return max(24 * _HOUR if self._timed else 2000.0, 24 * self.pace)

@@ -37,6 +37,7 @@ class WatchModel(Stateful):
         self.scorer = Scorer(self._rule or catalogue.build(self.method, self.layout, config.params))
         self.kind = WatchRule if self._rule else catalogue.variant(self.method, config.params)
         self._supervised = _supervised_in(self.scorer.detector)
+        self._windowed = inner if isinstance(inner := _unwrapped(self.scorer.detector), WindowedDetector) else None
         self.examples = self._supervised.examples if self._supervised else None
         self.kept_calibration = None
         self._capacity = (1, 0)  # entities and peer groups
@@ -71,8 +72,8 @@ class WatchModel(Stateful):
             of_event = observed.of_event
             wanted = observed.observations.action == LEARN if of_event is None else of_event & self._config.learn
             self.examples.expect(observed.events.timeline.position + observed.step, wanted)
-        if isinstance(method := _unwrapped(self.scorer.detector), WindowedDetector):
-            method.step_clock.expect(np.where(observed.watermark > UNSET, observed.watermark, np.inf))
+        if self._windowed:
+            self._windowed.step_clock.expect(np.where(observed.watermark > UNSET, observed.watermark, np.inf))
         return self.scorer.score(observed.observations)
 
     @contextmanager
@@ -99,14 +100,14 @@ class WatchModel(Stateful):
         if self.scorer.seen >= self.scorer.detector.first_epoch or self.scorer.detector.warm_up:
             self.scorer.settle()
 
-    @contextmanager
-    def learning_labels(self, position: int, count: int, labels: LabelUpdates | None) -> Iterator[None]:
-        """Within this, score the `count` events from `position` on, among which these label updates arrived."""
-        if self.examples and labels:
+    def begin_labels(self, position: int, labels: LabelUpdates | None) -> None:
+        """These updates arrived among the events from `position` on, which are to be scored before `end_labels`."""
+        if labels and self.examples:
             self.examples.begin(position, labels)
-        yield
-        if self.examples and labels:
-            self.examples.end(position + count, labels.oldest_waiting)
+
+    def end_labels(self, position: int, labels: LabelUpdates | None) -> None:
+        if labels and self.examples:
+            self.examples.end(position, labels.oldest_waiting)
 
     def reach(self, position: int) -> None:
         """A relearning may now use the labels that arrived before this position."""

@@ -1,6 +1,7 @@
 """One watch: the path from events to scores and incidents, and the path of a verdict back to the model."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array
+from streamdetect.arrays import Array, filled
 from streamdetect.config import Config, WatchConfig
 from streamdetect.detectors.contract import PEEK, Observations, usual_ranges
 from streamdetect.detectors.scorer import Scores
@@ -145,18 +146,19 @@ class Watch(Stateful):
         self, batch: Batch, timeline: Timeline, labels: LabelUpdates | None, *, training: bool = False
     ) -> WatchResult:
         """With `training`, the events are known to be normal: they are learned, and open no incident."""
-        result = WatchResult(np.full(len(batch), np.nan), np.zeros(len(batch), np.bool_), [])
+        size = len(batch)
+        result = WatchResult(filled(size, np.nan), np.zeros(size, np.bool_), [])
         if self.is_paused:
             return result
-        with self.model.learning_labels(timeline.position, len(batch), labels):
-            for events in self.features.index(batch, timeline):
-                start = events.timeline.position - timeline.position
-                steps = slice(start, start + len(events.entity))
-                reports = self._process(events, score := result.score[steps], result.anomalous[steps], training)
-                for each in reports:
-                    each.step += start
-                result.reports.extend(reports)
-                self.features.count_outcomes(events, score)
+        self.model.begin_labels(timeline.position, labels)
+        for events in self.features.index(batch, timeline):
+            start = events.timeline.position - timeline.position
+            steps = slice(start, start + len(events.entity))
+            for report in self._process(events, score := result.score[steps], result.anomalous[steps], training):
+                report.step += start
+                result.reports.append(report)
+            self.features.count_outcomes(events, score)
+        self.model.end_labels(timeline.position + size, labels)
         self.anomalous += int(np.count_nonzero(result.anomalous))
         return result
 
@@ -167,8 +169,10 @@ class Watch(Stateful):
         if self.is_paused:
             return []
         events = self.features.idle(empty, timeline, last=last)
-        with self.model.learning_labels(timeline.position, 0, labels):
-            return self._process(events, np.empty(1), np.zeros(1, np.bool_), training)
+        self.model.begin_labels(timeline.position, labels)
+        reports = self._process(events, np.empty(1), np.zeros(1, np.bool_), training)
+        self.model.end_labels(timeline.position, labels)
+        return reports
 
     def query(self, event: Batch, timeline: Timeline) -> WatchScore:
         """What `process` would find of this one event. It changes nothing."""
@@ -235,7 +239,7 @@ class Watch(Stateful):
                 self._review(float(rest.watermark[cut]), int(rest.step[cut]), timeline)
                 rest = rest.between(cut, len(rest.step))
             self._score(rest, score, anomalous, training)
-        self.incidents.tracker.expire(float(timeline.watermark[-1]), timeline)
+        self.incidents.tracker.expire(timeline.watermark.item(-1), timeline)
         reports = self.incidents.tracker.take_reports()
         self.features.release(events)
         return reports
@@ -251,8 +255,10 @@ class Watch(Stateful):
                 anomalous[observed.step[of_events]] = True
             for subscriber in self._subscribers:
                 subscriber.observe(observed, scores, flagged)
-        rows = slice(None) if observed.of_event is None else observed.of_event
-        score[observed.step[rows]] = scores.score[rows]
+        if observed.of_event is None:
+            score[observed.step] = scores.score
+        else:
+            score[observed.step[observed.of_event]] = scores.score[observed.of_event]
 
     def _update_rows(self, evicted: Array) -> None:
         """Keep every part's per-entity tables in step with the entity index."""
@@ -298,10 +304,10 @@ class Watch(Stateful):
 
     def _before_review(self, observed: Observed) -> int:
         """How many of these observations come before the next review."""
-        count = observed.watermark.searchsorted(self.durations.next_review)
+        count = bisect_left(observed.watermark.data, self.durations.next_review)
         if (step := self.durations.next_position - observed.events.timeline.position) < math.inf:
-            count = min(count, observed.step.searchsorted(step))
-        return int(count)
+            count = min(count, int(observed.step.searchsorted(step)))
+        return count
 
     def _review(self, now: float, step: int, timeline: Timeline) -> None:
         """Adopt the changes that have lasted long enough, with incidents that say so, and plan the next review."""
@@ -326,8 +332,8 @@ class Watch(Stateful):
 
     def learn_labels(self, labels: LabelUpdates, timeline: Timeline) -> None:
         """Labels that arrived between two events, with no step of time."""
-        with self.model.learning_labels(timeline.position, 0, labels):
-            pass
+        self.model.begin_labels(timeline.position, labels)
+        self.model.end_labels(timeline.position, labels)
 
     def reset_clock(self) -> list[Report]:
         """The watermark was wrongly far ahead, so every deadline and review planned by it would never come."""

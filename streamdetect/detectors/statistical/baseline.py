@@ -46,7 +46,7 @@ FORECAST = record(raw_score="f8", count="f8", mean="f8", variance="f8")
 _OPENING = 2048  # the first observations are kept, to choose each field's law and start again under it
 _SMALL = 10  # the median of whole numbers that are taken for counts; larger ones are as well served as measurements
 _OFTEN = 0.01  # the share of zeros from which they are an outcome of their own, and not outliers
-_YOUTH_STRETCH = 4  # calibrates an entity as young up to 12 observations, while doubt about its scale fattens its tail
+_MATURE = 13  # observations. With fewer an entity is calibrated as young, since doubt about its scale fattens its tail
 _AVERAGES = ("mean", "min", "max", "cv", "p50", "p95", "p99")  # steadier with more events
 
 
@@ -112,8 +112,8 @@ class Baseline(Detector):
         if self.fitted_on < _OPENING:
             kept = observations.take(learned)
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
-        fields = self.fields.copy()
-        youth = youth_of(np.ceil(notes["seen"][:, 0] / _YOUTH_STRETCH)) if self.layout.per_entity else None
+        fields = self.fields  # what explaining reads of them changes only in `refit`, which replaces the array
+        youth = youth_of(notes["seen"][:, 0], _MATURE) if self.layout.per_entity else None
         explain = Explainer(lambda row: _explain(notes[row], fields), lambda rows: _ranges(notes[rows], fields))
         return Assessment(raw_score, statistic, explain, youth), notes
 
@@ -123,7 +123,7 @@ class Baseline(Detector):
         opening = Observations(*self.opening)
         if opening.size < min(max(1, 2 * self.fitted_on), _OPENING):
             return
-        self.fields[:], self.entities[:], self.groups[:] = 0, 0, 0
+        self.fields, self.entities[:], self.groups[:] = np.zeros_like(self.fields), 0, 0
         self.fields["step"], self.fields["growing"] = 1.0, self.layout.growing_mask()
         aggregates = self.layout.aggregates or ("",) * self.layout.numbers
         for field, aggregate, values in zip(self.fields, aggregates, opening.values.T, strict=True):
@@ -140,7 +140,8 @@ class Baseline(Detector):
             self.opening = []
 
     def _run(self, observations: Observations, guard: Guard) -> tuple[Array, Array, Array, Array]:
-        (raw_score, statistic), learned = np.empty((2, observations.size)), np.empty(observations.size, np.bool_)
+        size = observations.size
+        raw_score, statistic, learned = np.empty(size), np.empty(size), np.empty(size, np.bool_)
         notes = np.empty(observations.values.shape, NOTE)
         tables = self.fields, self.entities, self.groups
         if self._query_action != PEEK:  # only a value that is learned is randomised and adds to a drift, so use copies
@@ -152,7 +153,7 @@ class Baseline(Detector):
             observations.partial, self.layout.direction != "down", self.layout.direction != "up", guard.low, guard.high,
             float(self.params.memory), *tables, raw_score, statistic, notes, learned,
         )  # fmt: skip
-        return raw_score, statistic, notes, learned & (self._query_action == PEEK)
+        return raw_score, statistic, notes, learned if self._query_action == PEEK else np.zeros_like(learned)
 
 
 def _choose_law(field: Any, aggregate: str, values: Array, events: Array) -> None:

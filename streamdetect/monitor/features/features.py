@@ -1,5 +1,6 @@
 """A watch's first part: filters events, finds their entities' rows, and makes observations of events or windows."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from copy import copy
@@ -7,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdetect.arrays import Array
+from streamdetect.arrays import Array, filled
+from streamdetect.compiled import kernel
 from streamdetect.config import WatchConfig
 from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
@@ -223,10 +225,11 @@ class Features(Stateful):
             self.outcomes["late"] += _count(events.late)
 
     def count_outcomes(self, events: IndexedEvents, score: Array) -> None:
-        scored, late = len(score) - _count(np.isnan(score)), _count(events.late)
+        scored = len(score) - _count(np.isnan(score))
         self.outcomes["scored"] += scored
-        self.outcomes["late"] += late
-        self.outcomes["warming_up"] += _count(events.entity >= 0) - scored - late
+        if scored < len(score):
+            self.outcomes["late"] += (late := _count(events.late))
+            self.outcomes["warming_up"] += _count(events.entity >= 0) - scored - late
 
     def close_filtered(self, tables: TablesInForce) -> None:
         """Drop the windows of entities that a new `where` or table leaves out, or they would seem to fall silent."""
@@ -255,7 +258,7 @@ class Features(Stateful):
     def _keys(self, batch: Batch, blank: Array, duplicate: Array | None) -> Array:
         """Each event's entity key. An event that the watch does not take gets 0, and is counted under the reason."""
         keys, where = self._entity_keys(batch), self._config.where
-        unwanted = ~where.holds(batch) if where else batch.rejected != 0
+        unwanted = ~where.holds(batch) if where else batch.rejected.astype(np.bool_)
         if duplicate is not None:
             unwanted = unwanted | duplicate
         keys[unwanted | blank] = 0
@@ -269,9 +272,9 @@ class Features(Stateful):
         return keys
 
     def _peers(self, batch: Batch, keys: Array) -> Array:
+        if not self._config.peers:
+            return np.empty((len(keys), 0), np.int32)
         codes = [batch.column(field).codes for field in self._config.peers]
-        if not codes:
-            return np.zeros((len(keys), 0), np.int32)
         groups = np.empty((len(keys), len(codes)), np.uint64)
         for level in range(len(codes)):
             groups[:, level] = combine_codes(codes[: level + 1])
@@ -281,10 +284,10 @@ class Features(Stateful):
 
     def _blank(self, values: Array, codes: Array) -> Array:
         """Which events hold none of the watch's fields. A rule on single events may be about just that."""
-        if self._config.rule and not self.windows:
-            return np.zeros(len(values), np.bool_)
-        blank = np.asarray(np.isnan(values.T, order="C").all(axis=0))  # several times as fast as along each short row
-        return blank & ~codes.any(axis=1) if codes.size else blank
+        blank = np.zeros(len(values), np.bool_)
+        if self.windows or not self._config.rule:
+            _mark_blank(values, codes, blank)
+        return blank
 
     def _look_back(self, events: IndexedEvents) -> IndexedEvents:
         batch = self.readings.complete(events.values, events.batch, events.entity, events.keys, events.timeline)
@@ -333,25 +336,28 @@ class Features(Stateful):
 
 
 def _observe_events(events: IndexedEvents, rule: Rule | None) -> Iterator[Observed]:
-    taken = events.entity >= 0
-    steps = np.flatnonzero(taken)
+    timeline, steps = events.timeline, (events.entity >= 0).nonzero()[0]
     if size := len(steps):
-        rows = slice(None) if size == len(taken) else steps
-        observations = Observations(
-            events.values[rows],
-            events.codes[rows],
-            events.timeline.time[rows],
-            events.entity[rows],
-            events.peers[rows],
-            np.full(size, LEARN, np.uint8),
-            np.zeros(size, np.bool_),
-            np.ones(size),
+        columns = [events.values, events.codes, timeline.time, events.entity, events.peers, timeline.watermark]
+        *columns, watermark = columns if size == len(events.entity) else [each[steps] for each in columns]
+        observations = Observations._make(
+            [*columns, filled(size, LEARN, np.uint8), np.zeros(size, np.bool_), filled(size, 1.0)]
         )
         terms = events.batch if rule else None
-        if rule and size < len(taken):
+        if rule and size < len(events.entity):
             read = rule.formula.expression.fields
             terms = events.batch.only({*read, *map(clear_name, read)}).take(steps)
-        yield Observed(events, observations, steps, events.timeline.watermark[rows], None, None, terms=terms)
+        yield Observed(events, observations, steps, watermark, None, None, None, terms)
+
+
+@kernel
+def _mark_blank(values: Array, codes: Array, blank: Array) -> None:
+    for row in range(len(blank)):
+        blank[row] = True
+        for column in range(values.shape[1]):
+            blank[row] &= math.isnan(values[row, column])
+        for column in range(codes.shape[1]):
+            blank[row] &= not codes[row, column]
 
 
 def _count(marks: Array) -> int:

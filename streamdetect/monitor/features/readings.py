@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, filled, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.config import Measure, WatchConfig
 from streamdetect.config.measures import FirstSeen, Formula, with_terms
@@ -52,7 +52,7 @@ class Readings(Stateful):
 
     def inputs(self, batch: Batch) -> Array:
         """What each input needs of each event, NaN where the event lacks it."""
-        values = np.ones((len(batch), len(self._inputs)))
+        values = filled((len(batch), len(self._inputs)), 1.0)
         for column, measure in enumerate(self._inputs):
             if measure.field and not (column in self._later and measure.computed):
                 values[:, column] = _numbers(measure, batch)

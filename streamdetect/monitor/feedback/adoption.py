@@ -61,16 +61,16 @@ class Excursions(Stateful):
         self.entities[entities] = 0
 
     def update(self, observations: Observations, excluded: Array, now: Array, ceilings: Array) -> tuple[Array, Array]:
-        """Which observations belong in the sample of the new behaviour, and at which it had lasted long enough.
+        """The rows that belong in the sample of the new behaviour, and those at which it had lasted long enough.
 
         An entity may be slower to learn a drift than the rest, so `ceilings` are extended to the end of its excursion.
         """
-        sampled, due = np.zeros((2, len(excluded)), np.bool_)
-        _update(
+        sampled, due = np.empty(len(now), np.intp), np.empty(len(now), np.intp)
+        sampled_count, due_count = _update(
             observations.entity, observations.action, observations.events, excluded, now, ceilings,
             self._durations.longest_gap, self._durations.adopt, self.entities, sampled, due,
         )  # fmt: skip
-        return sampled, due
+        return sampled[:sampled_count], due[:due_count]
 
     def is_under_way(self, entity: int) -> bool:
         return bool(self.entities["cusum"][entity] > 0)
@@ -83,28 +83,38 @@ class Excursions(Stateful):
 def _update(
     entity: Array, action: Array, events: Array, excluded: Array, now: Array, ceilings: Array,
     longest_gap: float, adopt_after: float, table: Array, sampled: Array, due: Array,
-) -> None:  # fmt: skip
+) -> tuple[int, int]:  # fmt: skip
+    sampled_count = due_count = 0
     for row in range(len(entity)):
         prefetch(table, entity[min(row + AHEAD, len(entity) - 1)])
         excursion: Any = table[entity[row]]
-        if action[row] != LEARN or now[row] <= UNSET:
-            continue
-        ceilings[row] = excursion.ceiling = ceilings[row] or (excursion.ceiling if excursion.cusum else 0.0)
-        if not excluded[row]:
-            if excursion.cusum:
+        is_drifting, is_sampled, is_due = ceilings[row] > 0, False, False
+        if action[row] == LEARN and now[row] > UNSET:
+            ceilings[row] = excursion.ceiling = ceilings[row] or (excursion.ceiling if excursion.cusum else 0.0)
+            if not excluded[row]:
                 excursion.cusum = max(excursion.cusum - 3, 0)
                 excursion.excluded *= excursion.cusum > 0
-        elif not events[row]:  # silence is never a new normal, but a few empty windows may be part of one
-            sampled[row] = excursion.cusum > 0 and now[row] - excursion.latest <= longest_gap
-        else:
-            if not excursion.cusum:
-                excursion.began = excursion.since = excursion.latest = now[row]
-            excursion.since += max(now[row] - excursion.latest - longest_gap, 0.0)
-            excursion.latest = now[row]
-            excursion.excluded = min(excursion.excluded, 2**30) + 1
-            excursion.cusum = min(excursion.cusum + 1, _MOST_CUSUM)
-            sampled[row] = excursion.excluded % (excursion.excluded // _SAMPLED_WHOLE + 1) == 0
-            due[row] = excursion.excluded >= _FEWEST_EXCLUDED and now[row] - excursion.since >= adopt_after
+            elif not events[row]:  # silence is never a new normal, but a few empty windows may be part of one
+                is_sampled = excursion.cusum > 0 and now[row] - excursion.latest <= longest_gap
+            else:
+                _extend(excursion, now[row], longest_gap)
+                is_sampled = excursion.excluded % (excursion.excluded // _SAMPLED_WHOLE + 1) == 0
+                is_due = excursion.excluded >= _FEWEST_EXCLUDED and now[row] - excursion.since >= adopt_after
+        if is_sampled or is_drifting:
+            sampled[sampled_count], sampled_count = row, sampled_count + 1
+        if is_due and not is_drifting:  # during a drift, entities wait to be adopted together
+            due[due_count], due_count = row, due_count + 1
+    return sampled_count, due_count
+
+
+@kernel
+def _extend(excursion: Any, now: float, longest_gap: float) -> None:
+    if not excursion.cusum:
+        excursion.began = excursion.since = excursion.latest = now
+    excursion.since += max(now - excursion.latest - longest_gap, 0.0)
+    excursion.latest = now
+    excursion.excluded = min(excursion.excluded, 2**30) + 1
+    excursion.cusum = min(excursion.cusum + 1, _MOST_CUSUM)
 
 
 class Drift(Stateful):
@@ -138,11 +148,12 @@ class Drift(Stateful):
     def update(self, entity: Array, score: Array, excluded: Array, now: Array) -> Array | None:
         """The ceiling at each of these observations, or None if there was no drift at any."""
         waiting = len(self.scores)
-        entities, scores = np.concatenate((self.entities, entity)), np.concatenate((self.scores, score))
-        excluded, whole = np.concatenate((self.excluded, excluded)), len(scores) // _BLOCK * _BLOCK
-        self.entities, self.scores, self.excluded = entities[whole:], scores[whole:], excluded[whole:]
+        self.entities, self.scores = np.concatenate((self.entities, entity)), np.concatenate((self.scores, score))
+        self.excluded, whole = np.concatenate((self.excluded, excluded)), len(self.scores) // _BLOCK * _BLOCK
         if not (whole or self.ceiling):
             return None
+        entities, scores, excluded = self.entities, self.scores, self.excluded
+        self.entities, self.scores, self.excluded = entities[whole:], scores[whole:], excluded[whole:]
         shares = (scores[:whole] > _UNUSUAL).reshape(-1, _BLOCK).mean(axis=1)
         if not self.ceiling and shares.max() <= _DRIFTING:
             self._append(shares)
@@ -278,18 +289,15 @@ class Adoption(Stateful):
     def update(self, observations: Observations, scores: Scores, watermark: Array) -> LastingChanges:
         ceilings = np.zeros(len(watermark), np.float32)
         if self._per_entity:
-            learned = observations.action == LEARN
-            rows = slice(None) if learned.all() else np.flatnonzero(learned)
-            columns = observations.entity, scores.score, scores.excluded, watermark
-            if (found := self.drift.update(*(column[rows] for column in columns))) is not None:
+            rows = (observations.action == LEARN).nonzero()[0]
+            columns = [observations.entity, scores.score, scores.excluded, watermark]
+            found = self.drift.update(*(columns if len(rows) == len(watermark) else [each[rows] for each in columns]))
+            if found is not None:
                 ceilings[rows] = found
-        drifting = ceilings > 0
         sampled, due = self.excursions.update(observations, scores.excluded, watermark, ceilings)
-        sampled |= drifting
-        due &= ~drifting  # during a drift, entities wait to be adopted together
-        if sampled.any():
-            self.rejected.add(observations, watermark, np.flatnonzero(sampled))
-        return LastingChanges(ceilings, np.flatnonzero(due))
+        if len(sampled):
+            self.rejected.add(observations, watermark, sampled)
+        return LastingChanges(ceilings, due)
 
     def is_changing(self, key: int) -> bool:
         if key == EVERYONE:

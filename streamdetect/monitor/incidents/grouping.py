@@ -73,8 +73,8 @@ class Grouping(Stateful):
 
     def apply(self, reports: Iterable[Report], watermark: Array) -> list[Change]:
         """The changes that follow from every watch's reports on the steps that have these watermarks."""
-        for report in sorted(reports, key=lambda each: (each.step, self._ranks.get(each.record.incident.watch, ()))):
-            self._reach(float(watermark[report.step]))
+        for report in sorted(reports, key=self._order):
+            self._reach(watermark.item(report.step))
             incident = report.record.incident
             is_new = report.opening or not incident.anomalies  # a notice has none, and is resolved from the start
             if is_new and incident.entity == DRIFT.entity and (storm := self._latest_storm(incident.watch)):
@@ -86,9 +86,12 @@ class Grouping(Stateful):
                 self._hear(group, report.kind, incident)
             else:
                 self._pass_on(report.kind, report.record)
-        self._reach(float(watermark[-1]))
+        self._reach(watermark.item(-1))
         changes, self._changes = self._changes, []
         return changes
+
+    def _order(self, report: Report) -> tuple[int, tuple[int, ...]]:
+        return report.step, self._ranks.get(report.record.incident.watch, ())
 
     def firing(self, records: list[IncidentRecord], only: Collection[str] | None = None) -> list[IncidentRecord]:
         """From the watches' firing incidents as they are now, which may be ahead of their reports, those users see.

@@ -81,7 +81,7 @@ class IncidentPolicy(Stateful):
         timeline, step = observed.events.timeline, observed.step
         elapsed = timeline.position + step.astype(np.float64) if self.threshold.per_event else timeline.watermark[step]
         found, clustered = self.threshold.apply(observed.observations, scores, elapsed, observed.watermark)
-        if len(found.rows) or self.tracker.silent or (self.tracker.open and clustered.any()):
+        if len(found.rows) or self.tracker.silent or (self.tracker.open and np.count_nonzero(clustered)):
             found = found.take(self._may_fire(found.rows, observed, scores))
             self._track(found, clustered, observed, scores, changes)
         if len(changes.due):

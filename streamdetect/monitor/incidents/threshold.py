@@ -105,16 +105,17 @@ class Threshold(Stateful):
         """
         size = len(scores.score)
         if size and (reached := elapsed.item(-1)) > UNSET:
-            since = min(self._reached, elapsed.item(elapsed.searchsorted(UNSET, "right")))
+            first = elapsed.item(0)
+            since = min(self._reached, first if first > UNSET else elapsed.item(elapsed.searchsorted(UNSET, "right")))
             self.allowed, self._reached = self.allowed + (reached - since) * self._target / _MARGIN, reached
-        found = Exceedances(np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size))
+        found = np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_), np.empty(size)
         clustered = np.zeros(size, np.bool_)
         count, self._peak = _find_exceedances(
             scores.score, scores.statistic, scores.excluded, elapsed, watermark,
             observations.time, observations.entity, observations.action,
             self._target, self._peak, self._fixed, self.meter, self.previous, self.gaps, *found, clustered,
         )  # fmt: skip
-        return found.take(slice(count)) if count else _NONE, clustered
+        return Exceedances(*found).take(slice(count)) if count else _NONE, clustered
 
 
 def _threshold_for(rate: float, budget: float) -> float:

@@ -359,7 +359,7 @@ class Tracker(Stateful):
 
     def take_reports(self) -> list[Report]:
         """Call this before the next events are indexed, since anomalies must be explained from the current ones."""
-        for key in list(self._lasts):  # which has every key of `_peaks`
+        for key in [*self._lasts]:  # which has every key of `_peaks`
             self._explain(key)
         reports, self._reports = self._reports, []
         return reports
