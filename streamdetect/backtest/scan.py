@@ -246,8 +246,8 @@ class Scan:
         for file, own in zip(self._inputs, ties, strict=True):
             order, batches = TimeOrder(file.name), self._batches(file)
             while position < events and (batch := next(batches, None)):
-                assert batch.time is not None
                 batch = batch.slice(0, events - position)
+                assert batch.time is not None
                 self._by_time.add(keyed_by_time(batch, position, order.last, own))
                 order.extend(batch.time)
                 position += len(batch)
