@@ -43,7 +43,7 @@ def is_standard_output(path: Path) -> bool:
 
 
 def refuse_overwriting(outputs: Mapping[str, Path], inputs: Sequence[Path]) -> None:
-    """Check `outputs`, by option name, against the inputs and each other."""
+    """Check `outputs`, by the name of their option, against the inputs and each other."""
     taken = {identity(path, sys.stdin): f"the input {path}" for path in inputs if path != STANDARD}
     if STANDARD in inputs and sys.stdin.seekable():
         taken[identity(STANDARD, sys.stdin)] = "standard input"
@@ -52,8 +52,8 @@ def refuse_overwriting(outputs: Mapping[str, Path], inputs: Sequence[Path]) -> N
             continue
         key = identity(path, sys.stdout)
         if key in taken:
-            raise ConfigError(f"{option} {path} would overwrite {taken[key]}. Choose another file.")
-        taken[key] = f"the output of {option}"
+            raise ConfigError(f"--{option} {path} would overwrite {taken[key]}. Choose another file.")
+        taken[key] = f"the output of --{option}"
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def scan(
     config: Config,
     *,
     scores: Path | None = None,
-    incidents: Path | None = None,
+    incidents: Path | IO[bytes] | None = None,
     report: Path | None = None,
     ranges: bool = False,
     top: int = 10,
@@ -69,7 +69,7 @@ def scan(
             raise InputError(f"cannot read {path}. Check `source` in the config, or name a FILE.")
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
-        incidents_file = stack.enter_context(staged(incidents)) if incidents else None
+        incidents_file = stack.enter_context(staged(incidents)) if isinstance(incidents, Path) else incidents
         report_file = stack.enter_context(staged(report)) if report else None
         inputs = [stack.enter_context(open_input(path)) for path in paths] or [InputSource(config)]
         if spare_id and not all(_may_hold(file, spare_id, config) for file in inputs):

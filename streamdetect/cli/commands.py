@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -107,10 +108,14 @@ def init(files: tuple[Path, ...], source: str | None, labels: tuple[str, ...]) -
     A network log gets a preset. Give one file of each kind, such as conn.log and dns.log, for one config for all.
     """
     from streamdetect.cli.proposal import propose
+    from streamdetect.cli.proposal.presets import by_tool
     from streamdetect.cli.proposal.sample import SAMPLE_BYTES
 
     if files and not source:
-        text = propose(_on_disk(files[0], 2 * SAMPLE_BYTES), _name_of(files[0]), labels, files[1:]).text()
+        (first, *others), *rest = by_tool(files)
+        text = propose(_on_disk(first, 2 * SAMPLE_BYTES), _name_of(first), labels, others).text()
+        for own in rest:
+            click.echo(printable(f"Another config is needed for {', '.join(map(str, own))}."), err=True)
     elif source and not files:
         from streamdetect.cli.proposal.source import propose_for_source
 
@@ -120,23 +125,25 @@ def init(files: tuple[Path, ...], source: str | None, labels: tuple[str, ...]) -
     click.echo(text.encode(), nl=False)  # in bytes, since a config is UTF-8 whatever the terminal's encoding
 
 
-def _proposed_config(files: tuple[Path, ...], label: str | None) -> tuple[tuple[Path, ...], "Config"]:
-    """The files to scan, and what `init` proposes for the first. `label` is a field or a condition."""
+def _proposed_configs(files: tuple[Path, ...], label: str | None) -> list[tuple[tuple[Path, ...], "Config"]]:
+    """Each tool's files, and what `init` proposes for them. `label` is a field or a condition."""
     import yaml
 
     from streamdetect.cli.proposal import propose
+    from streamdetect.cli.proposal.presets import by_tool
     from streamdetect.config import load_config
 
-    first = _on_disk(files[0])
+    paths = list(map(_on_disk, files))
+    names, sets, proposed = dict(zip(paths, map(_name_of, files), strict=True)), by_tool(paths), []
     labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []
-    draft = propose(first, _name_of(files[0]), labels, files[1:])
-    text = draft.text()
-    click.get_current_context().meta["left out"] = draft.warnings()
-    click.echo(
-        "No config was given, so this one is used. `streamdetect init FILE > monitor.yaml` saves it.\n", err=True
-    )
-    click.echo(text, err=True)
-    return (first, *files[1:]), load_config(yaml.load(text, yaml.BaseLoader))
+    for own in sets:
+        draft = propose(own[0], names[own[0]], labels, own[1:])
+        click.get_current_context().meta.setdefault("left out", []).extend(draft.warnings())
+        which = printable(f" for {', '.join(names[path] for path in own)}") if len(sets) > 1 else ""
+        advice = "`streamdetect init FILE > monitor.yaml` saves it."
+        click.echo(f"No config was given, so this one is used{which}. {advice}\n\n{draft.text()}", err=True)
+        proposed.append((tuple(own), load_config(yaml.load(draft.text(), yaml.BaseLoader))))
+    return proposed
 
 
 def _name_of(file: Path) -> str:
@@ -218,6 +225,7 @@ def scan(
     """Replay files and show the incidents they would have opened.
 
     Each FILE is CSV, JSON Lines or a log, gzipped or not; - is standard input. Events are replayed in time order.
+    With no config, the logs of each tool get one of their own.
     With no FILE, the config's source is replayed, as far back as its `history`. Nobody is paged.
     """
     if not files and not config_paths:
@@ -234,46 +242,54 @@ def scan(
 
     from streamdetect import backtest
     from streamdetect.backtest.evaluation import GroundTruth
-    from streamdetect.backtest.outputs import is_standard_output, refuse_overwriting
+    from streamdetect.backtest.outputs import is_standard_output, refuse_overwriting, staged
     from streamdetect.cli.summary import show_comparison, show_summary
     from streamdetect.cli.terminal import open_console, progress_bar
     from streamdetect.config import load_config
     from streamdetect.config.sources import FileSource
 
-    options = {"scores": scores, "incidents": incidents, "report": report}
-    given = {option: path for option, path in options.items() if path}
-    to_stdout, names = any(map(is_standard_output, given.values())), _distinct_names(config_paths) or [""]
-    outputs: list[dict[str, Any]] = [given]
-    if len(names) > 1:
-        if to_stdout or any(path.exists() and not path.is_file() for path in given.values()):
-            raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
-        outputs = [{key: path.with_stem(f"{path.stem}.{name}") for key, path in given.items()} for name in names]
     # With --state alone the config says where to write, so none of its variables may be unset.
     configs = [load_config(path, live=state == "") for path in config_paths]
     sources = [each.labels.source for each in configs if each.labels] + [each.source for each in configs if not files]
-    named = [path for source in sources if isinstance(source, FileSource) for path in source.files()]
+    read = [*files, *config_paths, *(path for each in sources if isinstance(each, FileSource) for path in each.files())]
+    options = {"scores": scores, "incidents": incidents, "report": report}
+    given = {option: path for option, path in options.items() if path}
+    if len(configs) < 2:
+        refuse_overwriting(given, read)
+    if configs:
+        inputs = [tuple(map(_on_disk, files)) if len(configs) > 1 else files] * len(configs)  # each replay reads them
+    else:
+        inputs, configs = map(list, zip(*_proposed_configs(files, label), strict=True))
+    names = _distinct_names([path.stem for path in config_paths] or [each.name for each in configs])
+    # Configs that are compared write outputs of their own. So do those of several tools, but for their incidents.
+    shared = {key: path for key, path in given.items() if len(names) == 1 or (key == "incidents" and not config_paths)}
+    outputs: list[dict[str, Any]] = [
+        {key: _output_of(name, path) for key, path in given.items() if key not in shared} for name in names
+    ]
     for own in outputs:
-        refuse_overwriting({f"--{option}": path for option, path in own.items()}, [*files, *config_paths, *named])
-    if not configs:
-        files, *configs = _proposed_config(files, label)
-    elif len(configs) > 1:
-        files = tuple(map(_on_disk, files))  # each replay reads them
+        refuse_overwriting(shared | own, read)
     truths = [None if label is None else GroundTruth.from_options(label, label_delay, each) for each in configs]
     place, keep_state = ("", None) if state is None else _new_state(configs[0], state)
     # By default SIGTERM skips all clean-up, and would leave half-written outputs behind.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
-    with progress_bar() as progress:
-        replay = partial(backtest.scan, files, top=top, keep_order=keep_order, keep_state=keep_state, progress=progress)
-        found = {
-            name: (replay(config, truth=truth, ranges=ranges, **own), config)
-            for name, config, truth, own in zip(names, configs, truths, outputs, strict=True)
-        }
-    console = open_console(stderr=to_stdout)
-    if len(found) > 1:
+    with progress_bar() as progress, ExitStack() as stack:
+        common: dict[str, Any] = shared
+        if len(names) > 1:
+            common = {key: stack.enter_context(staged(path)) for key, path in shared.items()}
+        replay = partial(backtest.scan, top=top, keep_order=keep_order, keep_state=keep_state, progress=progress)
+        found, seconds = {}, {}
+        for name, paths, config, truth, own in zip(names, inputs, configs, truths, outputs, strict=True):
+            found[name] = replay(paths, config, truth=truth, ranges=ranges, **(common | own)), config
+            seconds[name], started = time.monotonic() - started, time.monotonic()
+    console = open_console(stderr=any(map(is_standard_output, given.values())))
+    if len(config_paths) > 1:
         show_comparison(console, found)
     else:
-        show_summary(console, *found[names[0]], time.monotonic() - started)
+        for name, paths in zip(names, inputs, strict=True):
+            if len(names) > 1:
+                console.rule(printable(", ".join(path.name for path in paths)), align="left")
+            show_summary(console, *found[name], seconds[name])
     for warning in click.get_current_context().meta.get("left out", ()):
         console.print(f"\nNot watched. {warning}", style="yellow")
     if keep_state:
@@ -281,10 +297,17 @@ def scan(
         console.print(f"\nThe state is in {printable(place)}. {how} goes on from here.", soft_wrap=True)
 
 
-def _distinct_names(paths: tuple[Path, ...]) -> list[str]:
-    """The files' stems, numbered if two are alike."""
-    stems = [path.stem for path in paths]
-    return stems if len(set(stems)) == len(stems) else [f"{stem}-{number}" for number, stem in enumerate(stems, 1)]
+def _distinct_names(names: list[str]) -> list[str]:
+    """Numbered if two are alike."""
+    return names if len(set(names)) == len(names) else [f"{name}-{number}" for number, name in enumerate(names, 1)]
+
+
+def _output_of(config: str, path: Path) -> Path:
+    from streamdetect.backtest.outputs import is_standard_output
+
+    if is_standard_output(path) or (path.exists() and not path.is_file()):
+        raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
+    return path.with_stem(f"{path.stem}.{config}")
 
 
 def _new_state(config: "Config", folder: str) -> tuple[str, Callable[[bytes], None]]:

@@ -26,11 +26,17 @@ from streamdetect.events.values import loose_name
 
 
 class KnownLog(NamedTuple):
-    """`sign` is a condition that a good share of its events meet. Each kind of event in `watches` has one too."""
+    """`sign` is a condition that a good share of its events meet. Each kind of event in `watches` has one too.
+
+    The first field of `sign` is in all that the tool writes, even in its logs about itself.
+    """
 
     sign: str
     watches: dict[str, str]
     line_format: str | None = None
+
+    def wrote(self, sample: FileSample) -> bool:
+        return sample.line_format == self.line_format and _share(self.sign, sample) >= _SIGNIFICANT
 
 
 def _has(*fields: str) -> str:
@@ -78,9 +84,7 @@ def propose_preset(draft: Draft, first: FileSample, others: Sequence[Path]) -> b
             with suppress(InputError):  # it may have no events yet, and a scan reports whatever else is wrong with it
                 samples.append(read_sample(path, str(path), _GLANCE))
     for name, log in LOGS.items():
-        own = [
-            each for each in samples if each.line_format == log.line_format and _share(log.sign, each) >= _SIGNIFICANT
-        ]
+        own = [each for each in samples if log.wrote(each)]
         if kinds := [kind for kind, sign in log.watches.items() if any(_share(sign, each) for each in own)]:
             draft.title = f"The preset for {', '.join(kinds)}. Its limits follow from what the attacks are; edit any."
             if len(samples) > 1:
@@ -92,6 +96,22 @@ def propose_preset(draft: Draft, first: FileSample, others: Sequence[Path]) -> b
                 draft.settings.append(ProposedSetting("optional", optional, "Fields that only some events have."))
             return True
     return False
+
+
+def by_tool(paths: Sequence[Path]) -> list[list[Path]]:
+    """The files in sets that one config can read: those of each tool, those of each text format, and the rest."""
+    found: dict[Path, tuple[str | None, set[str]]] = {}
+    signs: dict[str, None] = {}  # a field for each tool that is met
+    for path in filter(Path.is_file, paths if len(paths) > 1 else ()):
+        with suppress(InputError):  # it goes with the first set, whose scan reports whatever is wrong with it
+            sample = read_sample(path, str(path), _GLANCE)
+            found[path] = sample.line_format, {loose_name(field.name) for field in sample.fields}
+            signs |= {loose_name(Expression(log.sign).fields[0]): None for log in LOGS.values() if log.wrote(sample)}
+    keys = {path: text or next(filter(names.__contains__, signs), "") for path, (text, names) in found.items()}
+    sets: dict[str, list[Path]] = {}
+    for path in paths:
+        sets.setdefault(keys.get(path, next(iter(keys.values()), "")), []).append(path)
+    return list(sets.values())
 
 
 def assemble(log: str, kinds: Sequence[str]) -> str:
