@@ -97,7 +97,7 @@ def scan(
 
 def _may_hold(file: InputFile, field: str, config: Config) -> bool:
     """Whether its first events have the field. A pipe or a server cannot be tried beforehand."""
-    if not file.size:
+    if not file.size or field in config.optional:
         return True
     try:
         batch, _ = next(file.read(Decoder(config.schema)), (None, 0))
@@ -219,7 +219,8 @@ class Scan:
                     self._overall.extend(batch.time)
                 if self._overall.falls and not keep_order:
                     self._sorting, self._stage = True, "Reading"
-                    self.replay.monitor.count_late(batch)
+                    if self._files_are_in_order:
+                        self.replay.monitor.count_late(batch)
                     ties = self._ties.setdefault(number, TieBreak(rank, order.direction))
                     batch = batch.only(self._decoder.schema.read_later)
                     self._by_time.add(keyed_by_time(batch, position, previous, ties))
@@ -252,9 +253,13 @@ class Scan:
                 order.extend(batch.time)
                 position += len(batch)
 
+    @property
+    def _files_are_in_order(self) -> bool:
+        """`run` merges files by time, so a step back from one file to the next would make no event late there."""
+        return self._overall.falls == sum(order.falls for order in self._orders)
+
     def _replay_sorted(self) -> None:
-        # `run` merges files by time, so a step back from one file to the next would make no event late there.
-        if self._overall.falls == sum(order.falls for order in self._orders):
+        if self._files_are_in_order:
             watches = self.replay.monitor.watches.items()
             self._late_unsorted = {name: watch.outcomes["late"] for name, watch in watches if watch.outcomes["late"]}
         self._sort_the_start(self.replay.monitor.events)

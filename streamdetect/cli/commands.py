@@ -288,7 +288,8 @@ def scan(
     else:
         for name, paths in zip(names, inputs, strict=True):
             if len(names) > 1:
-                console.rule(printable(", ".join(path.name for path in paths)), align="left")
+                heading = printable(", ".join(path.name for path in paths))
+                console.print(heading if name == names[0] else f"\n{heading}", style="bold underline")
             show_summary(console, *found[name], seconds[name])
     for warning in click.get_current_context().meta.get("left out", ()):
         console.print(f"\nNot watched. {warning}", style="yellow")

@@ -210,6 +210,8 @@ class Monitor:
             for features in parts:
                 features.count_late(run, timeline)
             if self.clock.needs_reset:
+                for windows in filter(None, (features.windows for features in parts)):
+                    windows.clear()  # unscored, since their entities have no names
                 self._reset_clock()
             batch = batch.slice(len(run), len(batch))
 

@@ -92,6 +92,17 @@ def test_sorting_says_what_a_live_run_would_have_dropped():
     assert "`run` would have dropped 3 of them as late" in scanned(path).summary
 
 
+def test_a_long_step_back_in_time_is_sorted_while_many_windows_are_open():
+    times = [*range(100), *range(1_000_000, 1_000_100), *range(10_000, 11_100)]
+    times[:2] = 1, 0
+    path = write_lines({"ts": 1.7e9 + time, "card": f"c{time % 5}"} for time in times)
+    rule = {"by": ["card"], "window": "1h", "early": False, "rule": "count() >= 1"}
+
+    scan = scanned(path, config={"time": "ts", "watches": {"one": rule, "other": rule}})
+
+    assert {each["entity"]["card"] for each in scan.incidents} == {f"c{number}" for number in range(5)}
+
+
 def test_files_named_newest_first_are_not_said_to_lose_events_in_a_live_run():
     events = payments()
     summary = scanned(write_lines(events[3000:], "log"), write_lines(events[:3000], "log.1")).summary

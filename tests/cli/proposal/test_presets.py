@@ -203,6 +203,35 @@ def test_guessing_in_an_auth_log_pages_once_it_succeeds(scan):
     assert_finds(incidents, {("login-guessed", " ann"), ("login-guessing", "10.0.0.15"), NOISE})
 
 
+def test_the_logs_of_several_tools_are_scanned_together(scan, tmp_path):
+    line = '{1} - - [{0:%d/%b/%Y:%X} +0000] "GET {2} HTTP/1.1" {3} 500 "-" "curl"\n'
+    access = "".join(line.format(moment(at), client, path, status) for at, client, _, path, status in requests())
+    failed = "web sshd[7]: Failed password for root from 10.0.0.15 port 50000 ssh2\n"
+    auth, rotated = "".join(f"{moment(n):%FT%X}Z {failed}" for n in range(30)), f"{moment(-9):%FT%X}Z web cron: hi\n"
+    conn = as_zeek([traffic.zeek(Flow(port / 3, "10.0.0.1", "10.0.0.2", port)) for port in range(1, 70)])
+    about_zeek = as_json([{"ts": START, "mem": 70}])
+
+    incidents = scan(conn, auth, access, about_zeek, rotated)
+
+    assert_finds(incidents, {("port-scan", "10.0.0.1"), ("login-guessing", "10.0.0.15"), *IN_REQUESTS})
+    paths = sorted(tmp_path.glob("*.log"))
+    printed = call("scan", *paths, "--scores", tmp_path / "out.csv").stdout
+    assert all(f"{names}\nScanned" in printed for names in ("0.log, 3.log", "1.log, 4.log", "2.log"))
+    assert len((tmp_path / "out.zeek.csv").read_text().splitlines()) == 1 + 69 + 1
+    assert f"Another config is needed for {paths[2]}." in call("init", *paths).stderr
+
+
+def test_probes_that_zeek_logs_five_minutes_late_are_found_in_the_order_written(tmp_path):
+    prompt = [(at, traffic.zeek(Flow(at, "10.0.0.2", "198.18.0.1", 443, 900, 900, 1))) for at in range(0, 900, 2)]
+    probes = [
+        (400 + n / 9, zeek_event(100 + n / 9, "10.0.0.1", f"10.0.1.{n}", 22, conn_state="OTH")) for n in range(30)
+    ]
+    written = sorted(prompt + [(at, event | {"proto": "tcp"}) for at, event in probes], key=lambda pair: pair[0])
+    (path := tmp_path / "conn.log").write_text(as_json([event for _, event in written]))
+
+    assert "source 10.0.0.1, port 22: 30 different" in call("scan", path, "--keep-order").stdout
+
+
 def test_a_public_home_network_is_guessed_or_taken_from_zeek(scan, tmp_path):
     flows = [Flow(n * 30, f"198.18.{n % 7}.1", f"192.0.2.{n % 5}", n) for n in range(1, 300)]
     flows += [Flow(9000 + n, "192.0.2.9", "198.19.0.1", n) for n in range(1, 40)]
