@@ -277,11 +277,40 @@ def test_a_flood_is_sampled_and_leaves_small_windows_exact():
     assert (found["big"][0].estimated, found["small"][0].estimated) == (True, False)
 
 
+def with_delayed(delay, count):
+    """An event a second for two hours, and then `count` more of the same host that are `delay` seconds old."""
+    old = [{"t": START + 7200 - delay, "host": "a", "port": port} for port in range(1, count + 1)]
+    return timed([{"host": "a", "port": 0}] * 7200) + old
+
+
+@pytest.mark.parametrize("early", [True, False])
+@pytest.mark.parametrize(("window", "step", "delay"), [("1m", "1m", 590), ("2m", "10s", 300), ("6h", "1h", 3590)])
+def test_delayed_events_revise_a_closed_window(window, step, delay, early):
+    monitor = monitor_of(rule="distinct(port) > 5", by="host", window=window, step=step, early=early, show=["port"])
+    monitor.process(with_delayed(delay, 5))
+    assert monitor.status()[0].outcomes["late"] == 0
+    (incident,) = monitor.firing()
+    assert incident.summary.startswith("host a: 6 different port values")
+
+
+def test_a_delayed_event_counts_in_the_windows_that_are_still_open():
+    events = with_delayed(300, 3) + [{"t": START + 7201, "host": "a", "port": port} for port in (7, 8)]
+    assert flagged(events, rule="distinct(port) > 5", by="host", window="10m", step="1m") == [len(events) - 1]
+
+
+@pytest.mark.parametrize(("settings", "delay"), [({}, 700), ({"lateness": "1m"}, 300)])
+def test_no_window_is_revised_after_ten_minutes_or_with_a_fixed_wait(settings, delay):
+    monitor = monitor_of(settings, rule="distinct(port) > 5", by="host", window="1m")
+    assert not monitor.process(with_delayed(delay, 5)).changes
+    assert monitor.status()[0].outcomes["late"] == 5
+
+
 @pytest.mark.usefixtures("small_log")
-def test_batches_and_restarts_change_nothing():
+@pytest.mark.parametrize("lateness", [{}, {"lateness": "20s"}])
+def test_batches_and_restarts_change_nothing(lateness):
     random, size = np.random.default_rng(1), 3000
     events = {
-        "t": START + np.arange(size) - random.exponential(30, size),
+        "t": START + np.arange(size) - random.exponential(30, size) - 400 * (np.arange(size) % 1000 > 900),
         "id": np.arange(size),
         "host": random.zipf(1.3, size) % 500,
         "v": random.zipf(1.5, size),
@@ -293,7 +322,7 @@ def test_batches_and_restarts_change_nothing():
         "early": {"rule": "sum(x) > 60 or sum(first_seen(v)) > 4", "window": "2m", "step": "1m"} | shared,
         "closed": {"rule": "count() > 3 and sum(x) / count() > 3.3", "window": "1m"} | shared,
     }
-    config = {"time": "t", "id": "id", "lateness": "20s", "watches": watches}
+    config = {"time": "t", "id": "id", "watches": watches} | lateness
 
     def run(cuts):
         monitor, scores, changes = Monitor.from_config(config), [], []

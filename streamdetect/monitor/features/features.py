@@ -102,7 +102,7 @@ class Features(Stateful):
             self.windows = Windows(
                 [str(measure.aggregate) for measure in config.inputs], config.window, config.step, lateness,
                 per_entity=bool(config.by), early=formulas.early, provisional=formulas.provisional,
-                zeros=formulas.judge_empty_windows(),
+                zeros=formulas.judge_empty_windows(), revises=bool(config.rule),
             )  # fmt: skip
             self.shown = ShownLog(config.show, config.step, round(config.window / config.step))
             self.lateness = self.windows.lateness
@@ -215,7 +215,7 @@ class Features(Stateful):
         elif self.windows and self.shown.fields and len(events.batch):
             self.shown.drop_late(events.late[events.entity >= 0])
             if (events.timeline.position + len(events.batch)) % THIN_EVERY == 0:
-                self.shown.thin(self.windows.entities["open_from"])
+                self.shown.thin(self.windows.first_changeable)
 
     def count_late(self, batch: Batch, timeline: Timeline) -> None:
         """Only count the events that come too late for their windows. The watch can score nothing after this."""

@@ -36,10 +36,10 @@ from streamdetect.stateful import State, Stateful, stored
 SO_FAR = 0  # an open window's fields that can only grow, which may therefore fire early
 PROVISIONAL = 1  # all fields of an open window: a score for the event, but too noisy to fire
 CLOSED = 2
-CUT_SHORT = 3  # closed, but the stream was missing for a part of it
+CUT_SHORT = 3  # closed, but it may lack events: the stream was missing for a part of it, or some are coming late
 QUIET = 4  # closed by a tick, with no new events because the whole stream has none
 
-LONGEST_WAIT = 600.0  # that delays can teach
+LONGEST_WAIT = 600.0  # seconds: the most that the wait grows to
 _SLOT = 15.0  # seconds at most, and the width of a bin of delays
 _LATE_SHARE = 0.001  # the wait covers all delays but this share
 _HALF_LIFE = 3600.0  # of a delay's weight
@@ -62,7 +62,9 @@ _PROGRESS = record(
 )  # fmt: skip
 # Where the kernel stopped for lack of room: its step, whether it had added that event, and its place in a sweep.
 _CURSOR = record(step="i8", added="?", place="i8", staying="i8", soonest="i8", written="i8")
-_SETTINGS = record(step="f8", slots="i8", lateness="f8", adapts="?", max_ttl="i8", per_entity="?", mixed="?")
+_SETTINGS = record(
+    step="f8", slots="i8", lateness="f8", adapts="?", revises="?", max_ttl="i8", per_entity="?", provisional="?"
+)
 _ROW = record(step="i8", window="i8", events="i8", watermark="f8", entity="i4", kind="u1", repeated="?")
 
 
@@ -90,6 +92,9 @@ class _Tables(NamedTuple):
 class Windows(Stateful):
     """An event that is its entity's newest is never late: it opens its window again, which is how a backlog is scored.
 
+    A rule learns nothing, so its closed windows can also be revised: a delayed event is added, and the window that ends
+    with its pane is judged again (a late firing, in Akidau et al., "The Dataflow Model", 2015).
+
     An empty window counts as zero for as long as the entity is expected back. Each step with events, after its first,
     adds three windows to the entity's TTL, up to a day's worth. Each empty window takes one away.
     """
@@ -102,11 +107,11 @@ class Windows(Stateful):
 
     def __init__(
         self, names: list[str], window: float, step: float, lateness: float | None, *,
-        per_entity: bool, early: Sequence[int], provisional: bool, zeros: bool,
+        per_entity: bool, early: Sequence[int], provisional: bool, zeros: bool, revises: bool = False,
     ) -> None:  # fmt: skip
-        """With no `lateness`, the wait follows the delays seen.
+        """With no `lateness`, the wait follows the delays seen, and `revises` lets events into closed windows.
 
-        `early` are the columns of SO_FAR rows. The last two say whether PROVISIONAL rows and empty windows are wanted.
+        `early` are the columns of SO_FAR rows. `provisional` and `zeros` ask for PROVISIONAL rows and empty windows.
         """
         self._early = np.isin(np.arange(len(names)), early)
         self.kinds = np.array([aggregates.KINDS.index(name) for name in names])
@@ -115,7 +120,8 @@ class Windows(Stateful):
         self.max_bytes = math.inf  # for the panes
         ttl = min(max(86_400 / step, 8 * span), 2**30) if zeros else 0
         slots = math.ceil(step / _SLOT)
-        self.settings = np.array([(step, slots, self.lateness, adapts, ttl, per_entity, provisional)], _SETTINGS)
+        settings = step, slots, self.lateness, adapts, revises and adapts, ttl, per_entity, provisional
+        self.settings = np.array([settings], _SETTINGS)
         self.entities, self.active = np.zeros(0, _ENTITY), np.zeros(0, np.int32)
         self.delays = np.zeros(round(LONGEST_WAIT / _SLOT) + 1)
         self.panes = Panes(self.kinds, span)
@@ -136,6 +142,11 @@ class Windows(Stateful):
     def bytes_per_entity(self) -> int:
         """With one pane."""
         return _ENTITY.itemsize + self.active.itemsize + self.panes.bytes_per_entity + self.panes.bytes_per_cell
+
+    @property
+    def first_changeable(self) -> Array:
+        """For each entity, the first window that is still open or may be revised."""
+        return np.minimum(self.entities["open_from"], _first_revisable(self.settings, self.progress))
 
     def reserve(self, entities: int) -> None:
         self.entities, self.active = grown(self.entities, entities), grown(self.active, entities)
@@ -322,19 +333,30 @@ def _add(tables: _Tables, panes: PaneTables, entity: int, time: float, values: A
         delay = now - time - _excess_lag(own, progress)
         if delay <= LONGEST_WAIT:
             tables.delays[math.ceil(delay / _SLOT) if delay > settings.lateness else 0] += 1
-    if window < own.open_from:
+    is_closed = window < own.open_from
+    if is_closed and window < _first_revisable(tables.settings, tables.progress):
         return False
 
-    own.next = min(own.next, window)
+    if window + panes.span > own.open_from:
+        own.next = min(own.next, max(window, own.open_from))
     if not own.is_active:
         tables.active[progress.active], own.is_active = entity, True
         progress.active += 1
-        _release_closed(panes, entity, own, settings)
+        _release_closed(tables, panes, entity)
     cell = add_event(panes, entity, window, values, tables.cursor[0].step)
     nearly_full = panes.cells[cell].events >= 0.75 * (own.mean_events or progress.mean_events)
-    for kind in range(SO_FAR, PROVISIONAL + 1 if settings.mixed and nearly_full else PROVISIONAL):
+    for kind in range(SO_FAR, PROVISIONAL + 1 if settings.provisional and nearly_full else PROVISIONAL):
         _write(tables, panes, kind, entity, window, cell, now)
+    if is_closed:
+        _write(tables, panes, CUT_SHORT, entity, window, cell, now)
     return True
+
+
+@kernel
+def _first_revisable(settings: Array, progress: Array) -> int:
+    """The window of an event that is delayed by the longest wait, or by one step if that is longer."""
+    step = settings[0].step
+    return math.floor((progress[0].watermark - max(LONGEST_WAIT, step)) / step) if settings[0].revises else NEVER
 
 
 @kernel
@@ -392,7 +414,7 @@ def _close(tables: _Tables, panes: PaneTables, entity: int, watermark: float, qu
     else:
         own.ttl = max(own.ttl - 1, 0)
     own.open_from = window + 1
-    _release_closed(panes, entity, own, settings)
+    _release_closed(tables, panes, entity)
     own.next = next_window(panes, entity, window)
     if own.ttl and progress.gap_end < math.inf:
         after_gap = math.floor(progress.gap_end / settings.step) if end >= progress.gap_start else window
@@ -401,9 +423,11 @@ def _close(tables: _Tables, panes: PaneTables, entity: int, watermark: float, qu
 
 
 @kernel
-def _release_closed(panes: PaneTables, entity: int, own: Any, settings: Any) -> None:
-    """The window of the entity's newest event keeps its panes, since a backlog would open it again."""
-    release_before(panes, entity, min(own.open_from, math.floor(own.newest / settings.step)) - panes.span + 1)
+def _release_closed(tables: _Tables, panes: PaneTables, entity: int) -> None:
+    """Keep the panes of the windows that may be revised, and of the entity's newest, which a backlog would reopen."""
+    own, revisable = tables.entities[entity], _first_revisable(tables.settings, tables.progress)
+    first = min(own.open_from, math.floor(own.newest / tables.settings[0].step), revisable)
+    release_before(panes, entity, first - panes.span + 1)
 
 
 @kernel

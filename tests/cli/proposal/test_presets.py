@@ -226,6 +226,7 @@ def test_probes_that_zeek_logs_five_minutes_late_are_found_in_the_order_written(
     probes = [
         (400 + n / 9, zeek_event(100 + n / 9, "10.0.0.1", f"10.0.1.{n}", 22, conn_state="OTH")) for n in range(30)
     ]
+    probes.append((255, zeek_event(250, "10.0.0.1", "10.0.2.1", 22)))  # a later attempt, which is logged at once
     written = sorted(prompt + [(at, event | {"proto": "tcp"}) for at, event in probes], key=lambda pair: pair[0])
     (path := tmp_path / "conn.log").write_text(as_json([event for _, event in written]))
 
