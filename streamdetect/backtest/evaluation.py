@@ -23,11 +23,11 @@ from streamdetect.config.quantities import Budget, parse_duration
 from streamdetect.config.reading import Node
 from streamdetect.config.settings import UNTIMED_WAIT, LabelsConfig, parse_label
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.events import Batch, Column, Expression
+from streamdetect.events import Batch, Expression
 from streamdetect.events.rejection import sample_of
 from streamdetect.monitor import Incident, LabelBatch, Monitor, Result, moment
 from streamdetect.monitor.features.entities import entity_keys
-from streamdetect.monitor.features.names import texts_at
+from streamdetect.monitor.features.names import key_of_entity, texts_at
 from streamdetect.monitor.watch import Watch
 
 _ROUNDING = 1e-3  # seconds; an incident's times are rounded when they are written as text
@@ -187,13 +187,11 @@ def detection(
     times, detected = time[positions], np.full(np.count_nonzero(begins), np.inf)
 
     matched, raised = set(), 0
-    named = {tuple(texts): key for key, texts in names.items()}  # a long name is cut, and no longer gives its key
     following: dict[int | None, int] = {}
     for incident in incidents:  # the latest first
         key, rows = None, slice(0, len(keys))  # a drift or a recurring pattern belongs to no one entity
         if list(incident.entity) == watch.by:
-            texts = tuple(incident.entity.values())
-            key = named.get(texts) or int(entity_keys([Column([text]).codes for text in texts], 1)[0])
+            key = key_of_entity(incident.entity.values())
             rows = slice(int(keys.searchsorted(np.uint64(key))), int(keys.searchsorted(np.uint64(key), "right")))
         opened = moment(incident.opened, incident.position)
         if watch.window:

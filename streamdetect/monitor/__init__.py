@@ -1,7 +1,6 @@
 """The pure core: a batch of events goes in, scores and incident changes come out. No I/O and no clock."""
 
 from streamdetect.monitor.event_scores import EventScore
-from streamdetect.monitor.feedback.labels import LabelBatch, LabelReader, LabelStatus
 from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import (
     MEANINGS,
@@ -24,8 +23,11 @@ from streamdetect.monitor.incidents.incident import (
     time_span,
 )
 from streamdetect.monitor.incidents.policy import Shard
-from streamdetect.monitor.monitor import Monitor, Result
+from streamdetect.monitor.labels.labels import LabelStatus
+from streamdetect.monitor.labels.reading import LabelBatch, LabelReader
+from streamdetect.monitor.monitor import Monitor
 from streamdetect.monitor.mutes import Mute
+from streamdetect.monitor.result import Result
 from streamdetect.monitor.watch import WatchStatus
 
 __all__ = [

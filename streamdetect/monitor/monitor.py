@@ -1,11 +1,8 @@
 """The monitor: every watch of a config, on one clock."""
 
-import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,95 +13,33 @@ from msgspec.structs import replace
 from streamdetect.arrays import Array
 from streamdetect.config import Config, load_config
 from streamdetect.detectors.supervised.examples import LabelUpdates
-from streamdetect.errors import ConfigError, InputError, UnknownIncidentError, VerdictError
-from streamdetect.events import Batch, Column, Decoder, Rejection, read_file
+from streamdetect.errors import ConfigError, VerdictError
+from streamdetect.events import Batch, Column, Decoder, Rejection
 from streamdetect.events.decoder import Events
-from streamdetect.events.masking import Masking, Masks
-from streamdetect.events.rejection import NEARLY_ALL
 from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
-from streamdetect.monitor.edits import Fingerprint
 from streamdetect.monitor.event_scores import EventScore, WatchScore
-from streamdetect.monitor.feedback.labels import LabelBatch, Labels, LabelStatus, label_arrays
-from streamdetect.monitor.incidents.archive import IncidentRecord
-from streamdetect.monitor.incidents.grouping import Grouping
+from streamdetect.monitor.incident_store import IncidentStore
 from streamdetect.monitor.incidents.headline import Headline
-from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, current_verdict, iso
+from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
 from streamdetect.monitor.incidents.policy import Shard
 from streamdetect.monitor.incidents.tracker import Report
+from streamdetect.monitor.labels.labels import Labels, LabelStatus
+from streamdetect.monitor.labels.reading import LabelBatch, label_arrays
 from streamdetect.monitor.memory import labels_memory, memory_share
 from streamdetect.monitor.mutes import Mutes
+from streamdetect.monitor.result import Result
+from streamdetect.monitor.saving import SavedMonitor, read_saved, restore_watches
 from streamdetect.monitor.tables import TablesInForce, read_table
-from streamdetect.monitor.watch import Watch, WatchResult, WatchStatus, resolve_stored
-from streamdetect.state.migrations import FORMAT, migrated
-from streamdetect.stateful import SchemaError, State, pack, under, unpack
+from streamdetect.monitor.training import train
+from streamdetect.monitor.watch import Watch, WatchStatus, process_in_order
+from streamdetect.state.migrations import FORMAT
+from streamdetect.stateful import State, pack, under
 
 _SAMPLES = 20
-_TRAINING_BATCH = 20_000
 _MOST_FOLLOWED = 200  # a larger group is looked up as its members last reported, which is within 5% and a minute
 _WHOLE = Shard()
-
-
-@dataclass
-class Result:
-    """What one call gave: a score for each event, NaN where it was not scored, and what happened to incidents."""
-
-    scores: dict[str, Array]  # for each watch
-    flags: dict[str, Array]  # for each watch, the events that it found anomalous
-    changes: list[Change]
-
-    @cached_property
-    def anomalous(self) -> Array:
-        """To any watch."""
-        return reduce(np.logical_or, self.flags.values())
-
-    @cached_property
-    def score(self) -> Array:
-        """The highest over the watches."""
-        return reduce(np.fmax, self.scores.values())
-
-    @property
-    def incidents(self) -> list[Incident]:
-        """The latest state of each incident that changed."""
-        return list({change.incident.id: change.incident for change in self.changes}.values())
-
-    @staticmethod
-    def of(results: dict[str, WatchResult], changes: list[Change]) -> "Result":
-        """From each watch's result for the same events."""
-        return Result(
-            {name: result.score for name, result in results.items()},
-            {name: result.anomalous for name, result in results.items()},
-            changes,
-        )
-
-    @staticmethod
-    def joined(watches: Collection[str], parts: Sequence["Result"], changes: Sequence[Change] = ()) -> "Result":
-        """One part after another, and then further changes."""
-        return Result(
-            {name: np.concatenate([np.zeros(0), *(part.scores[name] for part in parts)]) for name in watches},
-            {name: np.concatenate([np.zeros(0, bool), *(part.flags[name] for part in parts)]) for name in watches},
-            [*(change for part in parts for change in part.changes), *changes],
-        )
-
-
-class _StoredMonitor(msgspec.Struct, forbid_unknown_fields=True):
-    """Each `State` is checked by the part that it belongs to."""
-
-    format: int
-    timed: bool
-    clock: State
-    events: int
-    rejected: dict[str, int]
-    present: list[str]
-    recent_ids: State | None
-    labels: State | None
-    watches: dict[str, State]
-    grouping: State
-    tables: dict[str, bytes] = {}
-    sensitive: dict[str, Masking] = {}
-    sensitive_key: bytes | None = None
-    mutes: Mutes = {}
 
 
 class Monitor:
@@ -117,13 +52,12 @@ class Monitor:
         self.tables = TablesInForce(config)
         self.watches = {name: Watch(name, config, shard, self.mutes) for name in config.watches}
         self._scoring_order = [self.watches[name] for name in config.scoring_order()]
-        archives = {name: watch.incidents.tracker.archive for name, watch in self.watches.items()}
-        self._grouping = Grouping(config, shard.name, archives)
         self._is_copy = False  # from `copy_of`: it groups nothing, and so has no changes
         self._held: list[Report] | None = None  # a copy's reports, once they are kept for `take_over`
         self.labels = Labels(config, labels_memory(config, shard.count)) if config.labels else None
         latenesses = [watch.features.lateness for watch in self.watches.values() if watch.config.aggregated]
         self.clock = Clock(tolerance=min(latenesses, default=30.0))
+        self._store = IncidentStore(config, shard.name, self.watches, self.clock)
         self.recent_ids = config.dedupe and RecentIds(config.dedupe.within, memory_share(config, shard.count))
         self._fields = config.schema.fields
         self.events = 0
@@ -174,9 +108,12 @@ class Monitor:
             run, timeline = self._follow_clock(batch)
             steps = len(run)
             labels, columns = self._follow_labels(run, timeline)
-            results = _process_in_order(self._scoring_order, run, timeline, columns, labels)
-            changes = self._group([each for result in results.values() for each in result.reports], timeline)
-            parts.append(Result.of({name: results[name] for name in self.watches}, changes))
+            results = process_in_order(self._scoring_order, run, timeline, columns, labels)
+            scores, flags, reports = {}, {}, []
+            for name in self.watches:
+                scores[name], flags[name], own = results[name]
+                reports += own
+            parts.append(Result(scores, flags, self._group(reports, timeline.watermark)))
             self.events += steps
             if self.clock.needs_reset:
                 parts.append(self._reset_clock())
@@ -260,33 +197,26 @@ class Monitor:
 
     def interrupt(self) -> None:
         """Resolve every firing incident, and announce none of that."""
-        trackers = [watch.incidents.tracker for watch in self.watches.values()]
-        for tracker in trackers:
-            tracker.resolve_all("interrupted")
-        self._group(report for tracker in trackers for report in tracker.take_reports())
+        self._store.interrupt()
 
     def firing(self) -> list[Incident]:
-        return [record.incident for record in self._firing_records()]
+        return [record.incident for record in self._store.firing()]
 
     def incidents(self) -> list[Incident]:
         """Those firing, and the resolved ones still kept, in the order in which they opened."""
-        resolved = [incident for watch in self.watches.values() for incident in watch.resolved()]
-        return sorted(resolved + self.firing(), key=lambda incident: (incident.position, incident.id))
+        found = [record.incident for record in self._store.resolved()] + self.firing()
+        return sorted(found, key=lambda incident: (incident.position, incident.id))
 
     def incident(self, incident: str) -> Incident:
-        return self._find(incident).incident
+        return self._store.find(incident).incident
 
     def headlines(self) -> list[Headline]:
         """Of all that `incidents` gives, in no order. Later events do not alter them."""
-        trackers = [watch.incidents.tracker for watch in self.watches.values()]
-        found = self._grouping.headlines([each for tracker in trackers for each in tracker.firing_headlines()])
-        for tracker in trackers:
-            found += tracker.archive.headlines.values()
-        return found
+        return self._store.headlines()
 
     def look_up(self, incidents: Collection[str]) -> list[Incident]:
         """Those of them that are still kept. It is quick however many are firing."""
-        return [record.incident for record in self._records(incidents, _MOST_FOLLOWED)]
+        return [record.incident for record in self._store.look_up(incidents, _MOST_FOLLOWED)]
 
     def mark(self, incident: str, verdict: Literal["normal", "real"], by: str = "", at: str | None = None) -> Result:
         """After "normal", the same behaviour of that entity no longer alerts. After "real", it is never adopted."""
@@ -315,7 +245,7 @@ class Monitor:
 
     def state(self) -> State:
         """A copy that later events do not alter, quick to take. `save` is this, packed."""
-        stored = _StoredMonitor(
+        stored = SavedMonitor(
             format=FORMAT,
             timed=self.config.time is not None,
             clock=self.clock.state(),
@@ -328,7 +258,7 @@ class Monitor:
             tables=self.tables.state(),
             sensitive=self.config.sensitive.fields,
             sensitive_key=self.config.sensitive.key_to_store,
-            grouping=self._grouping.state(),
+            grouping=self._store.grouping.state(),
             mutes=msgspec.to_builtins(self.mutes),
         )
         return msgspec.structs.asdict(stored)
@@ -339,75 +269,36 @@ class Monitor:
 
     def restore(self, saved: bytes) -> list[str]:
         """Go on from where a monitor was saved. Returns the watches restored: those whose learning was not edited."""
-        state = unpack(saved)
-        try:
-            stored = msgspec.convert(migrated("monitor", state, state.get("format")), _StoredMonitor)
-        except msgspec.ValidationError as error:
-            raise SchemaError(str(error)) from None
+        stored = read_saved(saved)
         self.events, self.present = stored.events, stored.present
         self.rejected |= stored.rejected
         self.mutes.clear()
         self.mutes.update(stored.mutes)
         self.config.sensitive.adopt(stored.sensitive_key)
         self.tables.restore(stored.tables)
-        with under("clock"):
-            self.clock.restore(stored.clock)
-        if self.recent_ids and stored.recent_ids:
-            with under("recent_ids"):
-                self.recent_ids.restore(stored.recent_ids)
-        if self.labels and stored.labels:
-            with under("labels"):
-                self.labels.restore(stored.labels)
-        with under("grouping"):
-            self._grouping.restore(stored.grouping)
-        restored, refiltered, exposed, ended = [], [], [], []
-        for name, tree in stored.watches.items():
-            with under("watches", name):
-                old, watch = _fingerprint_in(tree), self.watches.get(name)
-                is_exposed = watch is not None and self._has_shown_sensitive(watch, stored)
-                if watch and watch.can_restore(old) and not is_exposed:
-                    watch.restore(tree)
-                    if old.filter != watch.fingerprint.filter:
-                        refiltered.append(watch)
-                    restored.append(name)
-                    continue
-                reports, records = resolve_stored(self.config.name, self.shard, name, tree, timed=stored.timed)
-                if watch:
-                    watch.inherit([] if is_exposed else records + [each.record for each in reports], old)
-                    # Grouping archives these, once it has said what they are members of.
-                    reports = [replace(each, record=watch.fingerprint.converted(each.record, old)) for each in reports]
-                    for each in reports:
-                        watch.incidents.tracker.archive.remove(each.record.incident.id)
-                    self.restarted.append(name)
-                    exposed += [watch] if is_exposed else []
-                self._grouping.forget_recent(name)
-                ended += reports
-        for watch in refiltered:
-            watch.features.close_filtered(self.tables)
-        self._grouping.recall(record.incident for watch in self.watches.values() for record in watch.firing())
-        self.leftovers = self._group(ended)
-        for watch in exposed:
-            watch.incidents.tracker.archive.restore({"records": {}})
+        for name, part, state in (
+            ("clock", self.clock, stored.clock),
+            ("recent_ids", self.recent_ids, stored.recent_ids),
+            ("labels", self.labels, stored.labels),
+            ("grouping", self._store.grouping, stored.grouping),
+        ):
+            if part and state is not None:
+                with under(name):
+                    part.restore(state)
+        restored, self.leftovers = restore_watches(stored, self.watches, self._store, self.tables, self.shard.name)
+        self.restarted = [name for name in stored.watches if name in self.watches and name not in restored]
         self.added = [name for name in self.watches if name not in stored.watches]
         return restored
 
     def copy_of(self, names: Collection[str]) -> "Monitor":
         """A monitor at the start of the stream, with copies of these watches and new ones for the scores they read."""
-        copy, needed = Monitor(self.config, self.shard, self.mutes), set(names)
-        for watch in reversed(self._scoring_order):
-            needed.update(watch.scores_read if watch.name in needed else ())
+        copy = Monitor(self.config, self.shard, self.mutes)
         copy.labels, copy.tables, copy._is_copy = None, self.tables, True
-        copy.watches = {name: watch for name, watch in copy.watches.items() if name in needed}
-        copy._scoring_order = [watch for watch in copy._scoring_order if watch.name in needed]
+        copy._scoring_order = copy._with_scores_read(names)
+        copy.watches = {watch.name: watch for watch in copy._scoring_order}
         for name in names:
             copy.watches[name].restore(self.watches[name].state())
         return copy
-
-    def _has_shown_sensitive(self, watch: Watch, stored: _StoredMonitor) -> bool:
-        """Whether the watch's stored names and incidents hold the full values of a field that is now masked."""
-        named = {*watch.config.by, *watch.config.peers, *watch.config.categories, *watch.config.show}
-        read = named.union(self.config.group_fields).intersection([*stored.present, *self.config.derive])
-        return any(self.config.sensitive.kind_of(each) and not Masks(stored.sensitive).kind_of(each) for each in read)
 
     def hold_reports(self) -> None:
         """On a copy: what its watches find from now on is kept for `take_over`."""
@@ -419,39 +310,23 @@ class Monitor:
             self.watches[name].take_over(copy.watches[name])
         return self._group(replace(each, step=0) for each in copy._held or () if each.record.incident.watch in names)
 
-    def _group(self, reports: Iterable[Report], timeline: Timeline | None = None) -> list[Change]:
-        """Without a timeline, the reports are of one step at the present watermark."""
+    def _group(self, reports: Iterable[Report], watermark: Array | None = None) -> list[Change]:
         if self._held is not None:
             self._held += reports
-        if self._is_copy:
-            return []
-        return self._grouping.apply(reports, timeline.watermark if timeline else np.array([self.clock.watermark]))
+        return [] if self._is_copy else self._store.group(reports, watermark)
+
+    def _with_scores_read(self, names: Collection[str]) -> list[Watch]:
+        """These watches and those whose scores they need, in scoring order."""
+        needed = set(names)
+        for watch in reversed(self._scoring_order):
+            needed.update(watch.scores_read if watch.name in needed else ())
+        return [watch for watch in self._scoring_order if watch.name in needed]
 
     def _train(self, path: Path, restored: list[str]) -> None:
-        """Teach the other watches a file that is known to be normal. It has a clock of its own, and may be unsorted."""
-        watches: list[Watch] = []
-        for watch in reversed(self._scoring_order):
-            if watch.name not in restored:
-                watches.insert(0, watch)
-            elif any(watch.name in reader.scores_read for reader in watches):
-                watches.insert(0, Watch(watch.name, self.config, self.shard, {}))  # a stand-in, only for its scores
-
-        events = Batch.concat([self.decoder.records([]), *(batch for batch, _ in read_file(path, self.decoder))])
-        if np.count_nonzero(events.rejected) >= NEARLY_ALL * len(events):
-            cause = next((f"{reason.name.lower()}: {text}" for reason, text in events.samples), "it is empty")
-            raise InputError(f"cannot learn from `train` file {path} ({cause}).")
-        if event_time := self.decoder.schema.event_time:
-            event_time.check_first(events, f"`train` file {path}")
-        order = np.arange(len(events)) if events.time is None else np.argsort(events.time, kind="stable")
-        clock = Clock(self.clock.tolerance)
-        for start in range(0, len(events), _TRAINING_BATCH):
-            batch = events.take(order[start : start + _TRAINING_BATCH])
-            self.tables.join(batch)
-            no_labels = {name: Column(np.zeros(len(batch))) for watch in watches for name in watch.config.tallies_read}
-            _process_in_order(watches, batch, clock.follow(batch, start), no_labels, None, training=True)
-        self.tables.join(empty := events.slice(0, 0))
-        for watch in watches:
-            watch.end_training(empty, Timeline.idle(clock.watermark, len(events)))
+        """A restored watch whose scores are needed is left as it is, and a new one stands in for it."""
+        needed = self._with_scores_read(self.watches.keys() - restored)
+        watches = [Watch(each.name, self.config, self.shard, {}) if each.name in restored else each for each in needed]
+        train(watches, path, self.decoder, self.tables, self.clock.tolerance)
 
     def _follow_clock(self, batch: Batch) -> tuple[Batch, Timeline]:
         """The events, with their timeline. They end early where the clock needs a reset, or labels a review."""
@@ -468,62 +343,11 @@ class Monitor:
     def _follow_labels(self, batch: Batch, timeline: Timeline) -> tuple[LabelUpdates | None, dict[str, Column]]:
         return self.labels.follow(batch, timeline) if self.labels else (None, {})
 
-    def _firing_records(self) -> list[IncidentRecord]:
-        return self._grouping.firing([record for watch in self.watches.values() for record in watch.firing()])
-
-    def _records(self, incidents: Collection[str], most_members: float = math.inf) -> list[IncidentRecord]:
-        grouped = self._grouping.with_members(filter(self._grouping.involves, incidents), most_members)
-        trackers = [watch.incidents.tracker for watch in self.watches.values()]
-        firing = [tracker.find(each) for tracker in trackers for each in grouped if each in tracker.firing_ids()]
-        found = {each.incident.id: each for each in self._grouping.firing(list(filter(None, firing)), grouped)}
-        records = (
-            found.get(each) or next(filter(None, (tracker.find(each) for tracker in trackers)), None)
-            for each in incidents
-        )
-        return list(filter(None, records))
-
-    def _find(self, incident: str) -> IncidentRecord:
-        for record in self._records([incident]):
-            return record
-        raise UnknownIncidentError(f"there is no incident {incident!r}, or it is too old to be kept.")
-
-    def _members(self, page: Incident, kind: str) -> list[IncidentRecord]:
-        """The members that a verdict on this page is also on: all but those that a person has judged themselves."""
-        if not page.members:
-            return []
-        archives = (watch.incidents.tracker.archive for watch in self.watches.values())
-        records = [each for archive in archives for each in archive.latest(page.id)][::-1] + self._firing_records()
-
-        def follows(member: Incident) -> bool:
-            if (said := current_verdict(member)) == "adopted":
-                return kind != "undone" or current_verdict(page) == "adopted"
-            return member.verdicts[-1].through in (page.id, page.storm or page.id) if said else kind != "undone"
-
-        members = [each for each in records if each.incident.parent == page.id and follows(each.incident)]
-        leaders = {each.incident.id for each in members}
-        return [each for each in records if each.incident.group in leaders and follows(each.incident)] + members
-
     def _give_verdict(
         self, incident: str, kind: Literal["normal", "real", "undone"], by: str, at: str | None
     ) -> Result:
-        page, verdict = self._find(incident), Verdict(kind, by, at or (iso(self.now) if self.now else None))
-        members, previous = self._members(page.incident, kind), current_verdict(page.incident)
-        watched = [each for each in [*members, page] if each.incident.watch in self.watches]
-        if kind == "undone" and previous is None:
-            raise VerdictError(f"incident {incident} has no verdict to undo.")
-        if (kind, previous) == ("undone", "adopted") and not any(
-            self.watches[each.incident.watch].feedback.can_undo(each) for each in watched
-        ):
-            raise VerdictError(f"incident {incident} was adopted too long ago to undo.")
-        reports = []
-        for records, said in ((members, replace(verdict, through=incident)), ([page], verdict)):
-            for record in records:
-                self._grouping.add_verdict(record.incident.id, said)
-            for name, watch in self.watches.items():
-                if own := [each for each in records if each.incident.watch == name]:
-                    reports += watch.give_verdict(own, said)
-        changes = self._group(reports) + self._grouping.announce(each.incident.id for each in [*members, page])
-        return Result.joined(self.watches, [], changes)
+        verdict = Verdict(kind, by, at or (iso(self.now) if self.now else None))
+        return Result.joined(self.watches, [], self._store.give_verdict(incident, verdict))
 
     def _count_input(self, batch: Batch) -> None:
         if np.count_nonzero(batch.rejected):
@@ -542,7 +366,7 @@ class Monitor:
         self.tables.join(empty)
         labels, _ = self._follow_labels(empty, timeline)
         reports = [each for watch in self.watches.values() for each in watch.idle(empty, timeline, labels, last=last)]
-        return Result.joined(self.watches, [], self._group(reports, timeline))
+        return Result.joined(self.watches, [], self._group(reports, timeline.watermark))
 
     def _reset_clock(self) -> Result:
         """The watermark was wrongly far ahead. Windows and incidents that wait for it to move end here."""
@@ -554,24 +378,3 @@ class Monitor:
         if self.labels:
             self.labels.join.reset_clock(time)
         return Result.joined(self.watches, [], changes)
-
-
-def _fingerprint_in(watch: State) -> Fingerprint:
-    try:
-        return msgspec.convert(watch.get("fingerprint"), Fingerprint)
-    except msgspec.ValidationError as error:
-        raise SchemaError(str(error), "fingerprint") from None
-
-
-def _process_in_order(
-    watches: list[Watch], batch: Batch, timeline: Timeline, columns: dict[str, Column], labels: LabelUpdates | None,
-    *, training: bool = False,
-) -> dict[str, WatchResult]:  # fmt: skip
-    """Each watch sees the batch with `columns` added, and with the scores that it reads of the watches before it."""
-    batch = batch.adding(columns)
-    results: dict[str, WatchResult] = {}
-    for watch in watches:
-        for other, column in watch.scores_read.items():
-            batch.columns[column] = Column(results[other].score)
-        results[watch.name] = watch.process(batch, timeline, labels, training=training)
-    return results

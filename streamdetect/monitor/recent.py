@@ -12,8 +12,7 @@ from streamdetect.detectors.contract import Explainer, usual_ranges
 from streamdetect.detectors.scorer import Scores
 from streamdetect.events import Column
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.features.names import LONGEST_NAME
-from streamdetect.text import shortened
+from streamdetect.monitor.features.names import cut_name
 
 _MOST_ROWS, _MOST_BYTES = 1 << 18, 12 << 20
 # A call's explanations hold on to its arrays and its model, so fewer of them are kept.
@@ -132,4 +131,4 @@ class RecentObservations:
 
 
 def _text(call: _Call, number: int, column: int) -> str:
-    return shortened(call.categories[column].text(call.step[call.rows[number - call.first]]) or "", LONGEST_NAME)
+    return cut_name(call.categories[column].text(call.step[call.rows[number - call.first]]))

@@ -15,7 +15,8 @@ from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.event_scores import DECIMALS, EXPLAINED_FROM, LONGEST_ID, EventScore
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.features.names import texts_at
-from streamdetect.monitor.monitor import Monitor, Result
+from streamdetect.monitor.monitor import Monitor
+from streamdetect.monitor.result import Result
 from streamdetect.monitor.watch import Watch
 
 PARTS = ("observed", "expected", "low", "high")

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import KM_PER_DEGREE
-from streamdetect.events import Column
+from streamdetect.monitor.features.names import code_of
 from streamdetect.monitor.incidents.incident import Area, Incident, moment, time_span
 from streamdetect.monitor.recent import RecentObservations
 from streamdetect.monitor.watch import Watch
@@ -105,7 +105,7 @@ def commonest(
             if name := recent.name(int(numbers[own == code][-1]), column):
                 names[code] = name
     if observed and observed not in names.values():
-        names[Column([observed]).codes[0]] = observed
+        names[np.uint64(code_of(observed))] = observed
     values = [ValueCount(name, *(int(np.count_nonzero(own == code)) for own in codes)) for code, name in names.items()]
     before_count, during_count = (int(np.count_nonzero(own)) for own in codes)
     return Commonest(field, before_count, during_count, values, of_everyone)
@@ -120,7 +120,7 @@ def _near(places: Array, area: Area) -> list[tuple[float, float]]:
 
 def _links(ends: Array, incident: Incident) -> list[Link]:
     members = incident.evidence.members
-    codes = Column(list(members)).codes
+    codes = np.array(list(map(code_of, members)), np.uint64)
     names = dict(zip(codes.tolist(), members, strict=True))
     counts = Counter(map(tuple, ends[np.isin(ends, codes).all(axis=1)].tolist()))
     return [Link(names[source], names[target], events) for (source, target), events in counts.most_common()]

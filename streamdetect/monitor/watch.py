@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple, Protocol
 
@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array, filled
-from streamdetect.config import Config, WatchConfig
+from streamdetect.config import Config
 from streamdetect.detectors.contract import PEEK, Observations, usual_ranges
 from streamdetect.detectors.scorer import Scores
 from streamdetect.detectors.supervised.examples import LabelUpdates
 from streamdetect.errors import ConfigError, InputError
-from streamdetect.events import Batch
+from streamdetect.events import Batch, Column
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.durations import Durations
 from streamdetect.monitor.edits import Fingerprint, format_1_hash
@@ -23,13 +23,13 @@ from streamdetect.monitor.event_scores import EXPLAINED_FROM, WatchScore
 from streamdetect.monitor.features.features import Features, IndexedEvents, Observed
 from streamdetect.monitor.feedback.feedback import Feedback
 from streamdetect.monitor.incidents.archive import IncidentRecord
-from streamdetect.monitor.incidents.incident import Incident, Verdict, current_verdict
+from streamdetect.monitor.incidents.incident import Verdict, current_verdict
 from streamdetect.monitor.incidents.policy import IncidentPolicy, Shard
-from streamdetect.monitor.incidents.tracker import Report, Tracker
+from streamdetect.monitor.incidents.tracker import Report
 from streamdetect.monitor.memory import memory_share
 from streamdetect.monitor.model import WatchModel
 from streamdetect.monitor.mutes import Mutes
-from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored, under
+from streamdetect.stateful import SchemaError, State, Stateful, row_count, stored
 
 
 class WatchStatus(msgspec.Struct, frozen=True):
@@ -365,10 +365,6 @@ class Watch(Stateful):
         """Each as it would be alone, whatever its group."""
         return self.incidents.tracker.firing_records()
 
-    def resolved(self) -> Iterator[Incident]:
-        """The resolved incidents still kept, latest first."""
-        return (record.incident for record in self.incidents.tracker.archive.latest())
-
     def find(self, incident: str) -> IncidentRecord | None:
         return self.incidents.tracker.find(incident)
 
@@ -410,15 +406,15 @@ class Watch(Stateful):
         )
 
 
-def resolve_stored(
-    monitor: str, shard: Shard, name: str, state: State, *, timed: bool
-) -> tuple[list[Report], list[IncidentRecord]]:
-    """Resolve the firing incidents of a stored watch that has been edited or removed. Also returns its archive."""
-    config, incidents = WatchConfig(), state.get("incidents")
-    tracker = Tracker(monitor, shard.name, name, config, Durations(config, 0.0, timed=timed), timed=timed)
-    with under("incidents", "tracker"):
-        if not isinstance(incidents, dict) or "tracker" not in incidents:
-            raise SchemaError("it is missing")
-        tracker.restore(incidents["tracker"])
-    tracker.resolve_all("watch_edited")
-    return tracker.take_reports(), tracker.archive.oldest_first()
+def process_in_order(
+    watches: list[Watch], batch: Batch, timeline: Timeline, columns: dict[str, Column], labels: LabelUpdates | None,
+    *, training: bool = False,
+) -> dict[str, WatchResult]:  # fmt: skip
+    """Each watch sees the batch with `columns` added, and with the scores that it reads of the watches before it."""
+    batch = batch.adding(columns)
+    results: dict[str, WatchResult] = {}
+    for watch in watches:
+        for other, column in watch.scores_read.items():
+            batch.columns[column] = Column(results[other].score)
+        results[watch.name] = watch.process(batch, timeline, labels, training=training)
+    return results

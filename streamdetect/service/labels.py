@@ -12,7 +12,7 @@ from streamdetect.config import Config
 from streamdetect.errors import StreamdetectError
 from streamdetect.events import Batch
 from streamdetect.monitor import LabelBatch, LabelReader, Monitor
-from streamdetect.monitor.feedback.labels import MOST_SCHEDULED
+from streamdetect.monitor.labels.join import MOST_SCHEDULED
 from streamdetect.service.alerts import Alerts
 from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Reader, open_source
 

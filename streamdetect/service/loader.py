@@ -6,12 +6,16 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from msgspec.structs import replace
+
 from streamdetect.config import Config
 from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.errors import StateError
 from streamdetect.monitor import Monitor, Shard
+from streamdetect.monitor.mutes import Mutes
+from streamdetect.monitor.saving import read_saved
 from streamdetect.service.labels import LabelFeed
-from streamdetect.service.schema import CheckpointHeader, JournalEntry
+from streamdetect.service.schema import CheckpointHeader, JournalEntry, SetMute, logged_commands
 from streamdetect.sources import ALL, Assigned
 from streamdetect.state import Checkpoints, Store, UnavailableError
 
@@ -102,7 +106,21 @@ class ShardLoader:
             monitor = Monitor.from_config(self._config, learned, shard, keep_tables=True)
         except StateError as error:
             raise StateError(f"cannot use the checkpoint in {checkpoints.place}: {error}") from None
+        if not header:
+            monitor.mutes.update(self._mutes_of_others())
         return LoadedShard(checkpoints, monitor, header, journal, damaged, inherited, bool(former))
+
+    def _mutes_of_others(self) -> Mutes:
+        """Every shard holds every mute, so a new one takes them from the first that has a checkpoint."""
+        for name in self._store.shards():
+            checkpoints = Checkpoints(self._store, self._config.name, name, read_only=True)
+            header, learned, journal, _ = checkpoints.load(CheckpointHeader, JournalEntry)
+            if header and learned:
+                commands = (each.command for each in logged_commands(header, journal))
+                later = {each.id: each.held for each in commands if isinstance(each, SetMute)}
+                mutes = read_saved(learned).mutes | later
+                return {key: replace(held, mute=replace(held.mute, anomalies=0)) for key, held in mutes.items() if held}
+        return {}
 
     def _inherit(self, name: str) -> FormerShard:
         if self._assigned.shard not in (ALL, "0"):

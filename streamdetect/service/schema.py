@@ -39,30 +39,30 @@ class Relearning(StoredStruct, frozen=True):
     since: float  # the event time of the edit, or without one, the count of events
 
 
-class LoggedVerdict(StoredStruct, frozen=True):
+class GiveVerdict(StoredStruct, frozen=True, tag="verdict"):
     incident: str
     kind: VerdictKind
     by: str
     at: str
-    events: int  # how many the monitor had taken in when the verdict was given
-    bookmark: Bookmark
 
 
-class LoggedMute(StoredStruct, frozen=True):
+class SetMute(StoredStruct, frozen=True, tag="mute"):
     id: str
     held: HeldMute | None  # None ends it
-    events: int
-    bookmark: Bookmark
 
 
-class TableSwitch(StoredStruct, frozen=True):
+class SwitchTable(StoredStruct, frozen=True, tag="table"):
     name: str
     rows: bytes  # the whole table, since its file may have changed again before a replay
-    events: int  # how many the monitor had taken in with the table before
+
+
+Command = GiveVerdict | SetMute | SwitchTable  # whatever changes a monitor and does not come from its source
+
+
+class LoggedCommand(StoredStruct, frozen=True):
+    command: Command
+    events: int  # how many the monitor had taken in before it
     bookmark: Bookmark
-
-
-Replayed = LoggedVerdict | LoggedMute | TableSwitch
 
 
 class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
@@ -77,25 +77,26 @@ class CheckpointHeader(OwnedHeader, frozen=True, kw_only=True):
     quiet_seconds: float  # for how long since the latest events the source is known to have been quiet
     # These two are empty unless the checkpoint was taken during a replay. They hold what that had yet to reach.
     bookmarks: list[Bookmark]
-    verdicts: list[LoggedVerdict]
+    commands: list[LoggedCommand]
     outbox: OutboxDelta
     alerts: list[OwnAlert]
     traces: dict[str, StoredTraces]  # by watch, for the incidents' charts
     usual_shares: dict[str, UsualShare] = field(default_factory=dict)
     relearning: Relearning | None = None
-    switches: list[TableSwitch] = field(default_factory=list)  # like `verdicts`
     unsent_scores: list[bytes] = field(default_factory=list)  # JSON Lines
-    mutes: list[LoggedMute] = field(default_factory=list)  # like `verdicts`
     past_alerts: list[Incident] = field(default_factory=list)
 
 
 class JournalEntry(StoredStruct, frozen=True, kw_only=True):
-    """A change of the outbox, a verdict, a mute or a switch of tables. With none, it marks how far reading came."""
+    """A change of the outbox, or a command. With neither, it marks how far reading came."""
 
     saved_at: float
     bookmark: Bookmark
     alerts: list[OwnAlert]  # all that were firing
     outbox: OutboxDelta | None = None
-    verdict: LoggedVerdict | None = None
-    switch: TableSwitch | None = None
-    mute: LoggedMute | None = None
+    command: LoggedCommand | None = None
+
+
+def logged_commands(header: CheckpointHeader | None, journal: list[JournalEntry]) -> list[LoggedCommand]:
+    """Those that the checkpoint's monitor has yet to execute."""
+    return [*(header.commands if header else []), *filter(None, (entry.command for entry in journal))]

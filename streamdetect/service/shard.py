@@ -27,15 +27,16 @@ from streamdetect.service.saver import Saver
 from streamdetect.service.schema import (
     Bookmark,
     CheckpointHeader,
+    Command,
     JournalEntry,
-    LoggedMute,
-    LoggedVerdict,
-    Replayed,
-    TableSwitch,
+    LoggedCommand,
+    SetMute,
+    SwitchTable,
+    logged_commands,
 )
 from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.tables import POLL_SECONDS, TableFiles
-from streamdetect.service.verdicts import VerdictLog, expired_mutes
+from streamdetect.service.verdicts import CommandLog, ends_of_mutes
 from streamdetect.service.view import ShardView
 from streamdetect.sources import Events, Position, Reader
 from streamdetect.sources.positions import PipePosition
@@ -95,9 +96,7 @@ class LiveShard:
         self._coverage = Coverage(self.monitor, self.alerts, header.usual_shares if header else {}, member.clock)
         kept_at = max([header.saved_at if header else 0.0, *(entry.saved_at for entry in journal)])
         self.saver = Saver(loaded.checkpoints, kept_at, config.storage.checkpoint_every, member.executor, member.clock)
-        logged: list[Replayed] = [*header.verdicts, *header.switches, *header.mutes] if header else []
-        logged += filter(None, (entry.verdict or entry.switch or entry.mute for entry in journal))
-        self.verdicts = VerdictLog(self.monitor, reader, name, logged)
+        self.commands = CommandLog(self.monitor, reader, name, logged_commands(header, journal))
         self._marked_events, self._mark_at = self.monitor.events, 0.0
         self._traces = Traces(self.monitor, header.traces if header else None)
         self._view = ShardView(name, self.monitor, self._traces, member.wall_clock)
@@ -154,12 +153,12 @@ class LiveShard:
         if self.in_history and self._scanned_to is not None and batch.time is not None:
             batch = batch.take(~(batch.time <= self._scanned_to))
         changes = []
-        for part in self.verdicts.split(batch):  # one part, except in a replay
+        for part in self.commands.split(batch):  # one part, except in a replay
             result = self.monitor.process(part)
             if self._scores:
                 writer, encoder = self._scores
                 writer.put(self.name, encoder.encode(part, result))
-            changes += result.changes + self.verdicts.replay(mid_batch=True)
+            changes += result.changes + self.commands.replay(mid_batch=True)
             self._coverage.note(part)  # now that it has the fields that are looked up
         if batch.time is not None and not np.isnan(batch.time).all():
             self._quiet_seconds = 0.0
@@ -178,14 +177,14 @@ class LiveShard:
         return [] if watermark is None else self.monitor.tick(watermark).changes
 
     def _give(self, request: VerdictRequest | MuteRequest) -> list[Change]:
-        if not (logged := self.verdicts.prepare(request, self._bookmark())):
+        if not (command := self.commands.prepare(request)):
             return []
-        kind = "mute" if isinstance(logged, LoggedMute) else "verdict"
         try:
-            self.saver.record_or_refuse(self._entry(**{kind: logged}))
+            self.saver.record_or_refuse(self._command_entry(command))
         except UnavailableError as error:
+            kind = "mute" if isinstance(command, SetMute) else "verdict"
             raise TryAgainError(f"the {kind} could not be saved, so it was not applied: {error}.") from None
-        return self.verdicts.commit(logged)
+        return self.commands.commit(command)
 
     def _follow_tables(self) -> None:
         """Switch to each table whose file has changed. A replay first ends, with the tables that it had before."""
@@ -197,18 +196,16 @@ class LiveShard:
                 continue
             self.alerts.resolve("broken_table", name)
             if found.encoded != self.monitor.tables.in_force[name].encoded:
-                switch = TableSwitch(name, found.encoded, self.monitor.events, self._bookmark())
-                self.saver.record(self._entry(switch=switch))
+                self.saver.record(self._command_entry(SwitchTable(name, found.encoded)))
                 self.saver.hurry()
                 log.info("%s: the table %r has changed (rows: %d)", self._title, name, len(found))
             self.monitor.switch_table(name, found)
 
     def _end_mutes(self) -> None:
         """End the mutes whose time is up, but not during a replay, which must see the mutes that it had before."""
-        for name in () if self._bookmarks else expired_mutes(self.monitor, self._member.wall_clock()):
-            end = LoggedMute(name, None, self.monitor.events, self._bookmark())
-            self.saver.record(self._entry(mute=end))
-            self.verdicts.commit(end)
+        for end in () if self._bookmarks else ends_of_mutes(self.monitor, self._member.wall_clock()):
+            self.saver.record(self._command_entry(end))
+            self.commands.commit(end)
 
     def _mark_progress(self) -> None:
         """If a table changes or a mute runs out while the monitor is down, this tells which events came before."""
@@ -221,7 +218,7 @@ class LiveShard:
 
     def _publish(self, changes: list[Change]) -> None:
         """Send the changes, and notice whether reading has come to the end of the history or of a replay."""
-        changes = changes + self.verdicts.replay()
+        changes = changes + self.commands.replay()
         if self._history_end is None:
             self._send(changes)
         else:
@@ -395,9 +392,7 @@ class LiveShard:
             labels_position=self._labels.position if self._labels else None,
             quiet_seconds=self._quiet_seconds,
             bookmarks=list(self._bookmarks),
-            verdicts=self.verdicts.pending(LoggedVerdict),
-            switches=self.verdicts.pending(TableSwitch),
-            mutes=self.verdicts.pending(LoggedMute),
+            commands=list(self.commands.pending),
             past_alerts=list(self.alerts.past),
             outbox=self._outbox.save(),
             alerts=self.alerts.save(),
@@ -431,6 +426,9 @@ class LiveShard:
 
     def _bookmark(self) -> Bookmark:
         return Bookmark(self._reader.position(self.name), self._idle_watermark())
+
+    def _command_entry(self, command: Command) -> JournalEntry:
+        return self._entry(command=LoggedCommand(command, self.monitor.events, self._bookmark()))
 
     def _entry(self, **content: Any) -> JournalEntry:
         now, bookmark = self._member.wall_clock(), self._bookmark()

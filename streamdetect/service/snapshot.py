@@ -39,7 +39,7 @@ class ShardStats(msgspec.Struct, frozen=True):
             labels=monitor.label_status(),
             alerts=shard.alerts.counts(),
             saves=msgspec.structs.replace(shard.saver.saves),
-            verdicts={watch: dict(counts) for watch, counts in shard.verdicts.counts.items()},
+            verdicts={watch: dict(counts) for watch, counts in shard.commands.verdict_counts.items()},
             allowed={name: watch.allowed_false_incidents for name, watch in monitor.watches.items()},
         )
 

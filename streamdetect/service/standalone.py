@@ -6,7 +6,7 @@ import time
 from streamdetect.config import Address
 from streamdetect.monitor import Change, Monitor
 from streamdetect.monitor.traces import Traces
-from streamdetect.service.verdicts import apply_mute, apply_verdict, carry_out, expired_mutes, held_mute, is_new_verdict
+from streamdetect.service.verdicts import carry_out, command_for, ends_of_mutes, execute
 from streamdetect.service.view import ShardView
 from streamdetect.sources import ALL
 from streamdetect.web.access import Access
@@ -28,8 +28,8 @@ class StandalonePage:
     def note(self, changes: list[Change]) -> list[Change]:
         self._traces.note(changes)
         self._view.count_volume()
-        for mute in expired_mutes(self._monitor, time.time()):
-            apply_mute(self._monitor, mute, None)
+        for end in ends_of_mutes(self._monitor, time.time()):
+            execute(self._monitor, end)
         return changes
 
     def ask(self, request: ShardRequest) -> list[Answer]:
@@ -42,7 +42,5 @@ class StandalonePage:
         return [finish()]
 
     def _apply(self, request: VerdictRequest | MuteRequest) -> None:
-        if isinstance(request, MuteRequest):
-            apply_mute(self._monitor, request.id, held_mute(self._monitor, request))
-        elif is_new_verdict(self._monitor, request):
-            self.note(apply_verdict(self._monitor, request))
+        if command := command_for(self._monitor, request):
+            self.note(execute(self._monitor, command))

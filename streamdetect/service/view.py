@@ -9,11 +9,9 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from streamdetect.events import Column
 from streamdetect.monitor import FieldEvidence, Headline, Incident, Monitor, Mute
 from streamdetect.monitor.clock import UNSET
-from streamdetect.monitor.features.entities import entity_keys
-from streamdetect.monitor.features.names import LONGEST_NAME
+from streamdetect.monitor.features.names import key_of_entity
 from streamdetect.monitor.traces import Traces
 from streamdetect.monitor.watch import Watch
 from streamdetect.web.messages import (
@@ -110,7 +108,8 @@ class ShardView:
         return self._monitor.clock.watermark - BUDGET_SECONDS, 0
 
     def _profile(self, watch: Watch, entity: dict[str, str]) -> EntityProfile | None:
-        if (row := watch.entity_row(key := self._key(watch, entity))) is None:
+        key = key_of_entity(entity[field] for field in watch.config.by)
+        if (row := watch.entity_row(key)) is None:
             return None
         seen = float(watch.features.entities.rows["seen"][row])
         ranges = watch.expect(row, max(seen, self._monitor.clock.watermark)).T.tolist()
@@ -120,14 +119,6 @@ class ShardView:
             if math.isfinite(high - low)
         ]
         return EntityProfile(watch.name, seen, usual, self._traces.of_entity(watch.name, key))
-
-    def _key(self, watch: Watch, entity: dict[str, str]) -> int:
-        """A name that was cut no longer gives its key, but its incidents have that."""
-        if any(len(name) == LONGEST_NAME for name in entity.values()):
-            for each in self._monitor.headlines():
-                if each.entity == entity and (record := watch.find(each.id)):
-                    return record.key
-        return int(entity_keys([Column([entity[field]]).codes for field in watch.config.by], 1)[0])
 
 
 def _taken(watch: Watch) -> int:

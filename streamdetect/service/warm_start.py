@@ -42,7 +42,7 @@ def new_state(config: Config) -> Iterator[tuple[str, Callable[[bytes], None]]]:
                 labels_position=None,
                 quiet_seconds=0.0,
                 bookmarks=[],
-                verdicts=[],
+                commands=[],
                 outbox=OutboxDelta(0, {}, []),
                 alerts=[],
                 traces={},

@@ -1,10 +1,14 @@
 """`max_memory`, and what a sliding window costs."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from streamdetect import ConfigError, Monitor
 from streamdetect.config import load_config
+from streamdetect.monitor.incidents.archive import IncidentArchive
+from streamdetect.monitor.memory import archive_memory
 from tests.streams import START, assert_same, one_watch, replay
 
 SLIDING = {"fields": ["distinct(shop)"], "window": "1h", "step": "1m", "by": ["card"]}
@@ -74,6 +78,21 @@ def test_entities_that_find_the_pool_of_series_full_are_still_scored():
     assert outcome.monitor.watches["w"].model.scorer.detector.slots.nbytes < 150_000
     assert outcome.anomalous[-1]
     assert_same(outcome, replay(config, events, [3100, 3300, 9000], restart=True))
+
+
+@pytest.mark.parametrize("name", ["c", "c" * 300])
+def test_resolved_incidents_and_their_index_stay_within_their_share(name):
+    config = {"time": "ts", "max_memory": "64MB", "watches": {"w": {"rule": "shop >= 0", "by": ["card"]}}}
+    events = one_offs(3000, 3e6) | {"card": [f"{name}{number}" for number in range(3000)]}
+    monitor = Monitor.from_config(config)
+    monitor.process(events)
+    state, share = monitor.watches["w"].incidents.tracker.archive.state(), archive_memory(monitor.config, 1)
+    tracemalloc.start()
+    (archive := IncidentArchive(share)).restore(state)
+    index = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 0.8 * share < index + sum(map(len, archive.records.values())) < share == 2e6
+    assert monitor.incidents()[-1].position == 2999
 
 
 @pytest.mark.parametrize(("text", "size"), [("2GB", 2e9), ("512 MiB", 2**29), ("1.5Gi", 1.5 * 2**30), ("300m", 3e8)])

@@ -1,11 +1,14 @@
 """A mute holds for as long as it was meant to, through crashes too."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from streamdetect.sources import Idle, Revoked
+from streamdetect.service.loader import ShardLoader
+from streamdetect.sources import Assigned, Idle, Revoked
+from streamdetect.state import open_store
 from tests.service.rig import Rig
 
 NOW = 1.8e9  # the rig's wall clock at its start
@@ -71,6 +74,20 @@ def test_a_mute_that_runs_out_during_an_outage_hides_only_what_came_before_its_e
     rig.crash()
     assert hosts(rig.feed(during + messages(3700, [900.0], "b"), 1)) == ["b"]
     assert rig.monitor.mutes == {}
+
+
+def test_a_new_shard_takes_the_mutes_of_the_others(redis):
+    with Rig(redis.url, by=["host"], method="baseline", more={"checkpoint_every": "1d"}) as rig:
+        rig.feed(messages(-1000, np.random.default_rng(0).normal(100, 5, 1000).tolist()), 0)
+        saved, ended = (mute(rig, entity={"host": host}).json["id"] for host in "ab")
+        rig.feed(messages(0, [900.0]), 0)
+        assert rig.monitor.mutes[saved].mute.anomalies == 1
+        rig.loop.shards["all"].save()
+        rig.client().delete(f"/api/mutes/{ended}")
+        journalled = mute(rig, entity={"host": "c"}).json["id"]
+        with closing(open_store(rig.config)) as store:
+            new = ShardLoader(Assigned("1", 2), rig.config, store, rig, lambda: 0.0).poll(0).monitor
+    assert {name: held.mute.anomalies for name, held in new.mutes.items()} == {saved: 0, journalled: 0}
 
 
 def test_the_overview_says_why_there_are_no_incidents(tmp_path):

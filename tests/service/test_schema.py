@@ -10,7 +10,7 @@ from msgspec.msgpack import encode
 from streamdetect.destinations.schema import OutboxDelta
 from streamdetect.errors import StateError
 from streamdetect.monitor.traces import OpenTrace, StoredTraces, Trace
-from streamdetect.service.schema import Bookmark, CheckpointHeader, JournalEntry, LoggedVerdict
+from streamdetect.service.schema import Bookmark, CheckpointHeader, GiveVerdict, JournalEntry, LoggedCommand
 from streamdetect.sources.positions import KafkaPosition, PipePosition
 from streamdetect.state import OwnedHeader, StoredStruct, checkpoints
 from tests.state.saving import entry, header
@@ -56,7 +56,9 @@ def test_a_format_1_checkpoint_from_within_a_replay_keeps_what_that_had_yet_to_r
     )
     assert (found.position, found.history_end, found.outbox) == (position, position, OutboxDelta(3, {}, []))
     assert found.bookmarks == [Bookmark(position, None), Bookmark(position, 60.5)]
-    assert found.verdicts == [LoggedVerdict("a1", "real", "me", RULING["at"], 40, Bookmark(position, 60.5))]
+    assert found.commands == [
+        LoggedCommand(GiveVerdict("a1", "real", "me", RULING["at"]), 40, Bookmark(position, 60.5))
+    ]
 
 
 @pytest.mark.parametrize(

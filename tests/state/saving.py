@@ -19,7 +19,7 @@ def header(at):
         labels_position=None,
         quiet_seconds=0.0,
         bookmarks=[],
-        verdicts=[],
+        commands=[],
         outbox=OutboxDelta(0, {}, []),
         alerts=[],
         traces={},

@@ -1,6 +1,7 @@
 """The texts behind entity rows and category codes, for incidents that name what earlier events held."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -8,21 +9,35 @@ import numpy as np
 
 from streamdetect.arrays import Array, grown
 from streamdetect.config import WatchConfig
-from streamdetect.events import Batch
-from streamdetect.monitor.features.entities import row_copy
+from streamdetect.events import Batch, Column
+from streamdetect.monitor.features.entities import entity_keys, row_copy
 from streamdetect.stateful import SchemaError, State, Stateful, stored
-from streamdetect.text import shortened
 
 LONGEST_NAME = 256
+_KEPT, _CUT = LONGEST_NAME - 17, re.compile("…([0-9a-f]{16})")  # the start of a longer text, and what follows that
 FORGOTTEN = "(no longer known)"
 
 
+def cut_name(text: str | None) -> str:
+    """A long text ends in its code, so that two of them still differ and `code_of` can tell whose name it is."""
+    if not text or len(text) <= LONGEST_NAME:
+        return text or ""
+    return f"{text[:_KEPT]}…{Column([text]).codes[0]:016x}"
+
+
+def code_of(name: str) -> int:
+    """The code of the whole text, even if the name was cut."""
+    cut = _CUT.fullmatch(name, _KEPT)
+    return int(cut[1], 16) if cut else int(Column([name]).codes[0])
+
+
+def key_of_entity(names: Iterable[str]) -> int:
+    """From its value of each field in `by`, as incidents give them."""
+    return int(entity_keys([np.array([code_of(name)], np.uint64) for name in names], 1)[0])
+
+
 def texts_at(fields: list[str], batch: Batch, step: int) -> list[str]:
-    return [_shortened(batch.column(field).text(step)) for field in fields]
-
-
-def _shortened(text: str | None) -> str:
-    return shortened(text or "", LONGEST_NAME)
+    return [cut_name(batch.column(field).text(step)) for field in fields]
 
 
 class EntityNames(Stateful):
@@ -68,7 +83,7 @@ class EntityNames(Stateful):
         self.peers[entities] = peers
         for field, texts in zip(self._fields, self.texts, strict=True):
             for entity, text in zip(entities.tolist(), batch.column(field).take(steps).texts, strict=True):
-                texts[entity] = _shortened(text)
+                texts[entity] = cut_name(text)
 
     def add_grouped(self, batch: Batch, entity: Array, new: Array) -> None:
         """Take in the next events. Steps of earlier ones can no longer be asked about."""
@@ -82,7 +97,7 @@ class EntityNames(Stateful):
             self._lacking[rows, column] = False
             values = batch.column(field).take(steps[first]).texts
             for row, step, text in zip(rows.tolist(), steps[first].tolist(), values, strict=True):
-                texts[row], self._arrived[field, row] = _shortened(text), step
+                texts[row], self._arrived[field, row] = cut_name(text), step
 
     def name(self, entity: int) -> list[str]:
         return [texts[entity] for texts in self.texts[: len(self._by)]]

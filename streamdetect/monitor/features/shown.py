@@ -10,10 +10,9 @@ from streamdetect.arrays import Array, grown, record, scrambled
 from streamdetect.compiled import kernel
 from streamdetect.events import Batch, Column
 from streamdetect.events.column import PackedTexts, TextColumn
-from streamdetect.monitor.features.names import LONGEST_NAME
+from streamdetect.monitor.features.names import LONGEST_NAME, cut_name
 from streamdetect.monitor.incidents.incident import Shown
 from streamdetect.stateful import SchemaError, State, Stateful, stored
-from streamdetect.text import shortened
 
 THIN_EVERY = 1 << 16  # events of the stream
 _MOST_BYTES = 16e6  # that a thinning leaves
@@ -157,7 +156,7 @@ def _packed(column: Column, steps: Array) -> PackedTexts:
     sizes = np.diff(packed.ends, prepend=-1) - 1
     if sizes.max() <= LONGEST_NAME and np.count_nonzero(packed.chars == 0) <= len(steps):
         return packed
-    return Column([shortened(text or "", LONGEST_NAME).replace("\0", "\\0") for text in column.texts]).packed()
+    return Column([cut_name(text).replace("\0", "\\0") for text in column.texts]).packed()
 
 
 def _appended(table: Array, used: int, rows: Array) -> Array:

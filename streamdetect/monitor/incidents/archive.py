@@ -1,6 +1,7 @@
 """Resolved incidents, kept for a while so that they can be listed and given a verdict."""
 
 from collections.abc import Iterator
+from sys import getsizeof
 
 import msgspec
 
@@ -11,7 +12,7 @@ from streamdetect.stateful import SchemaError, State, Stateful, stored
 
 EVERYONE = -1  # in place of an entity's key
 MOST_KEPT = 25_000
-_MOST_BYTES = 32 << 20
+_INDEX_BYTES = 780  # what Python holds for a record beside its bytes and its names: a headline and two dict entries
 
 
 class AnomalySample(msgspec.Struct, omit_defaults=True, gc=False):
@@ -38,31 +39,32 @@ class IncidentArchive(Stateful):
 
     records: dict[str, bytes] = stored("records")  # by id, the least recently written first
 
-    def __init__(self) -> None:
-        self.records = {}
+    def __init__(self, most_bytes: float) -> None:
+        self.records, self._most_bytes = {}, most_bytes
         self.headlines: dict[str, Headline] = {}
         self._bytes = 0
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._bytes, self.headlines = sum(map(len, self.records.values())), {}
+        self.headlines = {}
         for incident, encoded in self.records.items():
             try:
                 self.headlines[incident] = Headline.of(_decode(encoded).incident)
             except ValueError as error:
                 raise SchemaError(str(error), "records", incident) from None
+        self._bytes = sum(map(self._size, self.records))
 
     def put(self, record: IncidentRecord) -> None:
-        self.remove(record.incident.id)
-        encoded = self.records[record.incident.id] = msgspec.msgpack.encode(record)
-        self.headlines[record.incident.id] = Headline.of(record.incident)
-        self._bytes += len(encoded)
-        while len(self.records) > MOST_KEPT or self._bytes > _MOST_BYTES:
+        self.remove(incident := record.incident.id)
+        self.records[incident], self.headlines[incident] = msgspec.msgpack.encode(record), Headline.of(record.incident)
+        self._bytes += self._size(incident)
+        while len(self.records) > MOST_KEPT or (self._bytes > self._most_bytes and len(self.records) > 1):
             self.remove(next(iter(self.records)))
 
     def remove(self, incident: str) -> None:
-        self._bytes -= len(self.records.pop(incident, b""))
-        self.headlines.pop(incident, None)
+        if incident in self.records:
+            self._bytes -= self._size(incident)
+            del self.records[incident], self.headlines[incident]
 
     def get(self, incident: str) -> IncidentRecord | None:
         return _decode(self.records[incident]) if incident in self.records else None
@@ -74,3 +76,7 @@ class IncidentArchive(Stateful):
         """The most recently written first. Those in which the text appears nowhere are skipped without decoding."""
         wanted = containing.encode()
         return (_decode(encoded) for encoded in reversed(self.records.values()) if wanted in encoded)
+
+    def _size(self, incident: str) -> int:
+        names = [*self.headlines[incident].entity.values(), *self.headlines[incident].involved]
+        return len(self.records[incident]) + _INDEX_BYTES + sum(map(getsizeof, names))

@@ -12,13 +12,13 @@ from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import Detector, Explanation
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.features.features import Observed
-from streamdetect.monitor.features.names import LONGEST_NAME
+from streamdetect.monitor.features.names import cut_name
 from streamdetect.monitor.features.readings import column_of
 from streamdetect.monitor.incidents.archive import AnomalySample
 from streamdetect.monitor.incidents.collectives import Footprint
 from streamdetect.monitor.incidents.incident import Area, Evidence, Example, FieldEvidence, Point, Shown, Span, iso
 from streamdetect.monitor.incidents.summary import Wording, stated, summary
-from streamdetect.text import readable, shortened
+from streamdetect.text import readable
 
 _MOST_FIELDS = 10
 
@@ -58,7 +58,7 @@ class _Texts(dict[str, list[str]]):
 
     def __missing__(self, field: str) -> list[str]:
         texts = self._batch.column(field).take(self._steps).texts
-        return self.setdefault(field, [shortened(text or "", LONGEST_NAME) for text in texts])
+        return self.setdefault(field, list(map(cut_name, texts)))
 
 
 class EvidenceBuilder:
@@ -196,7 +196,7 @@ class EvidenceBuilder:
             match condition.formula.terms:
                 case [Measure(text, computed=FirstSeen(terms))] if text == condition.formula.expression.text:
                     event = self._events.batch.slice(step, step + 1)
-                    seen = (shortened(str(column_of(term, event).text(0)), LONGEST_NAME) for term in terms)
+                    seen = (cut_name(column_of(term, event).text(0)) for term in terms)
                     new = [f"{term.field} {text}" for term, text in zip(terms, seen, strict=True)]
                     clauses.append(f"{' with '.join(new)} is new")
                 case _ if not self._config.window:

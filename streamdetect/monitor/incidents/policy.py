@@ -21,6 +21,7 @@ from streamdetect.monitor.incidents.recurrences import Recurrences
 from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
 from streamdetect.monitor.incidents.tracker import DRIFT, MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, Tracker
 from streamdetect.monitor.maintenance import MaintenanceSchedule
+from streamdetect.monitor.memory import archive_memory
 from streamdetect.monitor.mutes import Mutes, count_muted
 from streamdetect.stateful import Stateful, stored
 from streamdetect.text import printable
@@ -73,6 +74,7 @@ class IncidentPolicy(Stateful):
             durations,
             timed=monitor.time is not None,
             separates=detector.separates,
+            archive_bytes=archive_memory(monitor, shard.count),
         )
         self.recurrences, self.notices = Recurrences(config), {}
 

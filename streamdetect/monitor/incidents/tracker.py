@@ -179,22 +179,15 @@ class Tracker(Stateful):
     archive: IncidentArchive = stored("archive")  # which `Grouping` fills
 
     def __init__(
-        self,
-        monitor: str,
-        shard: str,
-        watch: str,
-        config: WatchConfig,
-        durations: Durations,
-        *,
-        timed: bool,
-        separates: bool = False,
-    ) -> None:
+        self, monitor: str, shard: str, watch: str, config: WatchConfig, durations: Durations,
+        *, timed: bool, separates: bool = False, archive_bytes: float = math.inf,
+    ) -> None:  # fmt: skip
         """With `separates`, each collective of an entity is an incident of its own."""
         self._monitor, self._shard, self._watch, self._config = monitor, shard, watch, config
         self._durations, self._timed, self._separates = durations, timed, separates
         self._min_count = 1 if config.aggregated else config.min_count  # for windows it counts their events instead
         self.open, self.opened, self.resolved_spans = {}, 0, {}
-        self.collectives, self.archive = Collectives(), IncidentArchive()
+        self.collectives, self.archive = Collectives(), IncidentArchive(archive_bytes)
         self._deadlines: list[tuple[float, int]] = []  # a heap, in which an entry may be earlier than the real deadline
         self._firing: dict[str, int] = {}  # keys, by id
         self.silent: set[int] = set()  # the keys of those with a `silent_since`

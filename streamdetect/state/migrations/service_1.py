@@ -24,7 +24,7 @@ def header(old: Tree) -> Tree:
         "labels_position": _position(old["labels"]),
         "quiet_seconds": quiet_seconds,
         "bookmarks": [_bookmark(each) for each in old["paged"]],
-        "verdicts": [_verdict(each) for each in old["verdicts"]],
+        "commands": [_verdict(each) for each in old["verdicts"]],
         "outbox": _outbox(old["mailbox"]),
         "alerts": _alerts(old["alerts"]),
         "traces": _each(decode(old["traces"]) if old["traces"] else {}, _traces),
@@ -38,7 +38,7 @@ def entry(old: list[Any]) -> Tree:
         "bookmark": _bookmark(place),
         "alerts": _alerts(alerts),
         "outbox": _outbox(mail) if mail else None,
-        "verdict": _verdict(verdict) if verdict else None,
+        "command": _verdict(verdict) if verdict else None,
     }
 
 
@@ -65,7 +65,7 @@ def _bookmark(place: list[Any]) -> Tree:
 def _verdict(encoded: bytes) -> Tree:
     given = decode(encoded)
     verdict = {key: given["ruling"][key] for key in ("incident", "kind", "by", "at")}
-    return verdict | {"events": given["events"], "bookmark": _bookmark(given["place"])}
+    return {"command": {"type": "verdict", **verdict}, "events": given["events"], "bookmark": _bookmark(given["place"])}
 
 
 def _alerts(encoded: bytes) -> list[Tree]:

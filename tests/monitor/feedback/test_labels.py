@@ -9,7 +9,7 @@ from streamdetect import Monitor
 from streamdetect.config.measures import LabelTally
 from streamdetect.errors import ConfigError, InputError
 from streamdetect.monitor.features.readings import Readings
-from streamdetect.monitor.feedback.labels import Labels
+from streamdetect.monitor.labels.labels import Labels
 from streamdetect.stateful import pack
 from tests.labelled import WAIT, config_with, payments, replay_labelled
 from tests.streams import DAY, START, assert_same, part
