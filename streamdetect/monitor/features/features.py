@@ -221,6 +221,7 @@ class Features(Stateful):
         """Only count the events that come too late for their windows. The watch can score nothing after this."""
         for events in self.index(batch, timeline):
             if self.windows:
+                events.values[:] = np.nan  # they have no bearing on lateness, and so need not be aggregated
                 deque(self.windows.observe(events.timeline, events.entity, events.values, events.late), maxlen=0)
             self.outcomes["late"] += _count(events.late)
 

@@ -7,7 +7,7 @@ scored without a merge.
 
 import math
 from copy import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from streamdetect.monitor.features import aggregates
 from streamdetect.monitor.features.aggregates import COUNT, EXACT, add, merge
 from streamdetect.monitor.features.entities import row_copy
 from streamdetect.prefetch import prefetch
-from streamdetect.stateful import ANY, Stateful, stored
+from streamdetect.stateful import ANY, State, Stateful, stored
 
 NEVER = 2**62  # as a window's number
 _CELL = record(number="i8", events="i8", next="i4", whole="i4")  # cell 0 stands for none, and is always empty
@@ -33,6 +33,7 @@ class PaneTables(NamedTuple):
     pool_margin: int  # the most of the pool that one event or one merge can take
     usage: Array
     lists: Array
+    bookmarks: Array
     cells: Array
     accumulators: Array
     pool: Array
@@ -44,7 +45,7 @@ class Panes(Stateful):
     cells: Array = stored("cells", rows="cells")
     accumulators: Array = stored("accumulators", rows="cells")
     pool: Array = stored("pool", rows=ANY)
-    bytes_per_entity = _LIST.itemsize
+    bytes_per_entity = _LIST.itemsize + 4
 
     def __init__(self, kinds: Array, span: int) -> None:
         self._kinds, self._span = kinds, span
@@ -57,14 +58,21 @@ class Panes(Stateful):
     def clear(self) -> None:
         self.usage = np.array([(0, 1, 0, 0)], _USAGE)
         self.lists[:] = 0
+        # The first pane of each entity's latest closed window. Searches start there, to skip those kept for revisions.
+        self._bookmarks = np.zeros(len(self.lists), np.int32)
         self.cells = np.zeros(1, _CELL)
         self.accumulators = np.zeros((1, len(self._kinds)), aggregates.ACCUMULATOR)
         self.pool = np.zeros(0, aggregates.ENTRY)
 
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._bookmarks = np.zeros(len(self.lists), np.int32)
+
     def tables(self) -> PaneTables:
         return PaneTables(
-            self._kinds, self._span, self._pool_margin, self.usage, self.lists, self.cells, self.accumulators, self.pool
-        )
+            self._kinds, self._span, self._pool_margin, self.usage, self.lists, self._bookmarks, self.cells,
+            self.accumulators, self.pool,
+        )  # fmt: skip
 
     def bytes_needed(self) -> float:
         """For the panes held now, with the spare room that `make_room` may add."""
@@ -72,7 +80,7 @@ class Panes(Stateful):
         return 1.5 * int(self.usage["cells_used"][0]) * self.bytes_per_cell + entries * aggregates.ENTRY.itemsize
 
     def reserve(self, entities: int) -> None:
-        self.lists = grown(self.lists, entities)
+        self.lists, self._bookmarks = grown(self.lists, entities), grown(self._bookmarks, entities)
 
     def forget(self, entities: Array) -> None:
         _release_all(self.tables(), entities.astype(np.int32))
@@ -80,7 +88,7 @@ class Panes(Stateful):
     def copy_for(self, entity: int | None) -> "Panes":
         """With only this entity's cells, numbered afresh."""
         own, numbers = copy(self), {0: 0}
-        own.lists = row_copy(self.lists, entity)
+        own.lists, own._bookmarks = row_copy(self.lists, entity), np.zeros(1, np.int32)
         pane = own.lists["oldest"].item()
         while pane:
             *_, following, whole = self.cells[pane].item()
@@ -125,7 +133,7 @@ def prefetch_panes(panes: PaneTables, later: int, sooner: int) -> None:
 def add_event(panes: PaneTables, entity: int, number: int, values: Array, row: int) -> int:
     """Add `values[row]` to the entity's pane `number`. Returns the cell that holds all of window `number`."""
     cells, usage = panes.cells, panes.usage[0]
-    pane = _find_or_insert(panes, panes.lists[entity], number)
+    pane = _find_or_insert(panes, entity, number)
     if panes.span > 1 and not cells[pane].whole and _panes_of(panes, entity, number)[0] > 1:
         cells[pane].whole = _merged(panes, entity, number)
     cell, later = pane, pane
@@ -144,6 +152,7 @@ def add_event(panes: PaneTables, entity: int, number: int, values: Array, row: i
 @kernel
 def take_window(panes: PaneTables, entity: int, number: int) -> tuple[int, bool, bool]:
     """The cell that holds all of a window, whether to `release` it after use, and whether its last pane exists."""
+    panes.bookmarks[entity] = _first_pane(panes, entity, number)
     cells, (count, last) = panes.cells, _panes_of(panes, entity, number)
     ends_it = last != 0 and cells[last].number == number
     if ends_it and cells[last].whole:
@@ -155,10 +164,10 @@ def take_window(panes: PaneTables, entity: int, number: int) -> tuple[int, bool,
 @kernel
 def next_window(panes: PaneTables, entity: int, after: int) -> int:
     """The first later window that has events, or NEVER."""
-    pane = panes.lists[entity].oldest
+    pane = _first_pane(panes, entity, after + 1)
     while pane:
         cell = panes.cells[pane]
-        if cell.number + panes.span - 1 > after and (cell.events or cell.whole):
+        if cell.events or cell.whole:
             return max(cell.number, after + 1)
         pane = cell.next
     return NEVER
@@ -171,6 +180,7 @@ def release_before(panes: PaneTables, entity: int, number: int) -> None:
         pane = own.oldest
         own.oldest, own.length = panes.cells[pane].next, own.length - 1
         own.recent = 0 if own.recent == pane else own.recent
+        panes.bookmarks[entity] = 0 if panes.bookmarks[entity] == pane else panes.bookmarks[entity]
         if panes.cells[pane].whole:
             release(panes, np.int64(panes.cells[pane].whole))  # type: ignore[arg-type]
         release(panes, np.int64(pane))  # type: ignore[arg-type]
@@ -205,41 +215,55 @@ def _new_cell(panes: PaneTables) -> int:
 
 
 @kernel
-def _find_or_insert(panes: PaneTables, own: Any, number: int) -> int:
-    cells, before = panes.cells, 0
-    pane = np.int64(own.recent if own.recent and cells[own.recent].number <= number else own.oldest)
-    while pane and cells[pane].number < number:
-        before, pane = pane, cells[pane].next  # type: ignore[assignment]
+def _seek(panes: PaneTables, entity: int, number: int) -> tuple[int, int]:
+    """The entity's first pane from `number` on and, unless that is pane `number`, the one before it. 0 for none."""
+    cells, own, before = panes.cells, panes.lists[entity], 0
+    pane = own.recent
     if not pane or cells[pane].number > number:
-        after, pane = pane, _new_cell(panes)  # type: ignore[assignment]
+        pane = panes.bookmarks[entity]
+    if not pane or cells[pane].number > number:
+        pane = own.oldest
+    while pane and cells[pane].number < number:
+        before, pane = pane, cells[pane].next
+    return int(pane), before
+
+
+@kernel
+def _find_or_insert(panes: PaneTables, entity: int, number: int) -> int:
+    cells, own, (pane, before) = panes.cells, panes.lists[entity], _seek(panes, entity, number)
+    if not pane or cells[pane].number > number:
+        after, pane = pane, _new_cell(panes)
         cells[pane].number, cells[pane].next, own.length = number, after, own.length + 1
         if before:
             cells[before].next = pane
         else:
             own.oldest = pane
     own.recent = pane
-    return int(pane)
+    return pane
+
+
+@kernel
+def _first_pane(panes: PaneTables, entity: int, number: int) -> int:
+    """The first pane of window `number` or, if that is empty, the first after it. 0 if there is none."""
+    return _seek(panes, entity, number - panes.span + 1)[0]
 
 
 @kernel
 def _panes_of(panes: PaneTables, entity: int, number: int) -> tuple[int, int]:
     """How many panes a window has, and the last of them."""
-    cells, pane, count, last = panes.cells, panes.lists[entity].oldest, 0, 0
+    cells, pane, count, last = panes.cells, _first_pane(panes, entity, number), 0, 0
     while pane and cells[pane].number <= number:
-        if cells[pane].number > number - panes.span:
-            count, last = count + 1, pane
-        pane = cells[pane].next
+        count, last, pane = count + 1, pane, cells[pane].next
     return count, last
 
 
 @kernel
 def _merged(panes: PaneTables, entity: int, number: int) -> int:
-    cells, usage, whole, pane = panes.cells, panes.usage[0], _new_cell(panes), panes.lists[entity].oldest
+    cells, usage, whole, pane = panes.cells, panes.usage[0], _new_cell(panes), _first_pane(panes, entity, number)
     while pane and cells[pane].number <= number:
-        if cells[pane].number > number - panes.span:
-            cells[whole].events += cells[pane].events
-            for column in range(len(panes.kinds)):
-                into, other = panes.accumulators[whole, column], panes.accumulators[pane, column]
-                usage.pool_used = merge(into, other, panes.kinds[column], panes.pool, usage.pool_used)
+        cells[whole].events += cells[pane].events
+        for column in range(len(panes.kinds)):
+            into, other = panes.accumulators[whole, column], panes.accumulators[pane, column]
+            usage.pool_used = merge(into, other, panes.kinds[column], panes.pool, usage.pool_used)
         pane = cells[pane].next
     return whole
