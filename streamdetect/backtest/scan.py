@@ -222,8 +222,7 @@ class Scan:
                     if self._files_are_in_order:
                         self.replay.monitor.count_late(batch)
                     ties = self._ties.setdefault(number, TieBreak(rank, order.direction))
-                    batch = batch.only(self._decoder.schema.read_later)
-                    self._by_time.add(keyed_by_time(batch, position, previous, ties))
+                    self._sort(batch, position, previous, ties)
                     continue
                 result = self.replay.process(batch)
                 if scores := self.replay.scores:
@@ -237,6 +236,9 @@ class Scan:
         if math.isnan(self._overall.last) and (event_time := self._decoder.schema.event_time):
             event_time.check_first(batch, name)
 
+    def _sort(self, batch: Batch, position: int, previous: float, ties: TieBreak) -> None:
+        self._by_time.add(keyed_by_time(batch.only(self._decoder.schema.read_later), position, previous, ties))
+
     def _sort_the_start(self, events: int) -> None:
         """Add the input's first `events` to the sort. If a guess about ties was wrong, sort all of it again."""
         ties = list(map(TieBreak, ranks(self._orders), (order.direction for order in self._orders)))
@@ -249,7 +251,7 @@ class Scan:
             while position < events and (batch := next(batches, None)):
                 batch = batch.slice(0, events - position)
                 assert batch.time is not None
-                self._by_time.add(keyed_by_time(batch, position, order.last, own))
+                self._sort(batch, position, order.last, own)
                 order.extend(batch.time)
                 position += len(batch)
 

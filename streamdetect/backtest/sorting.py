@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdetect.arrays import Array, record
 from streamdetect.events import Batch
 
 # Shuffled events fall as often as they rise; a newest-first file with a little jitter nearly always falls.
@@ -19,7 +20,10 @@ TIES_PER_FILE = 2**36
 
 RUN_ROWS = 32_768
 BLOCK_ROWS = 1024
-RUNS_PER_MERGE = 64
+RUNS_PER_MERGE = 32
+
+# A sorted run is an array of these, which say where its blocks of rows lie on disk.
+_BLOCK = record(first_key="c16", offset="i8", size="i8")
 
 
 @dataclass(frozen=True)
@@ -56,19 +60,6 @@ class KeyedRows:
         return KeyedRows(keys[order], values[order], Batch.concat(batches).take(order) if batches else None)
 
 
-@dataclass(frozen=True, slots=True)
-class SortedBlock:
-    """Where some consecutive rows of a sorted run lie on disk."""
-
-    first_key: Any
-    rows: int
-    offset: int
-    size: int
-
-
-Run = list[SortedBlock]
-
-
 class DiskSort:
     """Takes rows in any order and gives them back, once, by key. Small inputs never touch the disk.
 
@@ -79,9 +70,9 @@ class DiskSort:
     def __init__(self) -> None:
         self._waiting: list[KeyedRows] = []
         self._waiting_rows = 0
-        self._main: Run = []
+        self._main = np.zeros(0, _BLOCK)
         self._highest: Any = -math.inf  # the last key of the main run
-        self._runs: list[Run] = []
+        self._runs: list[Array] = []
         self._file: IO[bytes] | None = None
 
     def add(self, rows: KeyedRows) -> None:
@@ -92,7 +83,7 @@ class DiskSort:
             self._spill()
 
     def __iter__(self) -> Iterator[KeyedRows]:
-        if not self._main:
+        if not len(self._main):
             if self._waiting:
                 yield KeyedRows.sorted(self._waiting)
             return
@@ -114,25 +105,25 @@ class DiskSort:
         if behind := int(np.searchsorted(rows.keys, self._highest)):
             self._runs.append(self._write([rows.slice(0, behind)], BLOCK_ROWS))
         if behind < len(rows):
-            self._main += self._write([rows.slice(behind, len(rows))], RUN_ROWS // 2)
+            self._main = np.append(self._main, self._write([rows.slice(behind, len(rows))], RUN_ROWS // 2))
             self._highest = rows.keys[-1]
 
-    def _merge(self, runs: Sequence[Run]) -> Iterator[KeyedRows]:
+    def _merge(self, runs: Sequence[Array]) -> Iterator[KeyedRows]:
         """Load blocks in order of their first keys, and yield the rows that sort before the next block."""
-        blocks = [block for run in runs for block in run]
+        blocks = np.concatenate(runs)
         held: list[KeyedRows] = []
         loaded = 0
-        for block in map(blocks.__getitem__, np.argsort([block.first_key for block in blocks])):
+        for block in blocks[np.argsort(blocks["first_key"])]:
             if loaded >= RUN_ROWS:
                 rows, loaded = KeyedRows.sorted(held), 0
-                settled = int(np.searchsorted(rows.keys, block.first_key))
+                settled = int(np.searchsorted(rows.keys, block["first_key"]))
                 held = [rows.slice(settled, len(rows))]
                 yield rows.slice(0, settled)
-            held.append(self._read(block))
-            loaded += block.rows
+            held.append(self._read(block["offset"], block["size"]))
+            loaded += len(held[-1])
         yield KeyedRows.sorted(held)
 
-    def _write(self, parts: Iterable[KeyedRows], block_rows: int) -> Run:
+    def _write(self, parts: Iterable[KeyedRows], block_rows: int) -> Array:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         run = []
@@ -140,13 +131,13 @@ class DiskSort:
             for start in range(0, len(part), block_rows):
                 rows = part.slice(start, min(start + block_rows, len(part)))
                 offset = self._file.seek(0, os.SEEK_END)
-                run.append(SortedBlock(rows.keys[0], len(rows), offset, self._file.write(rows.to_bytes())))
-        return run
+                run.append((rows.keys[0], offset, self._file.write(rows.to_bytes())))
+        return np.array(run, _BLOCK)
 
-    def _read(self, block: SortedBlock) -> KeyedRows:
+    def _read(self, offset: int, size: int) -> KeyedRows:
         assert self._file
-        self._file.seek(block.offset)
-        return KeyedRows.from_bytes(self._file.read(block.size))
+        self._file.seek(offset)
+        return KeyedRows.from_bytes(self._file.read(size))
 
 
 @dataclass

@@ -93,6 +93,8 @@ class EventTime:
 
     def check_first(self, batch: Batch, place: str) -> None:
         """Raise if the first time has an ambiguous format, in which later times would be misread or rejected."""
+        if not batch.columns.keys() >= set(self.fields):  # whoever dropped them has checked
+            return
         first = "" if self._times.time_format else next(filter(None, self.start(batch).texts), "")
         if advice := epoch_ambiguity(first) or order_ambiguity(first):
             raise InputError(f"{place}: times such as {first!r} {advice}.")
@@ -140,6 +142,7 @@ class Schema:
         self.units = dict(units or {})
         self.event_time = None if time is None else EventTime(time, TimeReader(time_format, timezone))
 
+        fields = list(fields)
         wanted = [*(self.event_time.fields if self.event_time else ()), *fields]
         inputs = [field for field in wanted if field not in self.derive]
         derived: set[str] = set()
@@ -159,6 +162,6 @@ class Schema:
         for name, expression in self.derive.items():
             if expression.lookups or not self.derive_later.keys().isdisjoint(expression.fields):
                 self.derive_later[name] = expression
-        # The columns that a monitor reads. The others are only inputs to `derive`, and can be dropped after decoding.
-        read = [*wanted, *(field for expression in self.derive_later.values() for field in expression.fields)]
+        # The columns that a monitor reads. The others only give the time or derived fields, and can then be dropped.
+        read = [*fields, *(field for expression in self.derive_later.values() for field in expression.fields)]
         self.read_later = frozenset([*read, *map(clear_name, read)])

@@ -34,6 +34,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 _RETURN, _NEWLINE = b"\r\n"
 
 CHUNK_BYTES = 1 << 19
+_WHOLE_FILE_CHUNK_BYTES = 1 << 20  # with long lines, a smaller chunk has too few to repay the calls for each field
 
 GZIP_START = b"\x1f\x8b"
 
@@ -193,7 +194,7 @@ def read_chunks(path: str | Path) -> Iterator[tuple[bytes, int]]:
     try:
         with Path(path).open("rb") as file:
             content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_START) else file
-            while chunk := content.read(CHUNK_BYTES):
+            while chunk := content.read(_WHOLE_FILE_CHUNK_BYTES):
                 position = file.tell() if file.seekable() else position + len(chunk)
                 yield chunk, position
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
