@@ -15,7 +15,7 @@ MOST_MEMBERS = 12
 _NEIGHBOURS = 8  # the latest edges followed from each party
 _MOST_REACHED = 128  # parties, from each end, in the search for a cycle
 _RENEW = 1 / 8  # of the window: a repeated edge younger than this is left where it is
-_EDGE = record(clock="f8", time="f8", pair="u8")
+_EDGE = record(clock="f8", time="f8", pair="u8", shapes="u8")  # `shapes` is a Bloom filter, for `claim`
 _REACHED = record(party="i8", before="i8", depth="i8")
 
 
@@ -114,6 +114,7 @@ def connect(graph: Graph, source: int, target: int, clock: float, time: float, d
     pair, edge = graph.pairs[visit(graph.pairs, key, int(clock), decay)[0]], number % len(graph.edges)
     pair.edge, pair.count = number, 1.0
     graph.edges[edge].clock, graph.edges[edge].time, graph.edges[edge].pair = clock, time, key
+    graph.edges[edge].shapes = 0
     for side, party in enumerate((source, target)):
         graph.ends[edge, side], graph.earlier[edge, side] = party, graph.latest[party, side]
         graph.latest[party, side] = number
@@ -163,11 +164,9 @@ def cycle(graph: Graph, source: int, target: int, longest: int, reached: Array, 
                 if (there < _MOST_REACHED) != (side == OUT) and 2 < length <= longest:
                     for place in (here, there):
                         while place >= 0:
-                            depth = reached[place].depth
-                            members[depth if place < _MOST_REACHED else (length + 1 - depth) % length] = reached[
-                                place
-                            ].party
-                            place = reached[place].before
+                            stop = reached[place]
+                            order = stop.depth if place < _MOST_REACHED else (length + 1 - stop.depth) % length
+                            members[order], place = stop.party, stop.before
                     return int(length)
             elif side == OUT and forward_end < _MOST_REACHED:
                 _mark(graph, reached, forward_end, party, here, reached[here].depth + 1)
@@ -212,6 +211,23 @@ def induce(graph: Graph, members: Array, arrows: Array) -> tuple[int, float]:
                 arrows[source] |= 1 << target
                 count, since = count + 1, min(since, graph.edges[edge].time)
     return count, since
+
+
+@kernel
+def claim(graph: Graph, members: Array, arrows: Array, shape: np.uint64) -> bool:
+    """Mark a knot's edges as counted for its shape, and say whether none of them was already.
+
+    Only edge-disjoint occurrences count toward a surge (Kuramochi and Karypis, 2005), or one edge between two hubs
+    would count again for each partner that they share.
+    """
+    bit, is_disjoint = np.uint64(1) << (shape >> np.uint64(58)), True
+    for source in range(len(members)):
+        for target in range(len(members)):
+            if arrows[source] >> target & 1:
+                edge = graph.edges[edge_between(graph, members[source], members[target])]
+                is_disjoint &= not edge.shapes & bit
+                edge.shapes |= bit
+    return is_disjoint
 
 
 @kernel

@@ -8,19 +8,20 @@ import numpy as np
 
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
+from streamdetect.detectors.collective.repeats import REPEAT, most_evidence_of_fan, weigh_repeat
 from streamdetect.detectors.collective.shapes import (
     IN,
     MOST_MEMBERS,
     OUT,
     Graph,
     add_mutual,
+    claim,
     connect,
     count_party,
     cycle,
     edge_between,
     expire,
     induce,
-    last_step,
     neighbours,
     search_space,
     shape_of,
@@ -38,19 +39,12 @@ _FAN_TAIL = 8.0  # the power by which a fan grows less likely past the widest kn
 _ALLOWANCE = 0.8  # off the raw score, for multiple testing: three shapes, each for rarity and for a surge
 # A graph has few shapes, so raw scores tie. Without dithering, calibration takes the lumps for a heavy tail.
 _DITHER, _GOLDEN = 3.0, (math.sqrt(5) - 1) / 2
-_CANDIDATE = record(slot="i8", prior="f8", evidence="f8", expected="f8", frequent="?")
+# `rarity` is -log of a shape's share, and decides whether it is learned. `evidence` is what it is scored by.
+_CANDIDATE = record(slot="i8", prior="f8", rarity="f8", evidence="f8", expected="f8", frequent="?")
 _NOTE = record(
-    raw_score="f8",
-    bits="f8",
-    kind="i8",
-    size="i8",
-    edges="i8",
-    cycle="i8",
-    since="f8",
-    usual="f8",
-    count="f8",
+    raw_score="f8", bits="f8", kind="i8", size="i8", edges="i8", cycle="i8", since="f8", usual="f8", count="f8",
     expected="f8",
-)
+)  # fmt: skip
 
 
 class SubgraphParameters(WindowedParameters, frozen=True):
@@ -74,9 +68,9 @@ class _Rules(NamedTuple):
 
     counted_from: int  # a step
     scored_from: int
-    horizon: int  # a pair that deals again within this many steps deals repeatedly
+    of_partners: Decay
     longest: int
-    surges: bool  # whether a shape can be anomalous for being frequent
+    is_recent: bool  # only then can a shape be anomalous for being frequent: in a graph that is filling, all grow so
 
 
 class _ShapeCounts(Stateful):
@@ -109,8 +103,9 @@ class Subgraph(WindowedDetector):
     anyone. A repeated edge counts at most eight times a window. With `by`, each entity has a graph of its own and the
     counts are shared. It warms up for two windows. The statistic is -log2 of the shape's share of the edges.
 
-    A second graph keeps, for `lasting` windows, only the pairs that have dealt more than once in that time. A rare
-    shape that takes months to form stands out there, though one-off dealings would bury it in so long a window.
+    A second graph keeps, for `lasting` windows, only the pairs that have dealt more than once in that time, less
+    those so busy that chance explains it. A rare shape that takes months to form stands out there, though one-off
+    dealings would bury it in so long a window.
 
     `longest` is the longest cycle sought. `parties` and `edges` are how many each graph keeps; past that, its window is
     cut short. `tolerance` is by how much, as a fraction, a share may wander in the ordinary way.
@@ -123,10 +118,12 @@ class Subgraph(WindowedDetector):
 
     recent: _ShapeCounts = stored("recent")  # of every edge, for one window
     lasting: _ShapeCounts = stored("lasting")  # of the pairs that deal repeatedly, for many
+    partners: Array = stored("partners")  # each party's links in the lasting window, for `weigh_repeat`
 
     def __init__(self, layout: Layout, params: SubgraphParameters) -> None:
         super().__init__(layout, params)
         self.recent, self.lasting = _ShapeCounts(params), _ShapeCounts(params)
+        self.partners = table_of(2 * params.parties)
         steps = params.lasting * self.decay.steps
         self._slow = self.decay._replace(steps=steps, fade=1 - 1 / steps, memory=max(self.decay.memory, 4.0 * steps))
         near, members, arrows = np.zeros((3, MOST_MEMBERS), np.int64)
@@ -139,14 +136,14 @@ class Subgraph(WindowedDetector):
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         notes = np.zeros((2, observations.size), _NOTE)
         members = np.empty((2, observations.size, MOST_MEMBERS), np.uint64)
-        entering = np.ones(observations.size, np.bool_)
+        repeats = np.zeros(observations.size, REPEAT)
+        of_partners = self._slow._replace(memory=float(self._slow.steps))
         for which, (counts, decay) in enumerate(((self.recent, self.decay), (self.lasting, self._slow))):
-            # The lasting graph is scored while it fills, and until then every shape grows more frequent.
-            first, window, surges = counts.first_step, self.decay.steps, counts is self.recent
-            rules = _Rules(first + window, first + 2 * window, self._slow.steps, self.params.longest, surges)
+            first, window = counts.first_step, self.decay.steps
+            rules = _Rules(first + window, first + 2 * window, of_partners, self.params.longest, counts is self.recent)
             _score_and_learn(
-                observations, timing, guard, decay, rules, entering, Graph(*counts.graph), counts.shapes, counts.totals,
-                counts.widest, self._scratch, notes[which], members[which],
+                observations, timing, guard, decay, rules, repeats, Graph(*counts.graph), self.partners, counts.shapes,
+                counts.totals, counts.widest, self._scratch, notes[which], members[which],
             )  # fmt: skip
         slow = notes["raw_score"][1] > notes["raw_score"][0]
 
@@ -176,20 +173,19 @@ def _finding(note: Any, *, slow: bool) -> str:
         shape += ", each pair dealing repeatedly"
     if note["count"]:
         usually = about(note["expected"])
-        return f"{shape}, a shape closed by {note['count']:,.0f} events in {{window}} (usually {usually})"
+        return f"{shape}, a shape formed {note['count']:,.0f} separate times in {{window}} (usually {usually})"
     return f"{shape}, a shape {'rarely' if note['usual'] > 0.2 else 'never'} seen before"
 
 
 @kernel
-def _count_shape(
-    candidate: Any, key: np.uint64, prior: float, shapes: Array, total: Any, step: int, now: float, decay: Decay
+def _weigh_shape(
+    candidate: Any, key: np.uint64, prior: float, shapes: Array, total: Any, step: int, decay: Decay
 ) -> None:
-    """Count a shape, and weigh its rarity. One never seen counts as `prior` of a sighting."""
+    """Find a shape's tally, and weigh its rarity. One never seen counts as `prior` of a sighting."""
     candidate.slot = visit(shapes, key, step, decay)[0]
     shape = shapes[candidate.slot]
-    add(shape, now)
     candidate.prior, candidate.frequent = prior, False
-    candidate.evidence = math.log((total.usual + 1) / (shape.usual + prior))
+    candidate.rarity = candidate.evidence = math.log((total.usual + 1) / (shape.usual + prior))
 
 
 @kernel
@@ -214,19 +210,20 @@ def _note_fan(graph: Graph, hub: int, side: int, members: Array, note: Any) -> N
 
 @kernel
 def _score_and_learn(
-    events: Observations, timing: Timing, guard: float, decay: Decay, rules: _Rules, entering: Array, graph: Graph,
-    shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array, named: Array,
+    events: Observations, timing: Timing, guard: float, decay: Decay, rules: _Rules, repeats: Array, graph: Graph,
+    partners: Array, shapes: Array, totals: Array, widest: Array, scratch: _Scratch, notes: Array, named: Array,
 ) -> None:  # fmt: skip
-    """The rows marked in `entering` enter the graph, and stay marked if their pair deals repeatedly."""
+    """The recent graph takes every row and fills in `repeats`. The lasting one takes the significant repeats."""
     total, continued, members, candidates = totals[0], totals[1], scratch.members, scratch.candidates
     for row in range(len(notes)):
         clock, now, codes, note = timing.clock[row], timing.now[row], events.codes[row], notes[row]
         if not (codes[0] and codes[1]) or codes[0] == codes[1]:
             continue
-        step = int(clock)
+        step, repeat = int(clock), repeats[row]
         roll(total, step, decay)
         roll(continued, step, decay)
-        if not entering[row]:  # a shape's share is of all edges, so that scores mean the same in both graphs
+        if not (rules.is_recent or repeat.is_significant):
+            # A shape's share is of all edges, so that scores mean the same in both graphs.
             if step >= rules.counted_from:
                 add(total, now)
                 total.fresh += events.action[row] != PEEK
@@ -236,23 +233,18 @@ def _score_and_learn(
             count_party(graph, timing.owner[row], codes[0], step, decay),
             count_party(graph, timing.owner[row], codes[1], step, decay),
         )
-        entering[row] = step - last_step(graph, ends[OUT], ends[IN]) < rules.horizon
+        if rules.is_recent:
+            weigh_repeat(graph, ends, timing.owner[row], step, partners, rules.of_partners, repeat)
         if not connect(graph, ends[OUT], ends[IN], clock, now, decay) or step < rules.counted_from:
             continue
         add(total, now)
         for side in range(2):
             degree = max(graph.degree[ends[side], side], 1)
             prior = min((widest[side] + 2) / (degree + 2), 1.0) ** _FAN_TAIL
-            _count_shape(
-                candidates[side],
-                key_of(side + 1, np.uint64(_fan_class(degree))),
-                prior,
-                shapes,
-                total,
-                step,
-                now,
-                decay,
-            )
+            fan, key = candidates[side], key_of(side + 1, np.uint64(_fan_class(degree)))
+            _weigh_shape(fan, key, prior, shapes, total, step, decay)
+            if not rules.is_recent:
+                fan.evidence = min(fan.evidence, most_evidence_of_fan(repeat, side, degree, total.usual + 1, decay))
 
         members[0], members[1] = ends
         note.cycle = cycle(graph, ends[OUT], ends[IN], rules.longest, scratch.reached, scratch.near, members)
@@ -260,9 +252,10 @@ def _score_and_learn(
         note.edges, note.since = induce(graph, members[: note.size], scratch.arrows)
         key, knot, links = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT], note.edges
         each_edge = min(max(total.usual / (continued.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
-        _count_shape(knot, key, each_edge ** -max(links - widest[_KNOT], 0.0), shapes, total, step, now, decay)
-        if note.size > 2 and rules.surges:
+        _weigh_shape(knot, key, each_edge ** -max(links - widest[_KNOT], 0.0), shapes, total, step, decay)
+        if note.size > 2 and rules.is_recent and claim(graph, members[: note.size], scratch.arrows, key):
             shape = shapes[knot.slot]
+            add(shape, now)
             surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, decay)
             knot.frequent, knot.evidence = surge > knot.evidence, max(surge, knot.evidence)
 
@@ -288,11 +281,13 @@ def _score_and_learn(
         continued.fresh += graph.degree[ends[IN], OUT] > 0
         for kind in range(3):
             candidate, shape = candidates[kind], shapes[candidates[kind].slot]
-            if events.action[row] != LEARN or step < rules.scored_from or _raw_score(candidate.evidence) <= guard:
+            evidence = max(candidate.rarity, candidate.evidence)
+            if events.action[row] != LEARN or step < rules.scored_from or _raw_score(evidence) <= guard:
                 shape.fresh += 1
                 widest[kind] = max(widest[kind], links if kind == _KNOT else graph.degree[ends[kind], kind])
             else:
                 # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape does not.
+                # One that surges keeps its usual share, which would otherwise shrink and leave it anomalous for ever.
                 known = shape.usual + candidate.prior
-                most = min(2 * known, 1 + (0 if candidate.frequent else known / 4)) / decay.steps
-                shape.fresh = max(shape.fresh, min(shape.fresh + 1, most))
+                most = candidate.expected + min(2 * known, 1) if candidate.frequent else min(2 * known, 1 + known / 4)
+                shape.fresh = max(shape.fresh, min(shape.fresh + 1, most / decay.steps))

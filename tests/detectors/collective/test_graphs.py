@@ -8,7 +8,7 @@ from streamdetect.detectors.collective import shapes
 from streamdetect.detectors.shared.tallies import Decay
 from streamdetect.monitor import iso
 from tests.detectors.collective.crowds import RINGS, SCENARIOS, clique, cycle, ordinary, rewritten
-from tests.streams import part, replay
+from tests.streams import START, part, replay
 
 ROWS = 18_010 + 4 * np.arange(40)
 
@@ -93,6 +93,17 @@ def test_subgraph_is_not_surprised_by_each_new_knot_where_regular_partners_make_
     events["source"], events["target"] = np.char.add("p", np.array([source, target]).astype(str))
     filled = 2 * 16 * 180
     assert sum(each.position > filled for each in incidents("subgraph", events)) <= 1
+
+
+@pytest.mark.parametrize(("busy", "skew"), [(("source", "target"), 1.0), (("target",), 1.0), (("target",), 1.4)])
+def test_subgraph_keeps_its_budget_among_hubs(busy, skew):
+    """Hubs meet again by chance, and an edge between two of them closes a triangle with each partner they share."""
+    random, size, shares = np.random.default_rng(12), 56_000, np.arange(1, 5001) ** -skew
+    events = {"ts": START + np.sort(random.uniform(0, 14 * 86_400, size))}
+    for end in ("source", "target"):
+        events[end] = random.choice(5000, size, p=shares / shares.sum() if end in busy else None)
+    watch = {"method": "subgraph", "categories": ["source", "target"], "window": "1d", "step": "1h"}
+    assert len(replay({"time": "ts", "budget": "1/week", "watches": {"w": watch}}, events).incidents) <= 2
 
 
 def test_dense_subgraph_counts_a_rings_dealings_and_leaves_out_bystanders():
