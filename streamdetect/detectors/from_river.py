@@ -5,6 +5,7 @@ It is never pickled. Its structure follows from its seed, and what it has learne
 
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from typing import Annotated, Any, ClassVar
 
@@ -17,6 +18,7 @@ from streamdetect.detectors.shared.sampled import FittedModel, Model, SampleDete
 from streamdetect.stateful import State, checked_arrays, stored, under
 
 _FURTHEST = 4.0  # the most that River's score alone can add to the distance
+_LEAST_VARIANCE = 0.01  # along any axis of standardised fields, so that whitening does not magnify rounding
 
 
 def _river(module: str) -> Any:
@@ -44,9 +46,11 @@ class _Learner(ABC):
     def load(self, numbers: Array) -> None:
         """Into a model that has been started."""
 
-    def inputs(self, standardised: Array, _shares: Array) -> Array:
-        """From points in standard deviations, and as shares of the sample's range."""
-        return standardised
+    def scaling(self, sample: Array) -> Callable[[Array], Array]:
+        """What makes its inputs from points. By default they are standardised, and a constant field is 0."""
+        varies = np.ptp(sample, axis=0) > 0
+        mean, deviation = sample.mean(axis=0), np.where(varies, sample.std(axis=0), 1.0)
+        return lambda points: (points - mean) / deviation * varies
 
     def start(self, inputs: Array) -> None:
         for row in inputs.tolist():
@@ -72,8 +76,7 @@ class _RiverModel(Model):
 
     def __init__(self, sample: Array, learner: _Learner) -> None:
         self.low, self.high, self.learner = sample.min(axis=0), sample.max(axis=0), learner
-        self.varies = self.high > self.low
-        self.mean, self.deviation = sample.mean(axis=0), np.where(self.varies, sample.std(axis=0), 1.0)
+        self.varies, self.inputs = self.high > self.low, learner.scaling(sample)
         self.trained_on = self.inputs(sample)
         learner.start(self.trained_on)
         self.own = np.array([learner.score(row) for row in self.trained_on.tolist()])
@@ -85,10 +88,6 @@ class _RiverModel(Model):
 
     def score_sample(self, sample: Array) -> tuple[Array, Array]:
         return self.inside(self.learner, self.own) + self.outside(sample), self.own
-
-    def inputs(self, points: Array) -> Array:
-        shares = (points - self.low) / np.where(self.varies, self.high - self.low, 1.0)
-        return self.learner.inputs((points - self.mean) / self.deviation * self.varies, shares)
 
     def inside(self, learner: _Learner, statistic: Any) -> Any:
         apart = learner.rescaled(statistic) - self.median
@@ -183,8 +182,10 @@ class _HalfSpaces(_Learner):
         trees = _river("anomaly").HalfSpaceTrees
         self.model = trees(params.n_trees, params.height, params.window_size, seed=params.seed)
 
-    def inputs(self, _standardised: Array, shares: Array) -> Array:
-        return shares
+    def scaling(self, sample: Array) -> Callable[[Array], Array]:
+        """The sample's range becomes 0 to 1."""
+        low, width = sample.min(axis=0), np.ptp(sample, axis=0)
+        return lambda points: (points - low) / np.where(width > 0, width, 1.0)
 
     def start(self, inputs: Array) -> None:
         """Exactly one window, since the trees score 0 until that is complete."""
@@ -252,8 +253,16 @@ class _Plane(_Learner):
     def __init__(self, params: RiverSvmParameters, fields: int) -> None:
         self.model, self.fields = _river("anomaly").OneClassSVM(params.nu), fields
 
-    def inputs(self, standardised: Array, _shares: Array) -> Array:
-        return 1 / (1 + standardised**2 / 4)
+    def scaling(self, sample: Array) -> Callable[[Array], Array]:
+        """Whitened, or related fields that are a little high together would outweigh one that is far out.
+
+        Symmetric (ZCA) whitening keeps each input close to its own field, so its weight stays valid through a refit.
+        """
+        standardised = super().scaling(sample)
+        variances, axes = np.linalg.eigh(standardised(sample).T @ standardised(sample) / len(sample))
+        whitening = axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)) @ axes.T
+        # The last digits of `@` would vary with a point's place in the batch.
+        return lambda points: 1 / (1 + np.einsum("ij,jk->ik", standardised(points), whitening) ** 2 / 4)
 
     def score(self, row: list[float]) -> float:
         return -super().score(row)
@@ -271,10 +280,10 @@ class _Plane(_Learner):
 
 
 class RiverOneClassSvm(RiverMethod):
-    """Finds points that are far out in several fields, with River's linear one-class SVM.
+    """Finds points that are far from the mean, given how the fields go together, with River's linear one-class SVM.
 
-    A plane cannot enclose a cloud, so it is given each field's nearness to its mean. It misses broken relations.
-    The statistic is River's score negated, so that higher is odder. `nu` is roughly the share left outside.
+    A plane cannot enclose a cloud, so it is given each whitened field's nearness to its mean. It misses a broken curved
+    relation. The statistic is River's score negated, so that higher is odder. `nu` is roughly the share left outside.
     """
 
     parameters, learner = RiverSvmParameters, _Plane

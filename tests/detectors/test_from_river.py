@@ -65,3 +65,12 @@ def test_the_svm_keeps_its_scale_as_its_weights_drift():
     scores = Detector("river.anomaly.OneClassSVM").score_and_learn(table)
     assert scores[-1] > 4
     assert scores[-2000:].mean() == pytest.approx(np.log10(np.e), abs=0.1)  # as uniform p-values have it
+
+
+def test_the_svm_finds_one_far_field_among_related_ones():
+    random, rows = np.random.default_rng(0), np.arange(3000, 4800, 200)
+    table = 0.3 * random.normal(size=(5000, 6)) + random.normal(size=(5000, 1))
+    table[rows, rows // 200 % 6] = 6
+    scores = Detector("river.anomaly.OneClassSVM").score_and_learn(table)
+    assert (scores[rows] > 4).all()
+    assert (np.delete(scores, rows) > 4).sum() <= 2

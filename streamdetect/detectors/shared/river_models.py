@@ -53,10 +53,13 @@ def features(row: list[float]) -> dict[str, float]:
 def check(spec: ModelSpec, *, forecasters: bool) -> None:
     """Raise ValueError, saying why, for a model that cannot serve. It is tried, since River checks few arguments."""
     try:
-        model = build(spec)
-        if not (forecasters and is_forecaster(model)) and not isinstance(
-            model, importlib.import_module("river.base").Regressor
-        ):
+        model, base = build(spec), importlib.import_module("river.base")
+        if isinstance(model, base.MultiTargetRegressor):
+            raise ValueError(
+                f"{type(model).__name__} predicts several targets, and here each field has a model of its own. "
+                "Name a regressor of one target, such as river.tree.HoeffdingTreeRegressor"
+            )
+        if not (isinstance(model, base.Regressor) or (forecasters and is_forecaster(model))):
             wanted = "regressors or forecasters" if forecasters else "regressors (its forecasters serve `series`)"
             raise ValueError(f"it must name one of River's {wanted}, such as river.tree.HoeffdingTreeRegressor")
         for step in range(_TRIAL):

@@ -55,6 +55,7 @@ def test_entities_past_the_limit_are_judged_by_baseline():
         ("series", "river.time_series.HoltWinters", "missing 1 required .* 'alpha'. Give its arguments"),
         ("series", {"river.time_series.HoltWinters": {"alpha": "much"}}, "cannot serve"),
         ("regression", "river.tree.HoeffdingTreeClassifier", "must name one of River's regressors"),
+        ("regression", "river.tree.ISOUPTreeRegressor", "predicts several targets, and here each field has a model"),
         ("regression", MODELS[0], "its forecasters serve `series`"),
     ],
 )
