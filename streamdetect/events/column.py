@@ -4,6 +4,7 @@ A code is a 64-bit hash that stands for a text. Codes are stored with the state,
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,24 +13,23 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdetect.arrays import mixed
+from streamdetect.arrays import mixed, record
 from streamdetect.compiled import kernel
 from streamdetect.events.values import LARGEST_NUMBER, number_of, text_of
 from streamdetect.prefetch import SHORT_COPY, short_copy
 
 Chars = NDArray[np.uint8]
 Rows = NDArray[np.intp]
-
-_read_numbers = msgspec.json.Decoder(list[float]).decode
-
 Codes = NDArray[np.uint64]
+Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _FNV_START = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
-_mixed = kernel(mixed)
+_PACKED_FLOAT, _FLOAT_TYPE = record(type="u1", value=">f8"), 0xCB  # in MessagePack
 
-Numbers = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+_mixed = kernel(mixed)
+_read_numbers = msgspec.json.Decoder(list[float]).decode
 
 
 class PackedTexts(NamedTuple):
@@ -284,8 +284,8 @@ class Column:
     @staticmethod
     def compact(values: list[Any]) -> "Column":
         """A column held in one array, without an object per value, if the values are all texts or all floats."""
-        if values and type(values[0]) is float and set(map(type, values)) == {float}:
-            return Column(np.fromiter(values, np.float64, len(values)))
+        if values and type(values[0]) is float and (floats := _only_floats(values)) is not None:
+            return Column(floats)
         try:
             packed = PackedTexts.cut("\0".join(values).encode())
         except TypeError:
@@ -344,6 +344,16 @@ class TextColumn(Column):
     def slice(self, start: int, stop: int) -> Column:
         start, stop, _ = slice(start, stop).indices(len(self))
         return self._share_views(TextColumn(self._packed.slice(start, stop)), np.s_[start:stop])
+
+
+def _only_floats(values: list[Any]) -> Numbers | None:
+    """None if any is not a float. MessagePack writes each with its type, seven times as fast as Python checks it."""
+    header = 1 if len(values) < 16 else 3 if len(values) < 65_536 else 5
+    with suppress(OverflowError, TypeError, ValueError):
+        items = np.frombuffer(msgspec.msgpack.encode(values), _PACKED_FLOAT, len(values), header)
+        if (items["type"] == _FLOAT_TYPE).all():
+            return items["value"].astype(np.float64)
+    return None
 
 
 def real(numbers: Numbers) -> Numbers:

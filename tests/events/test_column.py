@@ -73,6 +73,14 @@ NUMERALS = st.one_of(
 )
 
 
+@pytest.mark.parametrize("size", [15, 16, 65_535, 65_536])
+@pytest.mark.parametrize("last", [0.25, 2**63 + 1, 2**70, True, None, "12345678"])
+def test_only_floats_are_compacted_into_numbers(size, last):
+    column = Column.compact([*[0.5] * (size - 1), last])
+    assert column.is_numbers == (type(last) is float)
+    assert (column.value(0), column.value(size - 1)) == (0.5, last)
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
     st.one_of(st.lists(each, max_size=5) for each in (VALUES, NUMERALS, st.floats(), st.text())),

@@ -75,12 +75,14 @@ class Neighbours:
     def _keys(self, points: Array, sample: Array, k: int, row_bits: int) -> Array:
         """Positive floats sort like the integers of their bits, whose lowest can then carry the neighbour's row."""
         integer = np.dtype(f"i{points.itemsize}")
-        keys = np.empty((len(points), min(k, len(sample))), integer)
-        size = _BLOCK_BYTES // points.itemsize
+        keys, largest = np.empty((len(points), min(k, len(sample))), integer), np.iinfo(integer).max
+        size, sums = _BLOCK_BYTES // points.itemsize, np.zeros(0)
         for start in range(0, len(points), size):
             some = points[start : start + size]
-            block, best = aligned(some.T.shape, some.dtype), aligned((keys.shape[1], len(some)), integer)
-            block[:], best[:], sums = some.T, np.iinfo(integer).max, aligned((len(some),), some.dtype)
+            if len(some) != len(sums):
+                block, best = _aligned(some.T.shape, some.dtype), _aligned((keys.shape[1], len(some)), integer)
+                sums = _aligned((len(some),), some.dtype)
+            block[:], best[:] = some.T, largest
             _keep_nearest(block, sample, self.metric == "manhattan", row_bits, sums, sums.view(integer), best)
             keys[start : start + size] = best.T
         return keys
@@ -99,7 +101,7 @@ class Neighbours:
         return sums / 2 if self.metric == "cosine" else sums
 
 
-def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An empty array that starts on a cache line: a vector that straddles two is stored at half the speed."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + 64, np.uint8)

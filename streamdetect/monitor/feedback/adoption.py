@@ -190,10 +190,10 @@ class Drift(Stateful):
         """ADWIN is built from the shares when first needed, since its own state could only be saved as a pickle."""
         from river._river_rust.drift import AdaptiveWindowing  # `river.drift` takes a second, as it imports SciPy
 
-        for share in np.repeat(self.shares[self._fed :], _WEIGHT).tolist():
+        for share in self.shares[self._fed :].tolist():  # its `clock` has it look for a change once for each
             if not self._fed or self._adwin.get_n_detections():  # river.drift.ADWIN also resets after a detection
                 self._adwin, self._fed = AdaptiveWindowing(clock=_WEIGHT), len(self.shares)
-            self._adwin.update(share)
+            list(map(self._adwin.update, [share] * _WEIGHT))
         self._fed = len(self.shares)
         return self._adwin.get_total() / self._adwin.get_width()
 
