@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from streamdetect.config.calendar import Holidays, read_holidays
 from streamdetect.config.destinations import Destination, read_destination
 from streamdetect.config.document import read_document
-from streamdetect.config.measures import Name, Names
+from streamdetect.config.measures import FirstSeen, Name, Names
 from streamdetect.config.quantities import Duration, Rate, parse_budget, parse_bytes, read_duration, require_time
 from streamdetect.config.reading import INLINE, Count, Node, Scope, Settings, checked, keys_of, or_never, read
 from streamdetect.config.sensitive import complete_masks, read_masks
@@ -295,7 +295,22 @@ class Config(Settings, frozen=True, kw_only=True):
             units=self.units,
             masks=self.sensitive,
             optional=self.optional,
+            keys=self._keys(),
         )
+
+    def _keys(self) -> set[str]:
+        """The fields that tell things apart, and those they are derived from, unless an expression reads their text."""
+        keys = {*filter(None, [self.id]), *self.group_fields}
+        expressions = list(self.derive.values())
+        for watch in self.watches.values():
+            keys.update(watch.by, watch.peers, watch.categories)
+            for measure in watch.measures:
+                if measure.aggregate == "distinct" or isinstance(measure.computed, FirstSeen):
+                    keys.update(measure.reads)
+            expressions += watch.expressions
+        for name, expression in reversed(self.derive.items()):
+            keys.update(expression.exposed if name in keys else ())
+        return keys.difference(*(expression.as_text for expression in expressions))
 
     def completed(self, node: Node) -> Self:
         if self.labels and not self.id:

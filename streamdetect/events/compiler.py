@@ -180,6 +180,7 @@ class Compiler:
         self._times, self._home = times, home
         self.fields: Counter[str] = Counter()
         self.exposed: set[str] = set()  # the fields whose whole value the result may hold
+        self.as_text: set[str] = set()  # the fields whose spelling matters, so that 1.0 is not 1
         self.lookups: list[Lookup] = []
         self._in_clear: list[str] | None = None  # the fields read so far, within a part that sees full values
 
@@ -193,6 +194,15 @@ class Compiler:
         step = self._value(node)
         self._in_clear = None
         return partial(_unless_whole, step, fields) if function in _PARTS else step
+
+    def _text(self, node: ast.expr) -> Step:
+        before, step = self.fields.copy(), self.value(node)
+        self.as_text.update(self.fields - before)
+        return step
+
+    def _among(self, node: ast.expr, choices: list[Any]) -> Step:
+        read = self._text if any(isinstance(choice, str) and "." in choice for choice in choices) else self.value
+        return _apply(operations.among(choices), read(node))
 
     def _field(self, name: str) -> Step:
         self.fields[name] += 1
@@ -262,17 +272,16 @@ class Compiler:
 
     def _equal(self, left: ast.expr, right: ast.expr) -> Step:
         for one, other in ((left, right), (right, left)):
-            literal = _literal(other)
+            if (literal := _literal(other)) is None:
+                return _apply(operations.is_missing, self.value(one))
             if literal is not _NOT_LITERAL:
-                return _apply(
-                    operations.is_missing if literal is None else operations.among([literal]), self.value(one)
-                )
+                return self._among(one, [literal])
         return _apply(operations.equal, self.value(left), self.value(right))
 
     def _within(self, left: ast.expr, right: ast.expr) -> Step:
         # In Python `x in ('abc')` looks for x as a substring; whoever writes it means a list of one.
         if isinstance(right, ast.List | ast.Tuple | ast.Set | ast.Constant):
-            return _apply(operations.among(_literals([right])), self.value(left))
+            return self._among(left, _literals([right]))
         return self._on_texts(str.__contains__, right, left)
 
     def _call(self, function: str, arguments: list[ast.expr]) -> Step:
@@ -315,7 +324,7 @@ class Compiler:
         while len(nodes) > 1 and _literal(nodes[-1]) not in (_NOT_LITERAL, None, ""):
             constants.insert(0, text_of(_literal(nodes.pop())))
         bound = (lambda *texts: function(*texts, *constants)) if constants else function
-        return _apply(partial(operations.on_texts, bound), *map(self.value, nodes))
+        return _apply(partial(operations.on_texts, bound), *map(self._text, nodes))
 
 
 def _apply(operation: Callable[..., Column], *steps: Step) -> Step:

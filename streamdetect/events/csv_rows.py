@@ -15,6 +15,7 @@ from streamdetect.events.column import Column, PackedTexts, TextColumn
 from streamdetect.events.csv_numbers import NumberFormat
 from streamdetect.events.date_formats import date_ambiguity, epoch_ambiguity, patterns
 from streamdetect.events.decoder import Decoder
+from streamdetect.events.operations import without_zero_decimals
 from streamdetect.events.rejection import MAX_COLUMNS, MAX_EVENT_BYTES, Rejection, Rejects, is_utf8, sample_of, shape_of
 from streamdetect.events.values import loose_name, normalised, plain
 
@@ -209,6 +210,8 @@ class CsvRows:
                 columns[field] = number_format.measure(columns[field], unit)
             elif not number_format.is_plain(columns[field].packed().joined().decode().replace("\0", "\n")):
                 columns[field] = Column.compact(number_format.rewrite(columns[field].as_list()))
+        for field in self._decoder.schema.keys.intersection(columns):
+            columns[field] = without_zero_decimals(columns[field])
         return self._decoder.assemble(columns, rows, rejects)
 
     def _reader(self, lines: list[str], strict: bool = True) -> Any:

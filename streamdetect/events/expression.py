@@ -41,7 +41,7 @@ class Expression:
         self._step = (compiler.number if condition else compiler.value)(tree or parse(text))
         self.uses = compiler.fields
         self.fields = list(self.uses)
-        self.exposed, self.lookups = compiler.exposed, compiler.lookups
+        self.exposed, self.as_text, self.lookups = compiler.exposed, compiler.as_text, compiler.lookups
 
     def evaluate(self, batch: Batch) -> Column:
         with np.errstate(all="ignore"):
@@ -111,7 +111,8 @@ class EventTime:
 class Schema:
     """`fields` may name derived fields too; the attribute of that name lists only what the input must hold.
 
-    `names` are the fields never read as numbers, whose text a CSV reader leaves as it is.
+    `names` are the fields never read as numbers, whose text a CSV reader does not rewrite as one.
+    `keys` are those that tell things apart, in which a CSV cell 17.0 is 17, as the JSON number is.
     `decimal` is the decimal mark in CSV files, if the config sets it. `units` are those in which to read fields.
     An input may lack the `optional` fields altogether.
     """
@@ -130,12 +131,13 @@ class Schema:
         units: Mapping[str, str] | None = None,
         masks: Masks | None = None,
         optional: Iterable[str] = (),
+        keys: Iterable[str] = (),
     ) -> None:
         self.derive = dict(derive or {})
         self.time = time
         self.time_format = time_format
         self.timezone = timezone
-        self.names = frozenset(names)
+        self.names, self.keys = frozenset(names), frozenset(keys)
         self.decimal = decimal
         self.line_format = line_format
         self.year = year

@@ -1,5 +1,6 @@
 """What the operators and functions of an expression do to columns. True is 1, false is 0 and unknown is NaN."""
 
+import re
 from collections.abc import Callable, Sequence, Sized
 from functools import lru_cache, partial, reduce
 from types import NoneType
@@ -16,6 +17,7 @@ from streamdetect.events.values import LARGEST_NUMBER
 _EXACT_LIMIT = 2**53
 _CACHED_TEXTS, _LONGEST_CACHED = 1 << 15, 256
 _FEW_CHOICES = 16  # for which it is quickest to compare with each
+_ZERO_DECIMALS, _WHOLE_NUMBER = re.compile(rb"\.0+\0"), re.compile(r"^(-?[0-9]+)\.(?!000$)0+$")
 
 
 def calculate(function: Callable[..., Numbers], *operands: Column) -> Column:
@@ -156,6 +158,13 @@ def on_texts(function: Callable[..., Any], *columns: Column) -> Column:
     first, index = find_distinct(combine_codes([column.codes for column in columns]))
     rows = zip(*(column.take(first).texts for column in columns), strict=True)
     return spread([None if None in texts else function(*texts) for texts in rows], index)
+
+
+def without_zero_decimals(names: Column) -> Column:
+    """17.0 becomes 17, since pandas writes ids that way as soon as one is missing. 17.000 may be 17,000, and stays."""
+    if names.is_numbers or not _ZERO_DECIMALS.search(names.packed().chars.data):
+        return names
+    return on_texts(partial(_WHOLE_NUMBER.sub, r"\1"), names)
 
 
 def within(networks: Networks) -> Callable[[Column], Column]:

@@ -24,6 +24,7 @@ LARGEST_NUMBER = 1e100
 BOOLEANS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}
 _WORDS = BOOLEANS | {"": math.nan, "-": math.nan}
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+_ODD_WIDTH = re.compile("[\xa0\uff10-\uff19\uff21-\uff3a\uff41-\uff5a]+")  # no-break space; full-width 0-9, A-Z, a-z
 _ARRAYS = (list, tuple, np.ndarray)
 INDEX = re.compile(r"\[(-?[0-9]{1,9})\]")
 
@@ -55,8 +56,8 @@ def text_of(value: Any) -> str:
 
 
 def normalised(text: str) -> str:
-    """One spelling for texts that look the same: accents are composed (NFC), and a no-break space is a space."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    """One spelling for texts that read the same: accents composed (NFC), and plain spaces, letters and digits."""
+    return _ODD_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), unicodedata.normalize("NFC", text))
 
 
 def key_text(text: str) -> str:
@@ -65,8 +66,8 @@ def key_text(text: str) -> str:
 
 
 def loose_name(name: str) -> str:
-    """A column's name without the differences that a CSV header may have: case, and what parts its words."""
-    return re.sub(r"[\s_-]+", " ", normalised(name).casefold()).strip("# ")
+    """A column's name without the differences that a CSV header may have: case, width, and what parts its words."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip("# ")
 
 
 def plain(value: Any, depth: int = 0) -> Any:

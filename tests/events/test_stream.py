@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamdetect.config import load_config
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Decoder, Schema, StreamReader, read_file
 from tests.events.reading import contents, known, read_stream, reasons
@@ -20,6 +21,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "no last line end": CLEAN.rstrip(),
     "header case": CLEAN.replace("ts,shop_name,amount", "TS, Shop Name ,AMOUNT"),
+    "full-width letters": CLEAN.replace("shop_", "\uff33hop\uff3f").replace("Caf", "\uff23\uff41f"),
     "title": "\nPayments, March,\nAmount,in euros\n,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -185,3 +187,26 @@ def test_an_event_in_place_of_a_header_is_not_quoted():
     reader = StreamReader(Decoder(Schema(["amount"])), "events.csv")
     with pytest.raises(InputError, match=r"first row \(24 bytes like a,9,9\) is no header"):
         reader.feed(b"Ann,4242424242424242,5.5\n" * 3), reader.finish()
+
+
+SPELLINGS = ["17.0", "17", "-3.00", "1.10", "17.000", "10.0.0.0", "v2.0"]
+AS_NAMES = ["17", "17", "-3", *SPELLINGS[3:]]
+
+
+@pytest.mark.parametrize(
+    ("watch", "names"),
+    [
+        ({"fields": ["x"], "by": ["shop"]}, AS_NAMES),
+        ({"fields": ["x"], "by": ["shop"], "where": "shop > 0 and shop != 'test'"}, AS_NAMES),
+        ({"fields": ["x"], "by": ["party"]}, AS_NAMES),
+        ({"categories": ["shop"]}, AS_NAMES),
+        ({"fields": ["distinct(shop)"], "window": "1m"}, AS_NAMES),
+        ({"by": ["x"], "rule": "first_seen(shop)"}, AS_NAMES),
+        ({"categories": ["shop"], "where": "shop != '17.0'"}, SPELLINGS),
+        ({"categories": ["shop"], "where": "ends_with(shop, 0)"}, SPELLINGS),
+    ],
+)
+def test_a_name_that_pandas_saved_as_a_float_is_the_whole_number_unless_its_spelling_is_read(watch, names):
+    config = load_config({"time": "ts", "derive": {"party": "coalesce(shop, x)"}, "watches": {"w": watch}})
+    text = "ts,x,shop\n" + "".join(f"1700000000,1,{each}\n" for each in SPELLINGS)
+    assert StreamReader(Decoder(config.schema), "file").feed(text.encode()).column("shop").texts == names

@@ -1,6 +1,5 @@
 """Reads labels from the records of `labels.source`, or from the arguments of `Monitor.label`."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,10 +9,8 @@ from streamdetect.arrays import Array
 from streamdetect.config import Config
 from streamdetect.errors import InputError
 from streamdetect.events import Batch, Column, Decoder, Schema
-from streamdetect.events.operations import on_texts
+from streamdetect.events.operations import without_zero_decimals
 from streamdetect.events.values import plain
-
-_ZERO_DECIMALS, _WHOLE_NUMBER = re.compile(rb"\.0+\0"), re.compile(r"^(-?[0-9]+)\.0+$")
 
 
 class LabelBatch(NamedTuple):
@@ -77,10 +74,7 @@ def label_arrays(ids: Any, anomalous: Any, at: Any, config: Config) -> LabelBatc
 
 
 def id_codes(column: Column) -> Array:
-    """17.0 is 17 here, since pandas writes a column of ids that way as soon as one of them is missing."""
-    if column.is_numbers or not _ZERO_DECIMALS.search(column.packed().chars.data):
-        return column.codes
-    return on_texts(lambda text: _WHOLE_NUMBER.sub(r"\1", text), column).codes
+    return without_zero_decimals(column).codes
 
 
 def _column(given: Any) -> Column:
