@@ -251,6 +251,7 @@ class Detector(Stateful, ABC):
     separates: ClassVar[bool] = False  # incidents and verdicts go by `members` or `place`, not by the entity alone
     recognises: ClassVar[bool] = False  # only verdicts go by them, since an entity has one such finding at a time
     accumulates: ClassVar[bool] = False  # its score grows as an anomaly lasts, so a higher one is no worse anomaly
+    needs_every_event: ClassVar[bool] = False  # a thinned sample would mislead it, so it starts again without one
 
     def __init__(self, layout: Layout, params: Any) -> None:
         """Raise ValueError, saying why, for a layout that the method cannot serve."""

@@ -154,8 +154,9 @@ class WatchModel(Stateful):
         if self.examples and (supervised := _supervised_in(fresh.detector)):
             supervised.examples = self.examples
         fresh.reserve(*self._capacity)
-        fresh.score(sample)
-        fresh.settle()
+        if not fresh.detector.needs_every_event:
+            fresh.score(sample)
+            fresh.settle()
         self.scorer.restore(fresh.state())
         self.kept_calibration = None
 

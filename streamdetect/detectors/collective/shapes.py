@@ -15,7 +15,7 @@ MOST_MEMBERS = 12
 _NEIGHBOURS = 8  # the latest edges followed from each party
 _MOST_REACHED = 128  # parties, from each end, in the search for a cycle
 _RENEW = 1 / 8  # of the window: a repeated edge younger than this is left where it is
-_EDGE = record(clock="f8", time="f8", pair="u8", shapes="u8")  # `shapes` is a Bloom filter, for `claim`
+_EDGE = record(clock="f8", time="f8", pair="u8", knot="u8")  # `knot` is a hash of its latest knot's members
 _REACHED = record(party="i8", before="i8", depth="i8")
 
 
@@ -114,7 +114,7 @@ def connect(graph: Graph, source: int, target: int, clock: float, time: float, d
     pair, edge = graph.pairs[visit(graph.pairs, key, int(clock), decay)[0]], number % len(graph.edges)
     pair.edge, pair.count = number, 1.0
     graph.edges[edge].clock, graph.edges[edge].time, graph.edges[edge].pair = clock, time, key
-    graph.edges[edge].shapes = 0
+    graph.edges[edge].knot = 0
     for side, party in enumerate((source, target)):
         graph.ends[edge, side], graph.earlier[edge, side] = party, graph.latest[party, side]
         graph.latest[party, side] = number
@@ -214,20 +214,18 @@ def induce(graph: Graph, members: Array, arrows: Array) -> tuple[int, float]:
 
 
 @kernel
-def claim(graph: Graph, members: Array, arrows: Array, shape: np.uint64) -> bool:
-    """Mark a knot's edges as counted for its shape, and say whether none of them was already.
-
-    Only edge-disjoint occurrences count toward a surge (Kuramochi and Karypis, 2005), or one edge between two hubs
-    would count again for each partner that they share.
-    """
-    bit, is_disjoint = np.uint64(1) << (shape >> np.uint64(58)), True
+def claim_edges(graph: Graph, members: Array, arrows: Array) -> bool:
+    """Mark a knot's edges as its own. Returns False if one was last part of a knot among other parties."""
+    knot, is_separate = np.uint64(0), True
+    for member in members:
+        knot += graph.parties[member].key
     for source in range(len(members)):
         for target in range(len(members)):
             if arrows[source] >> target & 1:
                 edge = graph.edges[edge_between(graph, members[source], members[target])]
-                is_disjoint &= not edge.shapes & bit
-                edge.shapes |= bit
-    return is_disjoint
+                is_separate &= edge.knot == knot or not edge.knot
+                edge.knot = knot
+    return is_separate
 
 
 @kernel

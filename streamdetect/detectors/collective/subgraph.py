@@ -15,7 +15,7 @@ from streamdetect.detectors.collective.shapes import (
     OUT,
     Graph,
     add_mutual,
-    claim,
+    claim_edges,
     connect,
     count_party,
     cycle,
@@ -115,6 +115,7 @@ class Subgraph(WindowedDetector):
     takes = Inputs(numbers=(0, 0), categories=(2, 2), needs_time=True, own_window=True, own_peers=True)
     names = 65_536
     unscored_windows = 2  # one to fill the graph, and one to count its shapes
+    needs_every_event = True  # a sample of edges does not preserve their shapes
 
     recent: _ShapeCounts = stored("recent")  # of every edge, for one window
     lasting: _ShapeCounts = stored("lasting")  # of the pairs that deal repeatedly, for many
@@ -131,7 +132,7 @@ class Subgraph(WindowedDetector):
         self._scratch = _Scratch(search_space(), near, members, arrows, colours, np.zeros(3, _CANDIDATE))
 
     def adopt(self, sample: Observations) -> bool:
-        return False  # a sample of edges does not preserve their shapes
+        return False  # all entities share the counts of shapes
 
     def assess_window(self, observations: Observations, timing: Timing, guard: float, shared: Array) -> Assessment:
         notes = np.zeros((2, observations.size), _NOTE)
@@ -173,7 +174,7 @@ def _finding(note: Any, *, slow: bool) -> str:
         shape += ", each pair dealing repeatedly"
     if note["count"]:
         usually = about(note["expected"])
-        return f"{shape}, a shape formed {note['count']:,.0f} separate times in {{window}} (usually {usually})"
+        return f"{shape}, a shape closed by {note['count']:,.0f} events in {{window}} (usually {usually})"
     return f"{shape}, a shape {'rarely' if note['usual'] > 0.2 else 'never'} seen before"
 
 
@@ -253,7 +254,9 @@ def _score_and_learn(
         key, knot, links = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT], note.edges
         each_edge = min(max(total.usual / (continued.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
         _weigh_shape(knot, key, each_edge ** -max(links - widest[_KNOT], 0.0), shapes, total, step, decay)
-        if note.size > 2 and rules.is_recent and claim(graph, members[: note.size], scratch.arrows, key):
+        # Knots that share an edge are not independent evidence of a surge: one edge between two hubs closes a triangle
+        # with every partner that they have in common.
+        if note.size > 2 and rules.is_recent and claim_edges(graph, members[: note.size], scratch.arrows):
             shape = shapes[knot.slot]
             add(shape, now)
             surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, decay)

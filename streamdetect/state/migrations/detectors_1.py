@@ -129,7 +129,7 @@ def _extended(part: State) -> State:
         part["log"], part["logged"] = np.zeros(0, record(time="f8", owner="i8", latitude="f4", longitude="f4")), 0
     if {"clock", "graph", "widest"} <= set(part):  # subgraph, whose graph of repeated pairs begins now
         recent = {key: part.pop(key) for key in ("graph", "shapes", "totals")}
-        edges, dtype = recent["graph"][4], record(clock="f8", time="f8", pair="u8", shapes="u8")
+        edges, dtype = recent["graph"][4], record(clock="f8", time="f8", pair="u8", knot="u8")
         recent["graph"][4] = _table(dtype, **{name: edges[name] for name in edges.dtype.names})
         lasting = {key: np.zeros_like(recent[key]) for key in ("shapes", "totals")} | {"widest": np.r_[1.0, 1.0, 2.0]}
         lasting["graph"] = [*map(np.zeros_like, recent["graph"][:-1]), np.ones(2, np.int64)]
