@@ -23,11 +23,11 @@ TWINS = {
 }
 
 
-def observe(time, entity, values, window=60, step=60, kinds=KINDS):
+def observe(time, entity, values, window=60, step=60, kinds=KINDS, lateness=30.0):
     """Every row as (kind, entity, window number, values), and which events were late."""
     early, zeros = growing(kinds), not {"count", "sum", "distinct"}.isdisjoint(kinds)
-    wanted = {"early": early, "provisional": len(early) < len(kinds), "zeros": zeros}
-    windows, clock, rows = Windows(list(kinds), window, step, 30.0, per_entity=True, **wanted), Clock(30.0), []
+    wanted = {"early": early, "provisional": len(early) < len(kinds), "zeros": zeros, "revises": True}
+    windows, clock, rows = Windows(list(kinds), window, step, lateness, per_entity=True, **wanted), Clock(30.0), []
     windows.reserve(int(entity.max()) + 1)
     late = np.zeros(len(time), bool)
     table = np.repeat(np.asarray(values, float)[:, None], len(kinds), axis=1)
@@ -61,6 +61,22 @@ def test_closed_windows_hold_what_a_plain_loop_finds(step):
         if known := [value for value in held if not np.isnan(value)]:
             expected = [len(held), *(TWINS[kind](known) for kind in KINDS[1:])]
             np.testing.assert_allclose(closed(rows)[key], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("step", [60, 10])
+def test_revised_windows_hold_what_a_plain_loop_finds(step):
+    """The delayed events are too few to make the wait longer."""
+    random, size = np.random.default_rng(step), 20_000
+    time, delayed = START + np.arange(size) / 4, random.choice(np.arange(5000, size), 4, replace=False)
+    time[delayed] -= random.uniform(100, 590, 4)
+    entity, values, pane = random.integers(0, 40, size), random.integers(0, 60, size), time // step
+
+    rows, late = observe(time, entity, values, step=step, kinds=["count", "sum"], lateness=None)
+
+    assert not late.any()
+    for row in delayed:
+        held = values[(entity == entity[row]) & (pane > pane[row] - 60 // step) & (pane <= pane[row])]
+        assert closed(rows)[entity[row], pane[row]].tolist() == [len(held), held.sum()]
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])
