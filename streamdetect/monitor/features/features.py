@@ -13,7 +13,7 @@ from streamdetect.compiled import kernel
 from streamdetect.config import WatchConfig
 from streamdetect.config.rules import Rule
 from streamdetect.detectors.contract import LEARN, PEEK, Observations
-from streamdetect.events import Batch, Column, combine_codes
+from streamdetect.events import Batch, combine_codes
 from streamdetect.events.masking import clear_name
 from streamdetect.monitor.clock import Timeline
 from streamdetect.monitor.features.entities import EntityTable, ReadOnlyTable, entity_keys
@@ -89,14 +89,15 @@ class Features(Stateful):
         self.entities, self.groups = EntityTable(config.max_entities), EntityTable(_MOST_GROUPS)
         self.readings = Readings(config)
         self.formulas = formulas = WindowFormulas(config)
-        self.shown = ShownLog([], 0.0, 0)
+        self.shown = ShownLog()
         self.windows, self.entity_names = None, None
         self.category_names = CategoryNames(config.categories, category_names)
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
         tallies = config.tallies_read.items() if config.rule else ()  # a rule's count of labels does not decay
         self._exact_counts = [(name, each.exact_column) for name, each in tallies if each.kind == "label_count"]
-        self._evicted_early = 0  # before the table had `max_entities`, since this process started
-        self._needed_for = np.inf  # seconds after its last event. A rule needs an entity only while it is in a window
+        # Entities evicted for lack of memory since this process started. Those idle for longer than `_needed_for`
+        # seconds are not counted: a rule on a window loses nothing by forgetting them.
+        self._evicted_early, self._needed_for = 0, np.inf
         self.lateness = 0.0  # how long after its end a window closes, at the least
         if config.aggregated and config.window and config.step:
             self.windows = Windows(
@@ -163,17 +164,7 @@ class Features(Stateful):
                 yield self._look_back(events) if self.readings.look_back else events
             if stop == len(keys):
                 return
-            if stop == end:
-                start, evicted = stop, _NO_ROWS
-                continue
-            away = timeline.watermark[stop] - self.entities.rows["seen"]
-            start, evicted = stop, self.entities.evict(timeline.watermark[stop])
-            if self.entities.limit < self._config.max_entities:
-                self._evicted_early += len(evicted) - _count(away[evicted] > self._needed_for)
-            self.readings.forget(evicted)
-            self.shown.forget(evicted)
-            if self.windows:
-                self.windows.forget(evicted)
+            start, evicted = stop, self._evict(timeline.watermark[stop]) if stop < end else _NO_ROWS
 
     def idle(self, empty: Batch, timeline: Timeline, *, last: bool) -> IndexedEvents:
         """One step without an event."""
@@ -205,7 +196,7 @@ class Features(Stateful):
         own.entity_names = self.entity_names and self.entity_names.copy_for(entity)
         own.category_names, own.formulas = copy(self.category_names), copy(self.formulas)
         own.category_names.newer, own.outcomes = dict(self.category_names.newer), dict(self.outcomes)
-        own.shown = ShownLog([], 0.0, 0)
+        own.shown = ShownLog()
         return own
 
     def release(self, events: IndexedEvents) -> None:
@@ -237,8 +228,7 @@ class Features(Stateful):
         names, where = self.entity_names, self._config.where
         if not (self.windows and names and where):
             return
-        fields = self._config.by + self._config.peers
-        columns = {field: Column(list(texts)) for field, texts in zip(fields, names.texts, strict=True)}
+        columns = names.columns(self._config.by + self._config.peers, np.arange(len(names.peers)))
         tables.join(entities := Batch(columns, None, np.zeros(len(names.peers), np.uint8)))
         if set(where.fields) <= entities.columns.keys() and tables.config.works_on_tokens(where):
             self.windows.forget(np.flatnonzero(~where.holds(entities)).astype(np.int32))
@@ -252,6 +242,16 @@ class Features(Stateful):
         if len(self.readings.previous) < self.entities.capacity:
             for each in self._tables:
                 each.reserve(self.entities.capacity)
+
+    def _evict(self, now: float) -> Array:
+        idle_seconds, evicted = now - self.entities.rows["seen"], self.entities.evict(now)
+        if self.entities.limit < self._config.max_entities:
+            self._evicted_early += len(evicted) - _count(idle_seconds[evicted] > self._needed_for)
+        self.readings.forget(evicted)
+        self.shown.forget(evicted)
+        if self.windows:
+            self.windows.forget(evicted)
+        return evicted
 
     def _entity_keys(self, batch: Batch) -> Array:
         return entity_keys([batch.column(field).codes for field in self._config.by], len(batch))
@@ -273,6 +273,7 @@ class Features(Stateful):
         return keys
 
     def _peers(self, batch: Batch, keys: Array) -> Array:
+        """Each event's peer group at each level: by the first field of `peers`, by the first two, and so on."""
         if not self._config.peers:
             return np.empty((len(keys), 0), np.int32)
         codes = [batch.column(field).codes for field in self._config.peers]
@@ -284,18 +285,17 @@ class Features(Stateful):
         return rows.reshape(groups.shape)
 
     def _blank(self, values: Array, codes: Array) -> Array:
-        """Which events hold none of the watch's fields. A rule on single events may be about just that."""
+        """Which events hold none of the watch's fields. A rule on single events may test for null, so gets them."""
         blank = np.zeros(len(values), np.bool_)
         if self.windows or not self._config.rule:
             _mark_blank(values, codes, blank)
         return blank
 
     def _look_back(self, events: IndexedEvents) -> IndexedEvents:
+        """Fill in the gaps, rates and first_seen(), now that each event has its entity."""
         batch = self.readings.complete(events.values, events.batch, events.entity, events.keys, events.timeline)
-        if not self.windows:
-            blank = (events.entity >= 0) & self._blank(
-                events.values, events.codes
-            )  # a first event, or a counter's reset
+        if not self.windows:  # an entity's first event has no gap or rate, and nor has a counter's reset
+            blank = (events.entity >= 0) & self._blank(events.values, events.codes)
             events.entity[blank] = -1
             self.outcomes["missing_field"] += _count(blank)
         return events._replace(batch=batch)

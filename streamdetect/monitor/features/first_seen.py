@@ -19,6 +19,7 @@ class SeenValues(Stateful):
 
     pairs: EntityTable = stored("pairs", own_rows=True)
     histories: Array = stored("histories", rows="entities")
+    bytes_per_entity = _HISTORY.itemsize
 
     def __init__(self, needed: History, limit: int) -> None:
         self._needed = needed

@@ -1,7 +1,7 @@
 """The texts behind entity rows and category codes, for incidents that name what earlier events held."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -101,6 +101,14 @@ class EntityNames(Stateful):
 
     def name(self, entity: int) -> list[str]:
         return [texts[entity] for texts in self.texts[: len(self._by)]]
+
+    def columns(self, wanted: Container[str], entities: Array) -> dict[str, Column]:
+        """These entities' values, for those fields of `by` and `peers` that are wanted."""
+        return {
+            field: Column(list(map(texts.__getitem__, entities.tolist())))
+            for field, texts in zip(self._fields, self.texts, strict=True)
+            if field in wanted
+        }
 
     def known(self, entity: int, step: int) -> dict[str, str]:
         """Its value of each field, as far as that was known at this step."""

@@ -22,6 +22,7 @@ from streamdetect.stateful import ANY, State, Stateful, stored
 NEVER = 2**62  # as a window's number
 _CELL = record(number="i8", events="i8", next="i4", whole="i4")  # cell 0 stands for none, and is always empty
 _LIST = record(oldest="i4", recent="i4", length="i4")  # `recent` took the entity's latest event
+# Released cells form a list that starts at `free_cell`. Those from `cells_made` on have never been used.
 _USAGE = record(free_cell="i8", cells_made="i8", cells_used="i8", pool_used="i8")
 
 

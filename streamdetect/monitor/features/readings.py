@@ -27,13 +27,16 @@ class Readings(Stateful):
     def __init__(self, config: WatchConfig) -> None:
         self._inputs = inputs = config.inputs
         within = [term for each in inputs for term in each.terms] + list(config.rule_terms)
+        # The parts of expressions that depend on the past, and the numbers of the inputs that are or hold such a part.
         self._terms = list(dict.fromkeys(each for each in with_terms(within) if _recalls(each) and not each.aggregate))
         self._later = [column for column, each in enumerate(inputs) if any(map(_recalls, with_terms([each])))]
         recalling = [*filter(_recalls, inputs), *self._terms]
         self.previous = np.zeros((0, sum(each.reading != "value" for each in recalling)), _PREVIOUS)
         self.seen = [SeenValues(config.history, config.max_entities) for each in recalling if each.reading == "value"]
         self.look_back = bool(recalling)
-        self.bytes_per_entity = _PREVIOUS.itemsize * self.previous.shape[1] + 16 * len(self.seen)
+        self.bytes_per_entity = _PREVIOUS.itemsize * self.previous.shape[1] + SeenValues.bytes_per_entity * len(
+            self.seen
+        )
 
     def reserve(self, entities: int) -> None:
         self.previous = grown(self.previous, entities)
@@ -82,6 +85,7 @@ class Readings(Stateful):
 
 
 def _recalls(measure: Measure) -> bool:
+    """Whether it is a gap, a rate or a first_seen()."""
     return measure.reading != "value" or isinstance(measure.computed, FirstSeen)
 
 
@@ -93,7 +97,7 @@ def column_of(measure: Measure, batch: Batch) -> Column:
 
 def _numbers(measure: Measure, batch: Batch) -> Array:
     column = column_of(measure, batch)
-    if measure.aggregate == "distinct":
+    if measure.aggregate == "distinct":  # 53 bits of the code, which a float holds exactly
         return np.where(column.codes != 0, column.codes >> np.uint64(11), np.nan)
     return column.numbers
 

@@ -4,6 +4,8 @@ An event costs one append, and all counting waits for an incident. When the log 
 events are sampled, and each event that stays counts for 1 / its chance of staying (Horvitz and Thompson, 1952).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record, scrambled
@@ -23,7 +25,7 @@ _EVENT = record(pane="i8", position="i8", chance="f4", text="i4", stride="i4")
 
 
 class ShownLog(Stateful):
-    """In the order of the stream. Its arrays have spare room at their ends, except when they are stored."""
+    """Events in the order of the stream. Its arrays have spare room at their ends, except when they are stored."""
 
     fields: list[str] = stored("fields")
     entity: Array = stored("entity", rows="events")  # -1 for a late event, and once the entity is evicted
@@ -31,8 +33,8 @@ class ShownLog(Stateful):
     chars: Array = stored("chars", rows="bytes")
     ends: Array = stored("ends", rows="texts")
 
-    def __init__(self, fields: list[str], step: float, span: int) -> None:
-        self.fields, self._step, self._span = fields, step, span
+    def __init__(self, fields: Sequence[str] = (), step: float = 0.0, span: int = 0) -> None:
+        self.fields, self._step, self._span = list(fields), step, span
         self.max_bytes = _MOST_BYTES
         self.clear()
 
@@ -76,10 +78,10 @@ class ShownLog(Stateful):
         """`late` has an entry for each of the events last added."""
         self.entity[self._size - len(late) : self._size][late] = -1
 
-    def thin(self, open_from: Array) -> None:
-        """Drop the events of closed windows, given each entity's first open one. Sample the rest, to fit."""
+    def thin(self, first_window: Array) -> None:
+        """Drop the events that lie before each entity's `first_window`, and sample the rest if they do not fit."""
         entity, events = self.entity[: self._size], self.events[: self._size]
-        rows = np.flatnonzero((entity >= 0) & (events["pane"] + self._span > open_from[entity]))
+        rows = np.flatnonzero((entity >= 0) & (events["pane"] + self._span > first_window[entity]))
         bytes_per_event = 4 + _EVENT.itemsize + sum(part.nbytes for part in self._texts) / max(self._size, 1)
         chance, room = events["chance"][rows], min(self.max_bytes, _MOST_BYTES) / bytes_per_event
         if len(rows) > room:
@@ -88,7 +90,7 @@ class ShownLog(Stateful):
             while np.minimum(totals, quota).sum() > room:
                 quota /= 2
             chance = np.minimum(chance, quota / totals[entity[rows]])
-            stays = _lots(events["position"][rows]) < chance
+            stays = _uniform(events["position"][rows]) < chance
             rows, chance = rows[stays], chance[stays]
         self.chars, self.ends = self._texts_of(rows)
         self.entity, self.events, self._size = entity[rows], events.take(rows), len(rows)
@@ -112,7 +114,7 @@ class ShownLog(Stateful):
         if not len(rows):
             return []
         chance = np.minimum(self.events["chance"][rows], _MOST_COUNTED / count)
-        counted = _lots(self.events["position"][rows]) < chance
+        counted = _uniform(self.events["position"][rows]) < chance
         counted[-1] = True
         rows, weight, shown = rows[counted], 1 / chance[counted], []
         texts, is_sample = TextColumn(self._texts_of(rows)), len(rows) < count
@@ -166,6 +168,6 @@ def _appended(table: Array, used: int, rows: Array) -> Array:
     return table
 
 
-def _lots(positions: Array) -> Array:
-    """A number from 0 to 1 for each event, by which it is sampled."""
+def _uniform(positions: Array) -> Array:
+    """A pseudo-random number from 0 to 1 for each event. An event is sampled while that is below its chance."""
     return scrambled(positions) / 2.0**64

@@ -45,9 +45,10 @@ _LATE_SHARE = 0.001  # the wait covers all delays but this share
 _HALF_LIFE = 3600.0  # of a delay's weight
 _LAG_DECAY = 0.1  # seconds of an entity's lag that are forgotten in each second
 _MOST_PANES = 4096  # of an entity, beyond which its events ahead of the watermark are dropped
-_MOST_ROWS = 65_536
+_MOST_ROWS = 65_536  # written in one call of the kernel
 
 # `next` is the next window to close, `open_from` the first that has not closed, and `unlearned` the first not learned.
+# `is_known` is set by the entity's first event, and `is_active` while it is listed in `Windows.active`.
 # `newest` is the latest event time, and `lag` a fading maximum of how far behind the watermark such times came.
 # `ttl` is how many more empty windows count as zero. `mean_events` is an EWMA of the events in a window.
 _ENTITY = record(
@@ -61,6 +62,7 @@ _PROGRESS = record(
     next_slot="i8", active="i8",
 )  # fmt: skip
 # Where the kernel stopped for lack of room: its step, whether it had added that event, and its place in a sweep.
+# So far in that sweep, `staying` entities remain active, and the first of them is due in slot `soonest`.
 _CURSOR = record(step="i8", added="?", place="i8", staying="i8", soonest="i8", written="i8")
 _SETTINGS = record(
     step="f8", slots="i8", lateness="f8", adapts="?", revises="?", max_ttl="i8", per_entity="?", provisional="?"
