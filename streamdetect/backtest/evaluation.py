@@ -174,7 +174,10 @@ def detection(
     watch: WatchConfig, incidents: Iterable[Incident], events: Array, time: Array, anomalous: Array,
     names: dict[int, list[str]],
 ) -> IncidentAccuracy:  # fmt: skip
-    """`events` holds each event's `key` and whether it was `flagged`, by position. Without `time`, give positions.
+    """Match a watch's incidents to its episodes.
+
+    `events` are _SCORED records, in stream order. If the stream has no time, `time` holds positions. `names` are the
+    texts of the anomalous entities, by key.
 
     An incident covers the events that it flagged, or in a watch with a window, all of its entity's in those windows.
     """
@@ -187,7 +190,7 @@ def detection(
     times, detected = time[positions], np.full(np.count_nonzero(begins), np.inf)
 
     matched, raised = set(), 0
-    following: dict[int | None, int] = {}
+    following: dict[int | None, int] = {}  # by entity key, the position of the next later incident
     for incident in incidents:  # the latest first
         key, rows = None, slice(0, len(keys))  # a drift or a recurring pattern belongs to no one entity
         if list(incident.entity) == watch.by:
@@ -341,9 +344,10 @@ class Evaluator:
                 by_budget[name] = other_budgets(
                     monitor.watches[name], budget, scored, time, anomalous, by_incident[name].hits
                 )
-        counts = (int(np.count_nonzero(each)) for each in (accepted, anomalous, accepted & np.isnan(events["label"])))
-        overall = measure(highest, any_flag)
-        return Evaluation(next(counts), next(counts), next(counts), overall, by_event, by_incident, by_budget)
+        unlabelled, overall = accepted & np.isnan(events["label"]), measure(highest, any_flag)
+        return Evaluation(
+            int(accepted.sum()), int(anomalous.sum()), int(unlabelled.sum()), overall, by_event, by_incident, by_budget
+        )
 
     def close(self) -> None:
         self._files.close()

@@ -9,7 +9,7 @@ from streamdetect.arrays import Array
 from streamdetect.config import Config
 
 _BEFORE = 30  # a gap outlasts this many intervals before it, which has a chance of 2^-30 in a Poisson stream
-_NAMED = 3
+_NAMED = 3  # how many of the longest are kept
 
 
 class StreamGap(NamedTuple):

@@ -29,24 +29,21 @@ class IncidentLog:
     def highest(self, count: int) -> list[Incident]:
         """The incidents with the highest scores. A group or a storm is listed in place of its members."""
         query = "SELECT json FROM incidents WHERE parent IS NULL ORDER BY score DESC, position, id LIMIT ?"
-        rows = self._database.execute(query, [min(count, self.count)])
-        return [msgspec.json.decode(json, type=Incident) for (json,) in rows]
+        return list(self._select(query, min(count, self.count)))
 
     def highest_of_each_watch(self, count: int) -> list[Incident]:
         """Pages before members. The watches take turns, so that a noisy one cannot crowd out the others."""
-        rows = self._database.execute(
+        query = (
             "SELECT json FROM (SELECT rowid AS row, parent IS NOT NULL AS is_member, row_number() OVER "
             "(PARTITION BY watch, parent IS NULL ORDER BY score DESC, position, id) AS turn FROM incidents "
             "ORDER BY is_member, turn, score DESC LIMIT ?) JOIN incidents ON incidents.rowid = row "
-            "ORDER BY is_member, turn, score DESC",
-            [count],
+            "ORDER BY is_member, turn, score DESC"
         )
-        return [msgspec.json.decode(json, type=Incident) for (json,) in rows]
+        return list(self._select(query, count))
 
     def latest_first(self, watch: str) -> Iterator[Incident]:
         """One watch's incidents, each as it would be alone. A storm is left out, since its members are there."""
-        rows = self._database.execute("SELECT json FROM incidents WHERE watch = ? ORDER BY position DESC", [watch])
-        for incident in (msgspec.json.decode(json, type=Incident) for (json,) in rows):
+        for incident in self._select("SELECT json FROM incidents WHERE watch = ? ORDER BY position DESC", watch):
             if not incident.members:
                 yield incident
             elif first := incident.members.first:
@@ -59,3 +56,6 @@ class IncidentLog:
 
     def close(self) -> None:
         self._database.close()
+
+    def _select(self, query: str, parameter: int | str) -> Iterator[Incident]:
+        return (msgspec.json.decode(json, type=Incident) for (json,) in self._database.execute(query, [parameter]))

@@ -100,9 +100,9 @@ class ScoresFile:
     """Starts `file` afresh with the header, then takes the rows in input order."""
 
     def __init__(self, file: IO[bytes], monitor: Monitor, *, ranges: bool) -> None:
-        self._file, self._watches = file, list(monitor.watches)
+        self._file, self._monitor, self._watches = file, monitor, list(monitor.watches)
         self._ranges = [EventRanges(watch) for watch in monitor.watches.values() if ranges]
-        self._monitor, names = monitor, self._watches + [name for each in self._ranges for name in each.names]
+        names = self._watches + [name for each in self._ranges for name in each.names]
         header = StringIO()
         csv.writer(header, lineterminator="\n").writerow(["score", "anomalous", *map(as_cell, names)])
         file.seek(0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.backtest.incidents import IncidentLog
-from streamdetect.backtest.result import ScanResult, no_incidents, unscored, warnings
+from streamdetect.backtest.result import ScanResult, no_incidents, unscored
 from streamdetect.config import Config, format_duration
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor import Change, Headline, Incident, Monitor, time_span
@@ -217,7 +217,7 @@ def _link(by_entity: dict[object, list[Headline]], lane: Lane, cell: LaneCell | 
 def render(
     files: Sequence[str], config: Config, report: ScanResult, incidents: IncidentLog, recorder: Recorder
 ) -> bytes:
-    """Reports get shared, so of the `files` it gives only the names, and not the folders."""
+    """Reports get shared, so files are named without their folders."""
     listed, traces = incidents.highest_of_each_watch(MOST_LISTED), recorder.traces()
     headlines, by_parent = list(map(Headline.of, listed)), defaultdict(list)
     by_entity: dict[object, list[Headline]] = defaultdict(list)
@@ -245,8 +245,7 @@ def render(
         },
         no_incidents=no_incidents,
         unscored=unscored,
-        warnings=[f"{watch.name} {each}." for watch in report.watches for each in warnings(watch)]
-        + list(report.warnings()),
+        warnings=[*report.watch_warnings(), *report.warnings()],
         duration=format_duration,
     )
     return page.encode(errors="replace")  # a file's name need not be Unicode

@@ -1,5 +1,6 @@
 """What a scan found, and what the summary and the report say about each watch."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -25,7 +26,7 @@ class ScanResult:
 
     events: int
     span: tuple[float, float] | None
-    in_order: bool
+    in_order: bool  # as the input came
     sorted: bool
     incidents: int
     pages: int  # the incidents that are no member of a group or a storm
@@ -39,7 +40,17 @@ class ScanResult:
     gaps: int = 0
     longest_gaps: list[StreamGap] = field(default_factory=list)
 
+    def watch_warnings(self) -> Iterator[str]:
+        """Watches with the same warning share a line, since a preset has many that a given log leaves idle."""
+        affected = defaultdict(list)
+        for watch in self.watches:
+            for warning in _warnings(watch):
+                affected[warning].append(printable(watch.name))
+        for warning, names in affected.items():
+            yield f"{'Each of ' if names[1:] else ''}{', '.join(names)} {warning}."
+
     def warnings(self) -> Iterator[str]:
+        """Those about the scan as a whole."""
         for watch, late in self.late_unsorted.items():
             yield f"In the order given, `run` would have dropped {late:,} of them as late for {printable(watch)}."
         if self.short_of_memory:
@@ -56,12 +67,12 @@ class ScanResult:
             )
 
 
-def no_incidents(report: ScanResult, where: str = "") -> str:
+def no_incidents(result: ScanResult, where: str = "") -> str:
     """The heading of a scan that opened none. It must not reassure if a watch saw nothing."""
-    idle = [printable(watch.name) for watch in report.watches if not watch.outcomes["scored"]]
+    idle = [printable(watch.name) for watch in result.watches if not watch.outcomes["scored"]]
     if not idle:
         return f"No incidents{where}"
-    if len(idle) == len(report.watches):
+    if len(idle) == len(result.watches):
         return f"Nothing was scored{where}"
     return f"Nothing was scored by {', '.join(idle)}{where}, and the rest found nothing"
 
@@ -70,7 +81,7 @@ def unscored(watch: WatchStatus) -> str:
     return ", ".join(f"{watch.outcomes[key]:,} {why}" for key, why in UNSCORED.items() if watch.outcomes[key])
 
 
-def warnings(watch: WatchStatus) -> Iterator[str]:
+def _warnings(watch: WatchStatus) -> Iterator[str]:
     if watch.outcomes["scored"] + watch.outcomes["warming_up"] == 0:
         if watch.outcomes["missing_field"]:
             yield "had nothing to score: check that its `fields` are numbers or have `units`, and occur in one event"

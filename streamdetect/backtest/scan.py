@@ -37,7 +37,7 @@ from streamdetect.events import Batch, Decoder
 # Takes the stage's name, the amount done and the total, which is None for a pipe.
 Progress = Callable[[str, int, int | None], None]
 
-LONG_READ_BYTES = 8 << 20
+LONG_READ_BYTES = 8 << 20  # a file of this size takes much longer to read than to open and sample
 
 
 def scan(
@@ -55,18 +55,18 @@ def scan(
     progress: Progress = lambda stage, done, total: None,
 ) -> ScanResult:
     """Replay `paths`, of which `-` is standard input, or else the source. Outputs are written only if all goes well."""
-    source = config.labels.source if config.labels and not (truth and truth.delay is not None) else None
-    reads_labels = isinstance(source, FileSource) or (source and not paths)  # a scan of files connects to nothing
+    reads_labels = _reads_label_source(config, truth, of_files=bool(paths))
     if config.labels and not reads_labels:
         config = replace(config, labels=replace(config.labels, source=None, name=config.labels.plural))
     spare_id = None
-    if not (reads_labels or keep_state):  # no label will come by id, so the files need not have one
+    if not (reads_labels or keep_state):  # no label will come by id, so it is only shown, and only if the files have it
         config, spare_id = replace(config, id=None), config.id
     config = truth.applied_to(config) if truth else config
     if not paths and isinstance(config.source, FileSource):
         paths = config.source.files()
-        for path in (path for path in paths if not os.access(path, os.R_OK) or path.is_dir()):
-            raise InputError(f"cannot read {path}. Check `source` in the config, or name a FILE.")
+        for path in paths:
+            if path.is_dir() or not os.access(path, os.R_OK):
+                raise InputError(f"cannot read {path}. Check `source` in the config, or name a FILE.")
     with _explaining_write_errors(), ExitStack() as stack:
         scores_file = stack.enter_context(staged(scores)) if scores else None
         incidents_file = stack.enter_context(staged(incidents)) if isinstance(incidents, Path) else incidents
@@ -93,6 +93,13 @@ def scan(
         if keep_state:
             keep_state(saved)
         return found
+
+
+def _reads_label_source(config: Config, truth: GroundTruth | None, *, of_files: bool) -> bool:
+    """Not if the input's own labels are fed back instead. A scan of files also connects to no server."""
+    if not (config.labels and config.labels.source) or (truth and truth.delay is not None):
+        return False
+    return isinstance(config.labels.source, FileSource) or not of_files
 
 
 def _may_hold(file: InputFile, field: str, config: Config) -> bool:
@@ -127,7 +134,8 @@ def _explaining_write_errors() -> Iterator[None]:
 class Scan:
     """Scores the input as it is read, trusting it to be in order.
 
-    From the first event that is not, the rest goes into a sort. What came before is then read again, and added to it.
+    From the first event that is not, the rest goes into a sort, and the monitor only counts the events that `run` would
+    drop as late. What came before is then read again and added to the sort, and a fresh monitor scores the result.
     """
 
     def __init__(
@@ -171,25 +179,22 @@ class Scan:
             raise InputError(explain_absent(self._absent, first_names(self._inputs[0], self._config.schema)))
 
     def result(self, top: int) -> ScanResult:
-        replayed_in_order = self._sorting or not self._overall.falls
+        monitor, incidents, evaluator = self.replay.monitor, self.replay.incidents, self.replay.evaluator
+        times, replayed_in_order = self._overall, self._sorting or not self._overall.falls
         return ScanResult(
-            events=self.replay.monitor.events,
-            span=(self._overall.earliest, self._overall.latest)
-            if self._overall.earliest <= self._overall.latest
-            else None,
-            in_order=not self._overall.falls,
+            events=monitor.events,
+            span=(times.earliest, times.latest) if times.earliest <= times.latest else None,
+            in_order=not times.falls,
             sorted=self._sorting,
-            incidents=self.replay.incidents.count,
-            pages=self.replay.incidents.pages,
-            highest=self.replay.incidents.highest(top),
-            watches=self.replay.monitor.status(),
+            incidents=incidents.count,
+            pages=incidents.pages,
+            highest=incidents.highest(top),
+            watches=monitor.status(),
             rejected=self._rejections.by_reason,
-            evaluation=self.replay.evaluator.evaluate(self.replay.incidents, self.replay.monitor)
-            if self.replay.evaluator
-            else None,
-            labels=self.replay.monitor.label_status(),
+            evaluation=evaluator.evaluate(incidents, monitor) if evaluator else None,
+            labels=monitor.label_status(),
             late_unsorted=self._late_unsorted,
-            short_of_memory=list(self.replay.monitor.lost_to_memory()),
+            short_of_memory=list(monitor.lost_to_memory()),
             gaps=self.replay.gaps.count if replayed_in_order else 0,
             longest_gaps=self.replay.gaps.longest if replayed_in_order else [],
         )
@@ -199,7 +204,10 @@ class Scan:
         self._by_time.close()
 
     def _guess_ranks(self) -> list[int]:
-        """From the start of each file. Reading those now also reports a wrong header before a long scan."""
+        """Rank the files by their first events, or by name if they are so short that a second sort would cost little.
+
+        Reading those events now also reports a wrong header before a long scan.
+        """
         starts = [TimeOrder(file.name) for file in self._inputs]
         if 0 < LONG_READ_BYTES * (len(starts) - 1) < sum(file.size or 0 for file in self._inputs):
             for file, start in zip(self._inputs, starts, strict=True):
@@ -223,10 +231,10 @@ class Scan:
                         self.replay.monitor.count_late(batch)
                     ties = self._ties.setdefault(number, TieBreak(rank, order.direction))
                     self._sort(batch, position, previous, ties)
-                    continue
-                result = self.replay.process(batch)
-                if scores := self.replay.scores:
-                    scores.write(scores.rows_of(result))
+                else:
+                    result = self.replay.process(batch)
+                    if scores := self.replay.scores:
+                        scores.write(scores.rows_of(result))
 
     def _check(self, batch: Batch, name: str, before: int) -> None:
         """Note what is wrong with a batch that follows `before` events of the file called `name`."""
@@ -295,6 +303,7 @@ class Scan:
             self._progress(self._stage, before + done, total)
 
     def _chunks(self, file: InputFile) -> Iterator[tuple[Batch, int]]:
+        """Columns that a sort will not keep are dropped here already, which spares joining them."""
         for batch, done in file.read(self._decoder):
             self._absent = [field for field in self._absent if batch.column(field).missing.all()]
             yield batch.only(self._decoder.schema.read_later) if self._sorting else batch, done

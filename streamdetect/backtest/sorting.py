@@ -16,10 +16,10 @@ from streamdetect.events import Batch
 
 # Shuffled events fall as often as they rise; a newest-first file with a little jitter nearly always falls.
 FALLS_PER_RISE_WHEN_NEWEST_FIRST = 3
-TIES_PER_FILE = 2**36
+TIES_PER_FILE = 2**36  # more than any input has events, so that a file's rank outweighs any position
 
-RUN_ROWS = 32_768
-BLOCK_ROWS = 1024
+RUN_ROWS = 32_768  # sorted in memory at once
+BLOCK_ROWS = 1024  # read from a run at once
 RUNS_PER_MERGE = 32
 
 # A sorted run is an array of these, which say where its blocks of rows lie on disk.
@@ -193,6 +193,6 @@ def keyed_by_time(batch: Batch, position: int, previous: float, ties: TieBreak) 
 
 
 def _filled(times: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A rejected event has no time, so it stays beside the event before it, or else the first that has one."""
+    """A rejected event has no time. It takes the last one before it, or else the first, and so keeps its place."""
     known = ~np.isnan(times)
     return np.nan_to_num(times[np.maximum.accumulate(np.where(known, np.arange(len(times)), known.argmax()))])

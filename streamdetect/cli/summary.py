@@ -9,7 +9,7 @@ from rich.text import Text
 
 from streamdetect.backtest import ScanResult
 from streamdetect.backtest.evaluation import EventAccuracy
-from streamdetect.backtest.result import no_incidents, unscored, warnings
+from streamdetect.backtest.result import no_incidents, unscored
 from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table, when
 from streamdetect.config import Config, format_duration
 from streamdetect.monitor import Incident
@@ -33,8 +33,7 @@ def show_comparison(console: Console, reports: Mapping[str, tuple[ScanResult, Co
         rows.add_row(heading[1], *(figures.get(heading, "-") for figures in columns))
     console.print(rows)
     for name, (report, _) in reports.items():
-        by_watch = (f"{printable(each.name)} {warning}." for each in report.watches for warning in warnings(each))
-        for warning in [*report.warnings(), *by_watch]:
+        for warning in [*report.warnings(), *report.watch_warnings()]:
             console.print(Text(f"{printable(name)}: {warning}", "yellow"))
     for name, (report, config) in reports.items():
         for part in budgets(report, config, f" for {printable(name)}"):
@@ -131,9 +130,7 @@ def watches(report: ScanResult) -> Iterator[RenderableType]:
         counts = (f"{count:,}" for count in (watch.entities, watch.opened, watch.outcomes["scored"]))
         rows.add_row(printable(watch.name), watch.method, *counts, unscored(watch) or "none")
     yield Indented(rows)
-    for watch in report.watches:
-        for warning in warnings(watch):
-            yield Indented(Text(f"{printable(watch.name)} {warning}.", "yellow"))
+    yield from (Indented(Text(warning, "yellow")) for warning in report.watch_warnings())
 
 
 def rejected(report: ScanResult) -> Iterator[RenderableType]:

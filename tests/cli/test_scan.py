@@ -92,7 +92,7 @@ def test_warming_up_is_not_reported_as_all_clear():
 
     assert "Nothing was scored" in summary
     assert "5 while warming up" in summary
-    assert "amount is still warming up" in summary
+    assert "Each of amount, burst is still warming up" in summary
 
 
 def test_summary_accounts_for_every_event():

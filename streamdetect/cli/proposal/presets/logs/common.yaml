@@ -1,4 +1,4 @@
-group: {by: [source], within: 6h}   # one page for all that a host does in a night
+group: {by: [source], within: 6h}   # while a host's page fires, what else it does joins that page
 derive:
   from_home: "in_network(source, 'home')"
   to_home: "in_network(destination, 'home', '224.0.0.0/3', 'ff00::/8')"   # multicast too
