@@ -77,10 +77,10 @@ def speed(data: Path, folder: Path) -> Iterator[Figure]:
             file.writelines(chain(header, copy_of(rows, copies)))
         config.write_text(propose(path, path.name).text())
         scan, events = partial(command.python, "-m", "streamdetect", "scan", path, "-c", config), copies * len(rows)
-        ours, rival = race(partial(scan, "--keep-order"), partial(command.python, "-c", SPLIT_LOOP, path))
-        yield Figure(f"{name}, as written: events a second", events / ours, floor=300_000)
-        yield Figure(f"{name}, as written: against splitting lines", rival / ours)
-        yield Figure(f"{name}, sorted first: events a second", events / timed(scan))
+        *ours, rival = race(scan, partial(scan, "--keep-order"), partial(command.python, "-c", SPLIT_LOOP, path))
+        for order, seconds in zip(("sorted first", "as written"), ours, strict=True):
+            yield Figure(f"{name}, {order}: events a second", events / seconds, floor=300_000)
+            yield Figure(f"{name}, {order}: against splitting lines", rival / seconds)
 
 
 def _one_after_another(rows: list[str], copies: int) -> Iterator[str]:
