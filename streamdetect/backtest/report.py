@@ -21,7 +21,7 @@ from streamdetect.monitor import Change, Headline, Incident, Monitor, time_span
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.subscribers import values_and_ranges
 from streamdetect.monitor.traces import Trace, Traces, highest_of_buckets
-from streamdetect.monitor.watch import Watch
+from streamdetect.monitor.watch import Subscriber, Watch
 from streamdetect.web import Chart, Points, Renderer, draw
 from streamdetect.web.chart import Interval, against_threshold, only_where_outside
 from streamdetect.web.swimlanes import Lane, LaneCell, swimlanes
@@ -70,12 +70,11 @@ class Downsampler:
         return highest_of_buckets(time, width, ranks)
 
 
-class Overview:
+class Overview(Subscriber):
     """One watch's scores and values over a whole scan, for charts."""
 
     def __init__(self, watch: Watch, most_values: int) -> None:
-        self._watch = watch
-        watch.subscribe(self)
+        super().__init__(watch)
         self._scores = Downsampler(MOST_SCORES, 1)
         self._values = {field: Downsampler(most_values, 4) for field in _charted_fields(watch)}
         self._spans: list[Interval] = []
@@ -102,9 +101,6 @@ class Overview:
             rows = np.flatnonzero(closed & ~np.isnan(observations.values[:, column]))
             value = observations.values[rows, column]
             downsampler.add(time[rows], [rank[rows], value, -value, -time[rows]], partial(values_at, rows, column))
-
-    def forget(self, entities: Array) -> None:
-        """An overview holds nothing per entity."""
 
     def shade(self, span: Interval) -> None:
         self._spans.append(span)

@@ -185,7 +185,7 @@ class Explanation(NamedTuple):
         return cls(unknown, unknown, unknown, weight, **details)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Explainer:
     """An `explain` that can also give many rows' usual ranges at once. See `usual_ranges`."""
 

@@ -5,6 +5,7 @@ import numpy as np
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 from streamdetect.monitor.clock import UNSET, Timeline
+from streamdetect.monitor.features.entities import home
 from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import ANY, SchemaError, State, Stateful, stored
 
@@ -47,21 +48,16 @@ class RecentIds(Stateful):
 
 
 @kernel
-def _bucket(code: np.uint64, buckets: Array) -> int:
-    return int(np.int64(code >> np.uint64(20)) & (len(buckets) - 1))
-
-
-@kernel
 def _check(
     ids: Array, now: Array, start: int, seconds: float, may_grow: bool, buckets: Array, duplicate: Array
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the step that found its bucket full, if it may grow, and how many ids were forgotten early."""
     forgotten = 0
     for step in range(start, len(ids)):
-        prefetch(buckets, _bucket(ids[min(step + AHEAD, len(ids) - 1)], buckets))
+        prefetch(buckets, home(ids[min(step + AHEAD, len(ids) - 1)], buckets))
         if not ids[step]:
             continue
-        bucket, way = buckets[_bucket(ids[step], buckets)], 0
+        bucket, way = buckets[home(ids[step], buckets)], 0
         for other in range(_WAYS):  # a bucket fills from its start
             if bucket[other].id == ids[step] or not bucket[other].id:
                 way = other
@@ -83,7 +79,7 @@ def _check(
 def _split(buckets: Array, larger: Array) -> None:
     for index in range(len(buckets)):
         for entry in buckets[index]:
-            bucket, way = larger[_bucket(entry.id, larger)], 0
+            bucket, way = larger[home(entry.id, larger)], 0
             while entry.id and bucket[way].id:
                 way += 1
             if entry.id:

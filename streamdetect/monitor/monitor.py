@@ -19,7 +19,7 @@ from streamdetect.events.decoder import Events
 from streamdetect.events.table import LookupTable
 from streamdetect.monitor.clock import UNSET, Clock, Timeline
 from streamdetect.monitor.duplicates import RecentIds
-from streamdetect.monitor.event_scores import EventScore, WatchScore
+from streamdetect.monitor.event_scores import EventScore, WatchScore, decode_scores, encode_scores
 from streamdetect.monitor.incident_store import IncidentStore
 from streamdetect.monitor.incidents.headline import Headline
 from streamdetect.monitor.incidents.incident import Change, Incident, Verdict, iso
@@ -89,7 +89,7 @@ class Monitor:
     @property
     def now(self) -> float | None:
         """The event time reached, in epoch seconds."""
-        return self.clock.watermark if self.clock.watermark > UNSET else None
+        return watermark if (watermark := self.clock.watermark) > UNSET else None
 
     @property
     def scheduled_labels(self) -> int:
@@ -126,16 +126,11 @@ class Monitor:
         """What each event would score if it alone came next. Nothing is learned or counted, and no incident opens."""
         batch = self.decoder.anything(events).adding({})
         self.tables.join(batch)
-        answers = []
-        for event in (batch.slice(row, row + 1) for row in range(len(batch))):
-            timeline, found = deepcopy(self.clock).follow(event, self.events), dict.fromkeys(self.watches, WatchScore())
-            event = event.adding(self.labels.query(event, timeline) if self.labels else {})
-            for watch in self._scoring_order:
-                for other, column in watch.scores_read.items():
-                    event.columns[column] = Column(np.array([found[other].score]))
-                found[watch.name] = watch.query(event, timeline)
-            answers.append(EventScore.of(event, self.config.id, found))
-        return answers
+        found = [self._query(batch.slice(row, row + 1)) for row in range(len(batch))]
+        scores = {name: np.array([each[name].score for each in found]) for name in self.watches}
+        flags = {name: np.array([each[name].anomalous for each in found], np.bool_) for name in self.watches}
+        reasons = {name: dict(enumerate(each[name].reason for each in found)) for name in self.watches}
+        return decode_scores(encode_scores(batch, self.config.id, Result(scores, flags, []), reasons))
 
     def count_late(self, batch: Batch) -> None:
         """Score nothing, and only count each watch's `late` events. The monitor is of no other use after this."""
@@ -309,6 +304,15 @@ class Monitor:
         for name in names:
             self.watches[name].take_over(copy.watches[name])
         return self._group(replace(each, step=0) for each in copy._held or () if each.record.incident.watch in names)
+
+    def _query(self, event: Batch) -> dict[str, WatchScore]:
+        timeline, found = deepcopy(self.clock).follow(event, self.events), dict[str, WatchScore]()
+        event = event.adding(self.labels.query(event, timeline) if self.labels else {})
+        for watch in self._scoring_order:
+            for other, column in watch.scores_read.items():
+                event.columns[column] = Column(np.array([found[other].score]))
+            found[watch.name] = watch.query(event, timeline)
+        return found
 
     def _group(self, reports: Iterable[Report], watermark: Array | None = None) -> list[Change]:
         if self._held is not None:

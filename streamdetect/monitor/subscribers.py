@@ -1,7 +1,6 @@
 """What the outputs collect from a watch as it scores: reasons, expected ranges and each entity's latest values."""
 
 import math
-from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -10,20 +9,18 @@ import numpy as np
 from streamdetect.arrays import Array, grown
 from streamdetect.detectors.contract import usual_ranges
 from streamdetect.detectors.scorer import Scores
-from streamdetect.events import Batch, Rejection
+from streamdetect.events import Batch
 from streamdetect.monitor.clock import UNSET
-from streamdetect.monitor.event_scores import DECIMALS, EXPLAINED_FROM, LONGEST_ID, EventScore
+from streamdetect.monitor.event_scores import EXPLAINED_FROM, encode_scores
 from streamdetect.monitor.features.features import Observed
 from streamdetect.monitor.features.names import texts_at
 from streamdetect.monitor.monitor import Monitor
 from streamdetect.monitor.result import Result
-from streamdetect.monitor.watch import Watch
+from streamdetect.monitor.watch import Subscriber, Watch
 
 PARTS = ("observed", "expected", "low", "high")
 HOLD_SECONDS = 60.0  # an anomaly stays exported for this long, or a fast stream's would fall between two scrapes
 IDLE_SECONDS, IDLE_GAPS = 3600.0, 3  # an entity is exported until it has been idle for both of these
-
-_REJECTIONS = np.array([Rejection(code).name.lower() if code else None for code in range(len(Rejection))], object)
 
 
 def values_and_ranges(observed: Observed, scores: Scores, rows: Array) -> Array:
@@ -43,19 +40,7 @@ def _rows_of_events(observed: Observed) -> Array:
     return rows[np.diff(observed.step[rows], append=-1) != 0]
 
 
-class _WatchSubscriber:
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        watch.subscribe(self)
-
-    def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
-        raise NotImplementedError
-
-    def forget(self, entities: Array) -> None:
-        return
-
-
-class EventRanges(_WatchSubscriber):
+class EventRanges(Subscriber):
     """The PARTS of each field, for every event."""
 
     def __init__(self, watch: Watch) -> None:
@@ -77,12 +62,12 @@ class EventRanges(_WatchSubscriber):
         return table
 
 
-class _Reasons(_WatchSubscriber):
+class _Reasons(Subscriber):
     """Explaining is slow, so ordinary events get no reason."""
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
-        self.by_position: dict[int, str] = {}
+        self._by_position: dict[int, str] = {}
 
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
         rows = _rows_of_events(observed)
@@ -91,44 +76,22 @@ class _Reasons(_WatchSubscriber):
             positions = observed.events.timeline.position + observed.step[explained]
             last = dict(zip(positions.tolist(), explained.tolist(), strict=True))
             reasons = self._watch.incidents.reasons(observed, scores, np.array(list(last.values())))
-            self.by_position.update(zip(last, reasons, strict=True))
+            self._by_position.update(zip(last, reasons, strict=True))
+
+    def take(self, first: int) -> dict[int, str]:
+        """Those since the last call, by row of the batch that began at position `first`."""
+        found, self._by_position = self._by_position, {}
+        return {position - first: reason for position, reason in found.items()}
 
 
 class ScoreEncoder:
-    """Writes what `EventScore.of` gives for each event, but from columns, which is many times as fast."""
-
     def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self._encoder = monitor, msgspec.json.Encoder()
-        self._reasons = [_Reasons(watch) for watch in monitor.watches.values()]
-        self._names = np.array([*monitor.watches, None], object)
-        fields = {f"watch_{number}": name for number, name in enumerate(monitor.watches)}
-        self._scores_type = msgspec.defstruct("WatchScores", list(fields), rename=fields, gc=False)
+        self._monitor, self._reasons = monitor, {name: _Reasons(watch) for name, watch in monitor.watches.items()}
 
     def encode(self, batch: Batch, result: Result) -> bytes:
         """JSON Lines, for the batch that the monitor has just processed."""
-        scores, flags = np.array(list(result.scores.values())).round(DECIMALS), np.array(list(result.flags.values()))
-        ranks = np.where(flags | ~result.anomalous, np.nan_to_num(scores, nan=-1.0), -2.0)
-        main = np.where(result.anomalous | ~np.isnan(result.score), ranks.argmax(axis=0), -1)
-        reasons: list[str | None] = [None] * len(batch)
-        first = self._monitor.events - len(batch)
-        for number, found in enumerate(self._reasons):
-            for position, reason in found.by_position.items():
-                if main[position - first] == number:
-                    reasons[position - first] = reason
-            found.by_position.clear()
-        ids = batch.column(str(self._monitor.config.id)).texts
-        if max(map(len, filter(None, ids)), default=0) > LONGEST_ID:
-            ids = [text and text[:LONGEST_ID] for text in ids]
-        columns = (
-            ids,
-            result.score.round(DECIMALS).tolist(),  # NaN is written as null
-            result.anomalous.tolist(),
-            map(self._scores_type, *scores.tolist()),
-            self._names[main].tolist(),
-            reasons,
-            _REJECTIONS[batch.rejected].tolist() if batch.rejected.any() else repeat(None),
-        )
-        return self._encoder.encode_lines(map(EventScore, *columns))
+        reasons = {name: each.take(self._monitor.events - len(batch)) for name, each in self._reasons.items()}
+        return encode_scores(batch, self._monitor.config.id, result, reasons)
 
 
 class ExportedEntity(NamedTuple):
@@ -146,7 +109,7 @@ class _Slot(msgspec.Struct):
     latest: ExportedEntity | None = None
 
 
-class Exported(_WatchSubscriber):
+class Exported(Subscriber):
     """The latest observation of up to `most` entities: the first to come, and any that has an anomaly.
 
     Of a window, it is the latest closed one, since an open one's counts are still rising.

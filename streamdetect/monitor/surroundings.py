@@ -11,11 +11,11 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.contract import KM_PER_DEGREE
 from streamdetect.monitor.features.names import code_of
 from streamdetect.monitor.incidents.incident import Area, Incident, moment, time_span
+from streamdetect.monitor.incidents.summary import WORTH_NAMING
 from streamdetect.monitor.recent import RecentObservations
 from streamdetect.monitor.watch import Watch
 
 MAP_RADII = 3.0  # how far from its centre a region's map reaches
-WORTH_DRAWING = 0.15  # a field's share of the score
 _MOST_PLACES, _MOST_VALUES, _MOST_FIELDS = 400, 6, 3
 
 
@@ -83,7 +83,7 @@ def surroundings(
     if of_everyone := not len(before):
         before = recent.find(None)
         before = before[recent.time[before % recent.size].round(6) < start]
-    driving = [each for each in evidence.fields if each.field in fields and each.share >= WORTH_DRAWING]
+    driving = [each for each in evidence.fields if each.field in fields and each.share >= WORTH_NAMING]
     found = [
         commonest(recent, each.field, fields.index(each.field), before, during, str(each.observed or ""), of_everyone)
         for each in driving[:_MOST_FIELDS]

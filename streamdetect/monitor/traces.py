@@ -16,7 +16,7 @@ from streamdetect.monitor.incidents.incident import Change, Example, Incident, t
 from streamdetect.monitor.monitor import Monitor
 from streamdetect.monitor.recent import RecentObservations
 from streamdetect.monitor.surroundings import Surroundings, commonest, surroundings
-from streamdetect.monitor.watch import Watch
+from streamdetect.monitor.watch import Subscriber, Watch
 
 TIME, SCORE, ANOMALOUS = range(3)
 MOST_FOLLOWED, MOST_KEPT = 100, 200  # for each watch
@@ -114,17 +114,17 @@ class Traces:
         }
 
 
-class _WatchTraces:
-    """Subscribes to a watch, and extends the open traces from its recent observations only when it must."""
+class _WatchTraces(Subscriber):
+    """Extends the open traces from a watch's recent observations only when it must."""
 
     def __init__(self, watch: Watch, saved: StoredTraces, thorough: bool) -> None:
-        self.saved, self._watch = saved, watch
+        super().__init__(watch)
+        self.saved = saved
         self._names = [measure.text for measure in watch.config.fields]
         self._recent = RecentObservations(watch.config, thorough)
         self._read = 0  # how many observations the traces have been extended by
         self._safe_to_drop = 0  # the same, as it was when the ring last needed room
         self._now: float | None = None
-        watch.subscribe(self)
 
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
         """Keep these observations (of open windows, only some anomalies), first using those that they displace."""
@@ -192,7 +192,7 @@ class _WatchTraces:
         self._read = self._recent.count
 
     def _begin(self, incident: Incident) -> OpenTrace | None:
-        record = self._watch.find(incident.id)
+        record = self._watch.incidents.tracker.find(incident.id)
         if not record or self._watch.entity_row(record.key) is None:
             return None  # a storm or a drift, which belongs to no single entity
         fields = [each.field for each in incident.evidence.fields if each.field in self._names][:_MOST_FIELDS]

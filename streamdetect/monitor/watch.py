@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from copy import copy
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -57,8 +57,12 @@ class WatchResult(NamedTuple):
     reports: list[Report]
 
 
-class Subscriber(Protocol):
-    """Sees a watch's scored observations, to chart them. It changes nothing in the watch."""
+class Subscriber:
+    """Sees a watch's scored observations, to chart or export them. It changes nothing in the watch."""
+
+    def __init__(self, watch: "Watch") -> None:
+        self._watch = watch
+        watch.subscribe(self)
 
     def observe(self, observed: Observed, scores: Scores, anomalous: Array) -> None:
         """`anomalous` are rows of `observed`."""
@@ -357,16 +361,9 @@ class Watch(Stateful):
         """How many the budget allows in the part of the stream seen since this process started."""
         return self.incidents.threshold.allowed
 
-    def take_peak(self) -> float:
-        """The highest score since the last call."""
-        return self.incidents.threshold.take_peak()
-
     def firing(self) -> list[IncidentRecord]:
         """Each as it would be alone, whatever its group."""
         return self.incidents.tracker.firing_records()
-
-    def find(self, incident: str) -> IncidentRecord | None:
-        return self.incidents.tracker.find(incident)
 
     def entity_row(self, key: int) -> int | None:
         return self.features.entities.row_of(key)

@@ -63,7 +63,7 @@ class Peaks:
     def update(self, monitors: Sequence[Monitor], now: float) -> dict[str, float]:
         """Take in what the monitors have scored since the last call."""
         for name, recent in self._recent.items():
-            peak = max((monitor.watches[name].take_peak() for monitor in monitors), default=0.0)
+            peak = max((monitor.watches[name].incidents.threshold.take_peak() for monitor in monitors), default=0.0)
             while recent and recent[-1][1] <= peak:
                 recent.pop()
             recent.append((now, peak))

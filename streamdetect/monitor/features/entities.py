@@ -134,14 +134,15 @@ def _lowest(priority: Array, seen: Array, count: int) -> Array:
 
 
 @kernel
-def _home(key: np.uint64, index: Array) -> int:
+def home(key: np.uint64, index: Array) -> int:
+    """The key's first slot in a hash table whose length is a power of two."""
     return int(np.int64(key >> np.uint64(20)) & (len(index) - 1))
 
 
 @kernel
 def _slot(key: np.uint64, index: Array, table: Array) -> int:
     """Where the key is in the index, or would go."""
-    slot = _home(key, index)
+    slot = home(key, index)
     while index[slot] >= 0 and table[index[slot]].key != key:
         slot = (slot + 1) & (len(index) - 1)
     return slot
@@ -169,8 +170,8 @@ def _place(
         rows[step] = -1
         if not keys[step]:
             continue
-        prefetch(index, _home(keys[min(step + 2 * AHEAD, len(keys) - 1)], index))
-        prefetch(table, index[_home(keys[min(step + AHEAD, len(keys) - 1)], index)])
+        prefetch(index, home(keys[min(step + 2 * AHEAD, len(keys) - 1)], index))
+        prefetch(table, index[home(keys[min(step + AHEAD, len(keys) - 1)], index)])
         slot = _slot(keys[step], index, table)
         if index[slot] < 0:
             if not vacant:

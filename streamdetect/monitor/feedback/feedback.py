@@ -66,10 +66,8 @@ class Feedback(Stateful):
         """`durations` and `entities` are only read."""
         self._config, self._timed, self._entities = monitor.watches[name], monitor.time is not None, entities
         self._separates, self._maintenance = kind.separates, MaintenanceSchedule(monitor, name)
-        self.adoption, self.suppressions = (
-            Adoption(self._config, durations, entities),
-            Suppressions(self._config, growing, accumulates=kind.accumulates),
-        )
+        self.adoption = Adoption(self._config, durations, entities)
+        self.suppressions = Suppressions(self._config, growing, accumulates=kind.accumulates)
         self._durations, self.blocks, self.adopted = durations, {}, 0
 
     def limit_learning(self, observed: Observed, *, training: bool) -> Observed:
@@ -150,9 +148,9 @@ class Feedback(Stateful):
             records = by_key.get(key) or ([] if key in marked_normal else [notices[key]])
             if key == EVERYONE:
                 records += [record for record in firing if record.key != key and record.key not in blocked]
-            incidents = [record.incident.id for record in records] + (
-                [marked_normal[key]] if key in marked_normal else []
-            )
+            incidents = [record.incident.id for record in records]
+            if key in marked_normal:
+                incidents.append(marked_normal[key])
             if not self.adoption.relearn(key, incidents, now + self._durations.week, blocked, model):
                 for record in records:
                     self.suppressions.add(record)

@@ -11,13 +11,13 @@ from streamdetect.detectors.contract import Explanation, Observations
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.incidents.archive import EVERYONE, IncidentRecord
 from streamdetect.monitor.incidents.collectives import Footprint
+from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD
 from streamdetect.stateful import Stateful, stored
 
 _MOST_ENTITIES = 50_000
 _MOST_PER_ENTITY = 100
 _SHARE_IN_PATTERN = 0.075  # a field with this share of an incident's score is part of its pattern
 _SHARE_OF_OTHERS = 0.3  # any other field with more than this makes an anomaly a different one
-_LOWEST_CHECKED = 2.0  # no lower score can pass a threshold
 _SUPPRESSED_SCORE = 1.0
 
 
@@ -105,7 +105,7 @@ class Suppressions(Stateful):
         """Lower the scores of the observations that match a pattern, in place."""
         if not self.patterns:
             return
-        rows, shared = np.flatnonzero(scores.score > _LOWEST_CHECKED), self.patterns.get(EVERYONE, {})
+        rows, shared = np.flatnonzero(scores.score > LOWEST_THRESHOLD), self.patterns.get(EVERYONE, {})
         has_one_field = observations.values.shape[1] + observations.codes.shape[1] == 1
         for row, key in zip(rows.tolist(), keys[observations.entity[rows]].tolist(), strict=True):
             for incident, pattern in (*self.patterns.get(key, {}).items(), *shared.items()):

@@ -56,6 +56,11 @@ class Group(msgspec.Struct):
         return sum(self.watches.values())
 
     @property
+    def is_alone(self) -> bool:
+        """Whether its leader is its only member so far, and so pages as if there were no group."""
+        return bool(self.key) and self.count == 1
+
+    @property
     def score(self) -> float:
         return self.worst[0].score
 
@@ -97,7 +102,7 @@ class Group(msgspec.Struct):
     def page(self) -> IncidentRecord:
         """The leader, speaking for all its members."""
         own, count = self.leader.incident, self.count
-        if self.key and count == 1:
+        if self.is_alone:
             return self.leader
         members = Members(count, self.firing, dict(self.watches), self.worst, _brief(own) if self.key else None)
         page = replace(

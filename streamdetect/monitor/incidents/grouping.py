@@ -114,10 +114,10 @@ class Grouping(Stateful):
         return list(map(self._with_parents, seen.values()))
 
     def headlines(self, firing: list[Headline]) -> list[Headline]:
-        """As `firing`, for headlines, which it alters."""
+        """As `firing`, for headlines, which it alters. Scoring waits for this, so it builds no incident."""
         seen = {each.id: each for each in firing}
         for name, group in self.groups.items():
-            if group.count > 1 or not group.key:
+            if not group.is_alone:
                 page = seen[name] = seen.get(name) or Headline.of(group.leader.incident)
                 page.ended, page.score, page.is_storm = math.inf, max(page.score, group.score), not group.key
                 page.watches = tuple(group.watches)
@@ -156,7 +156,7 @@ class Grouping(Stateful):
     def announce(self, incidents: Iterable[str]) -> list[Change]:
         """Say how those of them stand that page for others and still fire."""
         for group in filter(None, map(self.groups.get, incidents)):
-            if group.count > 1 or not group.key:
+            if not group.is_alone:
                 self._announce(group, "updated")
         changes, self._changes = self._changes, []
         return changes
@@ -289,7 +289,7 @@ class Grouping(Stateful):
         if member.resolution and not group.firing:
             self._remove(group)
             self._pass_on("resolved", group.last_page(member.resolution))
-        elif group.key and group.count == 1:
+        elif group.is_alone:
             group.announced_score = member.score if kind == "updated" else group.announced_score
             self._pass_on(kind, group.leader)
         elif (

@@ -139,13 +139,10 @@ class IncidentPolicy(Stateful):
         due = due[~np.isnan(scores.score[due])]
         keys = observed.events.keys[observed.observations.entity[due]]
         first = np.sort(np.unique(keys, return_index=True)[1])
-        builder = EvidenceBuilder(self._plan, observed, scores, due[first])
+        builder, start = EvidenceBuilder(self._plan, observed, scores, due[first]), observed.events.timeline.position
         for at, (row, key) in enumerate(zip(due[first].tolist(), keys[first].tolist(), strict=True)):
             if key not in self.notices and len(self.notices) < MOST_OPEN:
-                now, position = (
-                    observed.watermark.item(row),
-                    observed.events.timeline.position + observed.step.item(row),
-                )
+                now, position = observed.watermark.item(row), start + observed.step.item(row)
                 notice = self.tracker.notice(builder.entity(at), now, position, *builder.explain(at))
                 notice = replace(notice, score=round(scores.score.item(row), 4))
                 self.notices[key] = IncidentRecord(notice, key, [builder.sample(at)])

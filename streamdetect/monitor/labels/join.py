@@ -9,6 +9,7 @@ from streamdetect.backlog import Backlog, is_sampled
 from streamdetect.compiled import kernel
 from streamdetect.detectors.supervised.examples import ANOMALOUS, LABEL_UPDATE, NORMAL, UNLABELLED
 from streamdetect.monitor.clock import UNSET, Timeline
+from streamdetect.monitor.features.entities import home
 from streamdetect.monitor.labels.reading import LabelBatch
 from streamdetect.stateful import ANY, State, Stateful, checked_array, stored, under
 
@@ -122,16 +123,11 @@ class LabelJoin(Stateful):
 
 
 @kernel
-def _home(code: np.uint64, size: int) -> int:
-    return int(np.int64(code >> np.uint64(20)) & (size - 1))
-
-
-@kernel
 def _link(rows: Array, row: int, dropped: int, heads: Array) -> None:
     if rows[row].id:
-        home = _home(rows[row].id, len(heads))
-        rows[row].back = row + dropped - heads[home] if heads[home] >= dropped else 0
-        heads[home] = row + dropped
+        slot = home(rows[row].id, heads)
+        rows[row].back = row + dropped - heads[slot] if heads[slot] >= dropped else 0
+        heads[slot] = row + dropped
 
 
 @kernel
@@ -179,14 +175,14 @@ def _follow(
         here, row, clock, arriving = position + step, len(rows) - len(ids) + step, now[step], step < len(ids)
         while taken < len(scheduled) and scheduled[taken].at <= clock:
             label = scheduled[taken]
-            match = heads[_home(label.id, len(heads))] - dropped
+            match = heads[home(label.id, heads)] - dropped
             while match >= oldest and rows[match].id != label.id:
                 match = match - np.int64(rows[match].back) if rows[match].back else -1
             if match >= oldest:
                 found += _set_label(rows, match, label.label, here, clock, updates[found])
                 counts.joined += 1
             else:
-                bucket = early[_home(label.id, len(early))]
+                bucket = early[home(label.id, early)]
                 was = _take_early(label.id, bucket)
                 if was != label.label and counts.cut_short:
                     update, found = updates[found], found + 1
@@ -207,7 +203,7 @@ def _follow(
         if arriving:
             rows[row].id, rows[row].start = ids[step], time[step] if time[step] > clock else clock
             _link(rows, row, dropped, heads)
-            known = _take_early(ids[step], early[_home(ids[step], len(early))])
+            known = _take_early(ids[step], early[home(ids[step], early)])
             if known != UNLABELLED:
                 found += _set_label(rows, row, known, here + 1, clock, updates[found])
                 counts.joined_later += 1
