@@ -51,7 +51,12 @@ def mixed(bits: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
-def reservoir_slots(numbers: Array, size: int, memory: int) -> Array:
-    """Where in a sample the points so numbered go; nowhere, if past `size`. Past `memory`, recent ones win."""
+def reservoir(offered: int, rows: Array, size: int, memory: int) -> tuple[Array, Array]:
+    """The slots of a reservoir sample to overwrite, and which of these rows go there. Past `memory`, recent ones win.
+
+    `offered` is how many came before them. The draws depend only on that count, and so not on batches.
+    """
+    numbers = offered + np.arange(len(rows))
     choices = np.minimum(numbers + 1, max(memory, size)).astype(np.uint64)
-    return np.where(numbers < size, numbers, (scrambled(numbers) % choices).astype(np.int64))
+    slots = np.where(numbers < size, numbers, (scrambled(numbers) % choices).astype(np.int64))
+    return slots[slots < size], rows.compress(slots < size)

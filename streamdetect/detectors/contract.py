@@ -49,6 +49,11 @@ class Layout:
     def growing_mask(self) -> Array:
         return np.isin(np.arange(self.numbers), self.growing)
 
+    def is_watched(self, departures: Array, partial: Array) -> Array:
+        """Which of the first numbers' departures count. One that grows is not too low while its window is open."""
+        unfinished = partial[:, None] & self.growing_mask()[: departures.shape[1]]
+        return np.where(departures > 0, self.direction != "down", (self.direction != "up") & ~unfinished)
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -152,6 +157,11 @@ def km_between(latitude: Any, longitude: Any, other_latitude: float, other_longi
     here, there = np.radians(latitude), np.radians(other_latitude)
     across = np.cos(here) * np.cos(there) * np.sin(np.radians(longitude - other_longitude) / 2) ** 2
     return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(np.sin((here - there) / 2) ** 2 + across, 1.0)))
+
+
+def wrapped(degrees: Any) -> Any:
+    """A longitude, or a difference of two, from -180 to 180."""
+    return degrees - 360 * np.floor(degrees / 360 + 0.5)
 
 
 class Explanation(NamedTuple):
@@ -279,9 +289,11 @@ class Detector(Stateful, ABC):
 
     def refit(self) -> None:
         """An epoch has ended."""
+        for part in self.parts():
+            part.refit()
 
     def parts(self) -> list["Detector"]:
-        """The detectors within this one that follow the same entities. The next three methods include them."""
+        """The detectors within this one that follow the same entities. They are refitted, grown and reset with it."""
         return []
 
     def reserve(self, entities: int, groups: int) -> None:

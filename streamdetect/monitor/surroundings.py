@@ -8,10 +8,9 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.contract import KM_PER_DEGREE
+from streamdetect.detectors.contract import KM_PER_DEGREE, wrapped
 from streamdetect.monitor.features.names import code_of
 from streamdetect.monitor.incidents.incident import Area, Incident, moment, time_span
-from streamdetect.monitor.incidents.summary import WORTH_NAMING
 from streamdetect.monitor.recent import RecentObservations
 from streamdetect.monitor.watch import Watch
 
@@ -83,7 +82,7 @@ def surroundings(
     if of_everyone := not len(before):
         before = recent.find(None)
         before = before[recent.time[before % recent.size].round(6) < start]
-    driving = [each for each in evidence.fields if each.field in fields and each.share >= WORTH_NAMING]
+    driving = [each for each in evidence.fields if each.field in fields and each.is_driving]
     found = [
         commonest(recent, each.field, fields.index(each.field), before, during, str(each.observed or ""), of_everyone)
         for each in driving[:_MOST_FIELDS]
@@ -112,7 +111,7 @@ def commonest(
 
 
 def _near(places: Array, area: Area) -> list[tuple[float, float]]:
-    north, east = places[:, 0] - area.latitude, (places[:, 1] - area.longitude + 180) % 360 - 180
+    north, east = places[:, 0] - area.latitude, wrapped(places[:, 1] - area.longitude)
     reach = MAP_RADII * area.radius_km / KM_PER_DEGREE
     is_near = (np.abs(north) <= reach) & (np.abs(east) * math.cos(math.radians(area.latitude)) <= 2 * reach)
     return list(map(tuple, places[is_near].tolist()))

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from streamdetect.arrays import Array
 from streamdetect.monitor import FieldEvidence, Incident, moment, time_span
-from streamdetect.monitor.incidents.summary import WORTH_NAMING
 from streamdetect.monitor.traces import ANOMALOUS, SCORE, TIME, Trace
 from streamdetect.web.wording import is_count, rounded, rule_limit
 
@@ -128,7 +127,7 @@ def only_where_outside(points: Points) -> Points:
 def incident_charts(incident: Incident, trace: Trace | None, zone: str) -> list[Chart]:
     """A chart for each number that drove the incident, or else of its score. With no trace, draw its examples."""
     evidence, (opened, last) = incident.evidence, time_span(incident)
-    driving = [each for each in evidence.fields if each.share >= WORTH_NAMING] or evidence.fields[:1]
+    driving = [each for each in evidence.fields if each.is_driving] or evidence.fields[:1]
     numbers = [each for each in driving if isinstance(each.observed, float)]
     peak = moment(incident.peak.time, incident.peak.position) if incident.peak else opened
     limits = {each.field: rule_limit(each) for each in numbers if evidence.method == "rule"}

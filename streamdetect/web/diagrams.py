@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdetect.detectors.contract import KM_PER_DEGREE, km_between
+from streamdetect.detectors.contract import KM_PER_DEGREE, km_between, wrapped
 from streamdetect.monitor import Incident, Point, moment
 from streamdetect.monitor.surroundings import MAP_RADII, Link, Surroundings
 from streamdetect.monitor.traces import TIME, Trace
@@ -29,8 +29,8 @@ class Map(NamedTuple):
         return self.scale * max(math.cos(math.radians(self.latitude)), 0.01)
 
     def at(self, latitude: float, longitude: float) -> Spot:
-        east, north = _wrapped(longitude - self.longitude), latitude - self.latitude
-        return round(WIDTH / 2 + east * self.east_scale, 1), round(HEIGHT / 2 - north * self.scale, 1)
+        east, north = wrapped(longitude - self.longitude), latitude - self.latitude
+        return _spot(complex(WIDTH / 2 + east * self.east_scale, HEIGHT / 2 - north * self.scale))
 
     def parallels(self) -> list[tuple[float, str]]:
         lines = _round_degrees(self.latitude, HEIGHT / 2 / self.scale)
@@ -38,11 +38,7 @@ class Map(NamedTuple):
 
     def meridians(self) -> list[tuple[float, str]]:
         lines = _round_degrees(self.longitude, min(WIDTH / 2 / self.east_scale, 180))
-        return [(self.at(0, each)[0], _degrees(_wrapped(each), "WE")) for each in lines]
-
-
-def _wrapped(degrees: float) -> float:
-    return (degrees + 180) % 360 - 180
+        return [(self.at(0, each)[0], _degrees(wrapped(each), "WE")) for each in lines]
 
 
 def _round_degrees(centre: float, reach: float) -> list[float]:
@@ -53,7 +49,7 @@ def _round_degrees(centre: float, reach: float) -> list[float]:
 
 
 def _degrees(degrees: float, sides: str) -> str:
-    return f"{abs(round(degrees, 6)):.9g}°{sides[degrees > 0] if round(degrees, 6) else ''}"
+    return f"{abs(round(degrees, 6)):.9g}°{sides[int(degrees > 0)] if round(degrees, 6) else ''}"
 
 
 class RegionMap(NamedTuple):
@@ -103,8 +99,8 @@ def trip(incident: Incident, trace: Trace | None) -> Trip | None:
     there = [each.expected for each in evidence.fields if each.expected is not None]
     if not ((place := evidence.place) and not place.radius_km and evidence.span and len(there) == 2):
         return None
-    here, east = (place.latitude, place.longitude), _wrapped(place.longitude - there[1])
-    plan = Map((here[0] + there[0]) / 2, _wrapped(there[1] + east / 2), 1.0)
+    here, east = (place.latitude, place.longitude), wrapped(place.longitude - there[1])
+    plan = Map((here[0] + there[0]) / 2, wrapped(there[1] + east / 2), 1.0)
     extent = max(abs(here[0] - there[0]) / HEIGHT, abs(east) * plan.east_scale / WIDTH, 1e-6)
     plan = plan._replace(scale=0.56 / extent)
     start, end = (moment(str(each), 0) for each in (evidence.span.start, evidence.span.end))

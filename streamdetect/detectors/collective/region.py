@@ -21,6 +21,7 @@ from streamdetect.detectors.contract import (
     Observations,
     Place,
     km_between,
+    wrapped,
     youth_of,
 )
 from streamdetect.detectors.shared.hash_tables import key_of
@@ -130,7 +131,7 @@ def _finding(events: Array, place: Place, span: Any, count: float, expected: flo
     )
 
 
-_km = kernel(km_between)
+_km, _wrapped = kernel(km_between), kernel(wrapped)
 
 
 @kernel
@@ -144,11 +145,6 @@ def _count_within(events: Array, latitude: float, longitude: float, radius: floa
         ):
             count += _km(each.latitude, each.longitude, latitude, longitude) <= radius
     return count
-
-
-@kernel
-def _wrapped(degrees: float) -> float:
-    return degrees - 360 * math.floor(degrees / 360 + 0.5)
 
 
 @kernel

@@ -32,20 +32,16 @@ class SequenceDetector(Detector):
         `alone` may be lowered in place, for a value that the sequence shows to be ordinary.
         """
 
+    def parts(self) -> list[Detector]:
+        return [self.baseline]
+
     def entity_tables(self) -> list[Array]:
         return self.baseline.entity_tables() if self.layout.per_entity else []
-
-    def reserve(self, entities: int, groups: int) -> None:
-        super().reserve(entities, groups)
-        self.baseline.reserve(entities, groups)
 
     def forget(self, entities: Array) -> None:
         self.baseline.forget(entities)
         for table in self.entity_tables():
             table[entities[entities < len(table)]] = 0
-
-    def refit(self) -> None:
-        self.baseline.refit()
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         by_value = self.baseline.assess(observations, Guard(-guard.high, guard.high))

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contract import Explanation
-from streamdetect.detectors.shared.points import OneHot, Scaling
+from streamdetect.detectors.shared.points import OneHot, Scaling, signed_largest
 from streamdetect.detectors.shared.sampled import FittedModel, Model, SampleDetector
 
 _FARTHEST = 1e100  # so that squares stay finite
@@ -34,7 +34,7 @@ class Relation(Model):
 
     def score(self, points: Array) -> tuple[Array, Array]:
         departures, statistic = self.departures(points)
-        return np.abs(departures).max(axis=1), _largest(statistic)
+        return np.abs(departures).max(axis=1), signed_largest(statistic)
 
 
 class ConditionalDetector(SampleDetector):
@@ -82,20 +82,13 @@ class _FittedRelation(FittedModel):
         return Explanation(ranges[0], ranges[1], ranges[2], weight, remark=f"too {side} for this {{{main_context}}}")
 
     def _departures(self, values: Array, codes: Array, partial: Array) -> tuple[Array, Array]:
-        # In an open window, a growing context is not yet known, and growing behaviour is not yet too low.
-        unfinished = partial[:, None] & self.layout.growing_mask()
-        points = self._scaled(values, codes)
-        points[:, self.behaviours : self.layout.numbers][unfinished[:, self.behaviours :]] = np.nan
+        points, context = self._scaled(values, codes), slice(self.behaviours, self.layout.numbers)
+        points[:, context][partial[:, None] & self.layout.growing_mask()[context]] = np.nan  # not known until it closes
         departures, statistic = self.relation.departures(points)
-        up, down = self.layout.direction != "down", self.layout.direction != "up"
-        watched = np.where(departures > 0, up, down & ~unfinished[:, : self.behaviours])
-        return departures * watched, _largest(np.where(watched, statistic, 0.0))
+        watched = self.layout.is_watched(departures, partial)
+        return departures * watched, signed_largest(np.where(watched, statistic, 0.0))
 
     def _scaled(self, values: Array, codes: Array) -> Array:
         points = np.clip((values - self.scaling.centre) / self.scaling.scale, -_FARTHEST, _FARTHEST)
         # A missing category is a value like those never seen, and not the commonest.
         return self.one_hot.append(points, np.maximum(codes, np.uint64(1)))
-
-
-def _largest(statistics: Array) -> Array:
-    return statistics[np.arange(len(statistics)), np.abs(statistics).argmax(axis=1)]

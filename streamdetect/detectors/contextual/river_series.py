@@ -27,7 +27,7 @@ from streamdetect.detectors.contract import (
     happened,
 )
 from streamdetect.detectors.shared import river_models
-from streamdetect.detectors.shared.points import Scaling
+from streamdetect.detectors.shared.points import Scaling, signed_largest
 from streamdetect.detectors.statistical.baseline import Baseline, BaselineParameters
 from streamdetect.stateful import State, checked_array, stored, under
 
@@ -128,9 +128,6 @@ class RiverSeries(Detector):
     def parts(self) -> list[Detector]:
         return [self.baseline]
 
-    def refit(self) -> None:
-        self.baseline.refit()
-
     def forget(self, entities: Array) -> None:
         super().forget(entities)
         for entity in entities[entities < self.params.entities].tolist():
@@ -172,10 +169,7 @@ class RiverSeries(Detector):
                 passes = (action[row] == TRUST) | ((action[row] == LEARN) & ~(np.abs(errors[row]) > limit))
                 self._learn(entity, np.where(passes & ~observations.partial[row], values[row], np.nan))
 
-        unfinished = observations.partial[:, None] & self.layout.growing_mask()
-        up, down = self.layout.direction != "down", self.layout.direction != "up"
-        errors = np.nan_to_num(errors * np.where(errors > 0, up, down & ~unfinished))
-        largest = errors[np.arange(len(errors)), np.abs(errors).argmax(axis=1)]
+        errors = np.nan_to_num(errors * self.layout.is_watched(errors, observations.partial))
         is_forecast = ~np.isnan(expected)
         alone = ~is_forecast.any(axis=1)
 
@@ -187,7 +181,7 @@ class RiverSeries(Detector):
             return Explanation(middle, low, high, np.minimum(np.abs(errors[row]), 1e150) ** 2)
 
         stratum = alone * (1 if plain.youth is None else 1 + (plain.youth > 0))
-        raw_score, statistic = np.where(alone, [plain.raw_score, plain.statistic], largest)
+        raw_score, statistic = np.where(alone, [plain.raw_score, plain.statistic], signed_largest(errors))
         return Assessment(raw_score, statistic, explain, stratum.astype(np.uint8))
 
     def _learn(self, entity: int, row: Array) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamdetect.arrays import Array, reservoir_slots
+from streamdetect.arrays import Array, reservoir
 from streamdetect.detectors.contract import LEARN, TRUST
 from streamdetect.detectors.embedding.dense import Embedded, EmbeddingParameters
 from streamdetect.detectors.reconstruction.pca import Bottleneck
@@ -78,7 +78,6 @@ class Embedder(Stateful):
 
     def learn(self, inputs: Array, action: Array, raw_score: Array, guard: float) -> None:
         rows = np.flatnonzero((action == TRUST) | ((action == LEARN) & ~(raw_score > guard)))
-        slots = reservoir_slots(self.admitted + np.arange(len(rows)), len(self.sample), self._params.memory)
-        kept = slots < len(self.sample)
-        self.sample[slots[kept]] = inputs[rows[kept]]
+        slots, chosen = reservoir(self.admitted, rows, len(self.sample), self._params.memory)
+        self.sample[slots] = inputs[chosen]
         self.admitted += len(rows)

@@ -98,19 +98,11 @@ class SequenceEmbedding(Detector):
         self.recent, self.times = np.zeros((0, params.length - 1, layout.numbers)), np.zeros((0, params.length - 1))
         self.seen = np.zeros(0, np.int64)
 
-    def entity_tables(self) -> list[Array]:
-        return [*super().entity_tables(), *self.baseline.entity_tables()]
-
-    def reserve(self, entities: int, groups: int) -> None:
-        super().reserve(entities, groups)
-        self.baseline.reserve(entities, groups)
-
-    def forget(self, entities: Array) -> None:
-        super().forget(entities)
-        self.baseline.forget(entities)
+    def parts(self) -> list[Detector]:
+        return [self.baseline]
 
     def refit(self) -> None:
-        self.baseline.refit()
+        super().refit()
         self.embedder.refit()
 
     def adopt(self, sample: Observations) -> bool:
@@ -131,16 +123,10 @@ class SequenceEmbedding(Detector):
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
         extreme, size = max(_LEAST_EXTREME, 1.4 * self.embedder.peak), observations.size
         by_value, scores = self.baseline.standardise(observations, Guard(-extreme, extreme))
-        unfinished = observations.partial[:, None] & self.layout.growing_mask()
-        lowest = np.where(unfinished | (self.layout.direction == "up"), 0.0, -np.inf)
-        watched = np.clip(scores, lowest, 0.0 if self.layout.direction == "down" else np.inf)
+        watched = np.where(self.layout.is_watched(scores, observations.partial) | np.isnan(scores), scores, 0.0)
         alone = np.where(np.isnan(by_value.raw_score), np.nan, largest_field(np.nan_to_num(watched)))
-        raw_score, statistic, errors, start = (
-            alone.copy(),
-            np.full(size, np.nan),
-            np.zeros(scores.shape),
-            np.empty(size),
-        )
+        raw_score, errors = alone.copy(), np.zeros(scores.shape)
+        statistic, start = np.full((2, size), np.nan)
         advances = happened(self.layout, observations) & ~np.isnan(alone)
         at_once = max(_AT_ONCE // self.embedder.sample[0].size, 32)
         for rows in (slice(first, first + at_once) for first in range(0, size, at_once)):

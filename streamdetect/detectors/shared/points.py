@@ -40,6 +40,11 @@ def _largest_bits(points: Array, largest: Array) -> None:
         largest[row] = bits
 
 
+def signed_largest(points: Array) -> Array:
+    """Each point's value that is farthest from zero."""
+    return points[np.arange(len(points)), np.abs(points).argmax(axis=1)]
+
+
 def middle(sample: Array) -> Array:
     """Each field's median, as a value that occurs in it."""
     return np.sort(sample, axis=0)[len(sample) // 2]

@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, reservoir_slots
+from streamdetect.arrays import Array, reservoir
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contract import (
     LEARN,
@@ -197,8 +197,7 @@ class SampleDetector(Detector):
         self._fit()
 
     def refit(self) -> None:
-        if self.baselines:
-            self.baselines.refit()
+        super().refit()
         fresh = self.admitted - self.fitted_at
         if fresh < self.refit_share * min(self.fitted_at, self.params.memory) and self.drift <= _USUAL_RAW_SCORE:
             return
@@ -232,7 +231,7 @@ class SampleDetector(Detector):
             return fitted.explain(points[row], codes[row], partial[row])
 
         found = self.reconsider(observations, Assessment(raw_score, statistic, explain), guard)
-        self._admit(observations.values, codes, np.flatnonzero(self._admissible(observations, found.raw_score, guard)))
+        self._admit(observations, found.raw_score, guard)
         fitted_on = self.fitted_on
 
         def explain_in_own_units(row: int) -> Explanation:
@@ -259,18 +258,14 @@ class SampleDetector(Detector):
         """A method may revise the raw scores by the order of the observations, which a model does not see."""
         return alone
 
-    def _admissible(self, observations: Observations, raw_score: Array, guard: Guard) -> Array:
+    def _admit(self, observations: Observations, raw_score: Array, guard: Guard) -> None:
+        """Offer the sample the rows that pass the guard and are not empty."""
         passed, values = np.empty(observations.size, np.bool_), observations.values
         ewma_weight = 0.0 if self.baselines else _DRIFT_WEIGHT  # an entity's baseline follows its own drift
         self.drift = _pass_guard(raw_score, observations.action, guard.high, ewma_weight, self.drift, passed)
-        return np.asarray(passed & (~blank(values) if self.layout.numbers else observations.codes.any(axis=1)))
-
-    def _admit(self, points: Array, codes: Array, rows: Array) -> None:
-        """Reservoir sampling, which past `memory` points favours the recent ones."""
-        size, numbers = self.params.sample, self.admitted + np.arange(len(rows))
-        slots = reservoir_slots(numbers, size, self.params.memory)
-        slots, chosen = slots[slots < size], rows[slots < size]
-        self.sample[slots], self.codes[slots] = points[chosen], codes[chosen]
+        rows = np.flatnonzero(passed & (~blank(values) if self.layout.numbers else observations.codes.any(axis=1)))
+        slots, chosen = reservoir(self.admitted, rows, self.params.sample, self.params.memory)
+        self.sample[slots], self.codes[slots] = values[chosen], observations.codes[chosen]
         self.admitted += len(rows)
 
 

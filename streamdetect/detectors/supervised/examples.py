@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record, reservoir_slots, scrambled
+from streamdetect.arrays import Array, grown, record, reservoir, scrambled
 from streamdetect.backlog import Backlog, is_sampled
 from streamdetect.stateful import ANY, Stateful, stored
 
@@ -44,10 +44,10 @@ class Reservoir(Stateful):
         self.offered = 0
 
     def offer(self, examples: Array) -> None:
-        slots = reservoir_slots(self.offered + np.arange(len(examples)), self.size, self.memory)
+        slots, chosen = reservoir(self.offered, examples, self.size, self.memory)
         self.offered += len(examples)
         self.rows = grown(self.rows, min(self.size, 1 << self.offered.bit_length()))
-        self.rows[slots[slots < self.size]] = examples.compress(slots < self.size)
+        self.rows[slots] = chosen
 
     def kept(self) -> Array:
         return self.rows.compress(self.rows["serial"] > 0)

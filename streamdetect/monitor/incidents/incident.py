@@ -45,6 +45,11 @@ class FieldEvidence(msgspec.Struct, frozen=True, gc=False):
     high: float | None
     share: float
 
+    @property
+    def is_driving(self) -> bool:
+        """Whether its share of the score is large enough for it to be named in the summary, and drawn."""
+        return self.share >= 0.15
+
 
 class Span(msgspec.Struct, frozen=True, gc=False):
     """ISO 8601 event times, or with no `time`, positions in the stream."""

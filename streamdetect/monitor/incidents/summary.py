@@ -9,7 +9,6 @@ from streamdetect.detectors.contract import Explanation
 from streamdetect.monitor.incidents.incident import Area, Evidence, FieldEvidence, shown_in_words
 from streamdetect.text import local, printable, readable, value_and_range
 
-WORTH_NAMING = 0.15  # a field's share of the score
 _MOST_MEMBERS = 8
 _MOST_SHOWN = 160  # characters
 _SPANS = {3600.0: "hour", 86_400.0: "day", 604_800.0: "week"}
@@ -29,7 +28,7 @@ def summary(entity: dict[str, str], reason: str, evidence: Evidence) -> str:
     """The entity, the reason, and the `show` fields that those do not name."""
     extra = ""
     if evidence.shown:
-        said = [*entity, *(field.field for field in evidence.fields if field.share >= WORTH_NAMING)]
+        said = [*entity, *(field.field for field in evidence.fields if field.is_driving)]
         for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
             extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
     who = ", ".join(map(" ".join, entity.items()))
@@ -85,7 +84,7 @@ class Wording:
         means = [] if explanation.recent is None else explanation.recent.tolist()
         recent = dict(zip(self._watch.names, means, strict=False))
         peers, clauses, all_usual = explanation.against_peers and bool(self._watch.by), [], not explanation.remark
-        for field in [field for field in fields[:3] if field.share >= WORTH_NAMING] or fields[:1]:
+        for field in [field for field in fields[:3] if field.is_driving] or fields[:1]:
             measure, mean = self._measures[field.field], recent.get(field.field, math.nan)
             all_usual &= field.field not in said and math.isnan(mean) and _within_range(field)
             if field.field in said:
