@@ -13,8 +13,7 @@ from streamdetect.detectors.shared.kmeans import kmeans, means
 from streamdetect.detectors.shared.points import least_variance, norms, squared_norms, trimmed
 from streamdetect.detectors.shared.sampled import SMALL_REFIT_SHARE, Model, SampleParameters, VarianceDetector
 
-_INSIDE = 2.0  # radii from a cluster's centre
-_ATTACHED = 4.0
+_INSIDE, _ATTACHED = 2.0, 4.0  # radii from a cluster's centre, within which a point is said to be in it, and near it
 _FEWEST = 4  # points to a cluster, on average, or each point of a small table would be its own centre
 
 

@@ -9,8 +9,7 @@ from streamdetect.arrays import Array
 from streamdetect.detectors.shared.neighbours import Metric, Neighbours
 from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters
 
-_CORE_SHARE = 0.95
-
+_CORE_SHARE = 0.95  # of the sample, that the default radius makes core points
 _BLOCK = 256  # points compared with the whole sample at a time
 
 

@@ -34,9 +34,8 @@ from streamdetect.detectors.shared.tallies import (
 from streamdetect.detectors.shared.windowed import Timing, WindowedDetector, WindowedParameters, about
 from streamdetect.stateful import stored
 
-_NAMED = 4
-_LEAST_EXPECTED = 2.0  # a value with fewer events than these, expected and seen, is pooled with the other rare ones
-_LEAST_SEEN = 5.0
+_NAMED = 4  # values, at most, in a finding
+_LEAST_EXPECTED, _LEAST_SEEN = 2.0, 5.0  # a value with fewer events than both is pooled with the other rare ones
 _VALUE = tally(among_peers="f8")
 _TOTAL = tally(raw_score="f8")
 _BIN = record(code="u8", count="f8", expected="f8", deviance="f8")

@@ -28,7 +28,7 @@ def weigh_repeat(
 ) -> None:
     """Count a new link, or fill in `repeat` for a pair that has dealt within the window of `decay`.
 
-    In `partners`, the past of a tally is a party's links on one side, and its count is the sum of their other ends'.
+    A tally in `partners` learns one party's degree, out or in. Its `count` sums the degrees of that party's partners.
     """
     source = partners[visit(partners, key_of(1 + OUT, graph.parties[ends[OUT]].key), step, decay)[0]]
     target = partners[visit(partners, key_of(1 + IN, graph.parties[ends[IN]].key), step, decay)[0]]

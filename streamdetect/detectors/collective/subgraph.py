@@ -32,9 +32,11 @@ from streamdetect.detectors.shared.tallies import Decay, add, excess, roll, tabl
 from streamdetect.detectors.shared.windowed import Slots, Timing, WindowedDetector, WindowedParameters, about
 from streamdetect.stateful import State, Stateful, checked_arrays, stored, under
 
-_KNOT = 2  # after the two fans, OUT and IN
+_KNOT = 2  # the third kind of shape, after the fans OUT and IN: the subgraph on a cycle and its mutual partners
 _SHAPES = 16_384
-_EACH_EDGE = (3.0, 30.0)  # times less likely, for each link past the largest knot known: more if few edges lead on
+# Each link past the largest knot known divides a knot's prior by the inverse of the share of edges whose target has an
+# outgoing edge, within these bounds.
+_EACH_EDGE = (3.0, 30.0)
 _FAN_TAIL = 8.0  # the power by which a fan grows less likely past the widest known
 _ALLOWANCE = 0.8  # off the raw score, for multiple testing: three shapes, each for rarity and for a surge
 # A graph has few shapes, so raw scores tie. Without dithering, calibration takes the lumps for a heavy tail.
@@ -70,7 +72,7 @@ class _Rules(NamedTuple):
     scored_from: int
     of_partners: Decay
     longest: int
-    is_recent: bool  # only then can a shape be anomalous for being frequent: in a graph that is filling, all grow so
+    is_recent: bool  # only that graph is tested for surges, since every shape surges while the lasting one fills
 
 
 class _ShapeCounts(Stateful):

@@ -32,9 +32,10 @@ _RECOMPUTE = 2048  # values, after which the running sums are worked out again, 
 # A segment is divided by at least this share of the usual deviation, so that noise is not magnified into a shape.
 _FLAT = 0.1
 _PLAINLY_INSIDE = 3.0  # a value with a lower raw score is not checked against the history's range
+# For the EWMA of peaks' raw scores: the multiple of it that is still ordinary, the cap on one peak, and its span.
 _LIKE_PEAKS, _TALLEST_PEAKS, _PEAKS_REMEMBERED = 2.0, 8.0, 8
 _PRIOR_SCALE = 0.4  # of the usual deviation: the least scale of the distances, when only `length` of them are known
-_FEW = 16  # values, whose range says little
+_FEW = 16  # a history of fewer values has no reliable range
 
 
 class SubsequenceParameters(Parameters, frozen=True):

@@ -31,13 +31,11 @@ from streamdetect.stateful import Stateful, stored
 
 REFIT_SHARE = 0.2
 
-_LEVEL_WEIGHT = 0.3
-_SCORE_WEIGHT = 0.2
-_STEP_SHARE = 0.35
-_EWMA_SHARE = 0.75
+_LEVEL_WEIGHT, _SCORE_WEIGHT = 0.3, 0.2  # of the latest observation, in the EWMAs of values and of raw scores
+_STEP_SHARE, _EWMA_SHARE = 0.35, 0.75  # of the blended raw score, at the highest autocorrelation
 _MOST_CARRIED = 6.0  # a cap on the raw score that enters the EWMA, so that one spike does not linger
 _MOST_OVER_OWN = 3.0  # times an observation's own raw score, so that the first after an attack scores as normal
-_INDEPENDENT, _PERSISTENT = 0.2, 0.7  # correlations between one raw score and the next
+_INDEPENDENT, _PERSISTENT = 0.2, 0.7  # lag-1 autocorrelations of raw scores, at which those shares are 0 and full
 _FEWEST_PAIRS = 100
 
 _LEVEL = record(known="?", mean="f8")

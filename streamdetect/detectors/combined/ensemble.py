@@ -30,8 +30,8 @@ _KNEE = 2.0  # a consensus is like an arithmetic mean below this, and like a geo
 # A distance this many scales out, admitted before there was a guard, must not stretch its member's normalisation.
 _EXTREME_DISTANCE = 100.0
 _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian, which must not veto the others
-_LEAST_EXTENT = 3.0  # in scales
-_PER_EXTENT = 5.0
+_LEAST_EXTENT = 3.0  # in scales; a field's extent is the farthest from its median that the sample goes
+_PER_EXTENT = 5.0  # a consensus is at least this for each whole extent by which one field lies beyond its extent
 
 
 class Member(Parameters, frozen=True):
@@ -106,7 +106,7 @@ class _MemberModel(Model):
         return points if self.subset is None else points.take(self.subset, axis=1)
 
 
-def extremes(sample: Array) -> tuple[Array, Array]:
+def _extremes(sample: Array) -> tuple[Array, Array]:
     """Each field's lowest and highest value, ignoring extreme ones."""
     kept = np.ascontiguousarray(np.where(np.abs(sample) < _EXTREME, sample, 0.0).T)
     return kept.min(axis=1), kept.max(axis=1)
@@ -114,7 +114,7 @@ def extremes(sample: Array) -> tuple[Array, Array]:
 
 def _sixth_of_range(sample: Array) -> Array:
     """About a standard deviation, for a normal field."""
-    low, high = extremes(sample)
+    low, high = _extremes(sample)
     return np.asarray(np.maximum(compressed(high) - compressed(low), 1.0) / 6)
 
 
@@ -136,7 +136,7 @@ class EnsembleModel(Model):
         self.members, self.params = members, params
         self.own = np.array([member.score_sample(sample)[0] for member in members])
         self.centre, self.scale = np.array([_normalisation(each, params.normalise) for each in self.own]).T[:, :, None]
-        self.extent = np.abs(extremes(sample)).max(axis=0, initial=_LEAST_EXTENT)
+        self.extent = np.abs(_extremes(sample)).max(axis=0, initial=_LEAST_EXTENT)
 
     def score(self, points: Array) -> tuple[Array, Array]:
         distance, statistic = self._combined(np.array([member.score(points)[0] for member in self.members]))

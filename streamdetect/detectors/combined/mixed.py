@@ -24,10 +24,8 @@ from streamdetect.detectors.statistical.baseline import Baseline, BaselineParame
 from streamdetect.stateful import Stateful, stored
 
 _UNNUMBERED = 0  # the row of every code that has none of its own. Nothing may be learned in it
-
-_MOST_VALUES = 1023
-
-_MOST_CONTEXTS = 4
+_MOST_VALUES = 1023  # of a category, that get a baseline each
+_MOST_CONTEXTS = 4  # categories within which numbers are compared
 # The members within categories share this weight, so that a number that is odd anywhere is not blamed on its category.
 _CONTEXT_SHARE = 0.2
 

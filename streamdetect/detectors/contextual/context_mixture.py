@@ -12,9 +12,9 @@ from streamdetect.detectors.contract import Inputs
 from streamdetect.detectors.shared.sampled import SampleParameters, median_and_scale
 from streamdetect.detectors.statistical.mixture import POINTS_PER_FIELD, scaled_mixture
 
-# Counting alone never gives less than one in n. A pairing that never occurs in n points gets 1/n to this power.
+# A pairing that never occurs in n points gets the probability 1/n to this power. 1/n itself could never be anomalous.
 _CLOSEDNESS = 8
-_LEAST_SCALE = 0.7  # that of a normal value's size; a few repeated values lie at nearly one distance
+_LEAST_SCALE = 0.7  # of the distances: about that of |z|. A few repeated values would give almost none
 _FAMILIAR = 4.0  # a context this far past the median distance from its component is unfamiliar, and predicts nothing
 
 

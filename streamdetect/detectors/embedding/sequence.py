@@ -138,7 +138,7 @@ class SequenceEmbedding(Detector):
             whole = ~np.isnan(start[rows] + alone[rows]) & ~observations.partial[rows]
             if self.embedder.model and whole.any():
                 together, own, errors[rows] = self.embedder.score(sequences)
-                # A value counts by itself only as it turns extreme, since the peak of every beat is far from the mean.
+                # A value's own raw score fades in only near `extreme`, since a periodic signal's peaks are far out too.
                 together = np.maximum(together, np.minimum(alone[rows], 4 * (alone[rows] - 0.75 * extreme)))
                 raw_score[rows], statistic[rows] = np.where(whole, [together, own], [alone[rows], statistic[rows]])
             action = np.where(whole & (self.baseline.fitted_on >= _SETTLED), observations.action[rows], PEEK)

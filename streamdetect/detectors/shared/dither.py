@@ -12,7 +12,7 @@ from streamdetect.compiled import kernel
 from streamdetect.detectors.shared.points import OneHot, Scaling, compressed
 
 # `step` is 0 for a continuous field, and `width` is the share of it to dither by.
-# A step farther `below` or `above` the median is rarer by e to that power.
+# `below` and `above` are the exponential rates at which values grow rarer, for each step from the median.
 LATTICE = record(step="f8", width="f8", median="f8", below="f8", above="f8")
 
 _RECURRING = 3  # times in the sample; a pair of equal values is too often chance, or one anomaly sent twice

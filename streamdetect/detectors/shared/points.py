@@ -9,7 +9,7 @@ from streamdetect.arrays import Array
 from streamdetect.compiled import kernel
 
 _KNEE = 3.0  # in scales: where the arcsinh transform turns from linear to logarithmic
-_TIMES_AS_FAR = 4.0
+_TIMES_AS_FAR = 4.0  # from the median as the bulk of the sample, for a point to be extreme
 _FAR = 1e12  # scaled values past this grow only by their logarithm, so squares stay finite in single precision
 _MOST_LEVELS = 16  # of a category, that get a column each
 HIGHEST_FLOOR = 0.5  # on the variance of a scaled field
