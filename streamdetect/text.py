@@ -31,6 +31,10 @@ def shortened(text: str, most: int) -> str:
     return f"{text[: most - 7]}…{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}"
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def readable(number: float, resolution: float) -> str:
     """Write a number with just enough digits to show a difference of `resolution`."""
     decimals = max(0, 1 - math.floor(math.log10(resolution))) if 0 < resolution < math.inf else 2

@@ -10,11 +10,11 @@ import msgspec
 import urllib3
 from rich.text import Text
 
-from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, open_console, table, when
+from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, local_time, open_console, table, when
 from streamdetect.destinations.stdout import json_line
 from streamdetect.errors import ConfigError, StreamdetectError
 from streamdetect.monitor import MEANINGS, UNDOINGS, Incident, Mute, current_verdict
-from streamdetect.text import printable
+from streamdetect.text import counted, printable
 from streamdetect.web.incidents import IncidentList, VerdictOutcome
 from streamdetect.web.overview import MonitorOverview
 
@@ -49,23 +49,14 @@ class Client:
             raise ConfigError(f"{TOKEN_VARIABLE} holds characters that no token has.")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def get(self, shape: type[Shape], path: str, query: Mapping[str, object] = {}) -> Shape:
-        return self._request(shape, "GET", path, {name: str(value) for name, value in query.items() if value})
-
-    def post(self, shape: type[Shape], path: str, body: object) -> Shape:
-        return self._request(shape, "POST", path, body=body)
-
-    def delete(self, shape: type[Shape], path: str) -> Shape:
-        return self._request(shape, "DELETE", path)
-
-    def _request(
-        self, shape: type[Shape], method: str, path: str, fields: dict[str, str] | None = None, body: object = None
+    def ask(
+        self, shape: type[Shape], method: str, path: str, body: object = None, query: Mapping[str, object] = {}
     ) -> Shape:
         try:
             response = urllib3.request(
                 method,
                 f"{self._url}/api/{path}",
-                fields=fields,
+                fields={name: str(value) for name, value in query.items() if value},
                 json=body,
                 headers=self._headers,
                 retries=False,
@@ -92,7 +83,7 @@ class Client:
 
 
 def show_incidents(client: Client, query: Mapping[str, object], *, as_json: bool) -> None:
-    listed = client.get(IncidentList, "incidents", query)
+    listed = client.ask(IncidentList, "GET", "incidents", query=query)
     if as_json:
         click.echo("".join(map(json_line, listed.incidents)).encode(), nl=False)
     elif listed.incidents:
@@ -101,8 +92,12 @@ def show_incidents(client: Client, query: Mapping[str, object], *, as_json: bool
         click.echo("No incidents.", err=True)
     if listed.more:
         click.echo(f"There are more, {listed.total:,} in all: use --limit or --offset, or narrow the list.", err=True)
-    if listed.shards_missing:
-        raise StreamdetectError(f"this list is incomplete: {counted(listed.shards_missing, 'shard')} did not answer.")
+    _check_complete(listed.shards_missing)
+
+
+def _check_complete(shards_missing: int) -> None:
+    if shards_missing:
+        raise StreamdetectError(f"this list is incomplete: {counted(shards_missing, 'shard')} did not answer.")
 
 
 def _show_table(incidents: list[Incident], timezone: str) -> None:
@@ -126,10 +121,10 @@ def _show_table(incidents: list[Incident], timezone: str) -> None:
 def give_verdict(client: Client, prefixes: Sequence[str], kind: str, by: str) -> None:
     """Those that are refused do not stop the others."""
     if len(prefixes) > 1:
-        outcome = client.post(VerdictOutcome, "verdicts", {"incidents": prefixes, "verdict": kind, "by": by})
+        outcome = client.ask(VerdictOutcome, "POST", "verdicts", {"incidents": prefixes, "verdict": kind, "by": by})
     else:
         action, body = ("undo", {"by": by}) if kind == "undone" else ("mark", {"by": by, "verdict": kind})
-        outcome = VerdictOutcome([client.post(Incident, f"incidents/{_checked(prefixes[0])}/{action}", body)])
+        outcome = VerdictOutcome([client.ask(Incident, "POST", f"incidents/{_checked(prefixes[0])}/{action}", body)])
     console = open_console()
     for incident in outcome.incidents:
         console.print(printable(f"{incident.id}  {incident.summary}"))
@@ -148,25 +143,25 @@ def _checked(prefix: str) -> str:
 
 
 def start_mute(client: Client, body: Mapping[str, object]) -> None:
-    mute = client.post(Mute, "mutes", body)
+    mute = client.ask(Mute, "POST", "mutes", body)
     until = f"{local_time(mute.until, client.timezone)} {client.timezone}"
     click.echo(f"Muted {_scope(mute)} until {until}. `streamdetect unmute {mute.id[:8]}` ends that sooner.")
 
 
 def end_mute(client: Client, prefix: str) -> None:
-    click.echo(f"No longer muted: {_scope(client.delete(Mute, f'mutes/{_checked(prefix)}'))}.")
+    mute = client.ask(Mute, "DELETE", f"mutes/{_checked(prefix)}")
+    click.echo(f"No longer muted: {_scope(mute)}.")
 
 
 def show_mutes(client: Client) -> None:
-    overview = client.get(MonitorOverview, "status")
+    overview = client.ask(MonitorOverview, "GET", "status")
     headers = ("id", "muted", f"until ({client.timezone})", "anomalies", "by", "reason")
     rows = table(*(column(header, wrap=header in ("muted", "reason")) for header in headers))
     for mute in overview.mutes:
         cells = mute.id, _scope(mute), local_time(mute.until, client.timezone), f"{mute.anomalies:,}", mute.by
         rows.add_row(*map(printable, (*cells, mute.reason)))
     open_console().print(Indented(rows, by=0) if overview.mutes else "Nothing is muted.")
-    if overview.shards_missing:
-        raise StreamdetectError(f"this list is incomplete: {counted(overview.shards_missing, 'shard')} did not answer.")
+    _check_complete(overview.shards_missing)
 
 
 def _scope(mute: Mute) -> str:

@@ -21,12 +21,11 @@ import click
 from streamdetect.errors import ConfigError
 from streamdetect.text import printable
 
-CONFIG = click.Path(exists=True, dir_okay=False, path_type=Path)
-INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-
 if TYPE_CHECKING:
     from streamdetect.config import Config
 
+CONFIG = click.Path(exists=True, dir_okay=False, path_type=Path)
+INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True, path_type=Path)
 
 Command = Callable[..., Any]

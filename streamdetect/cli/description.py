@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
-from streamdetect.cli.terminal import Indented, column, counted, table
+from streamdetect.cli.terminal import Indented, column, table
 from streamdetect.config import Config, WatchConfig, format_duration
 from streamdetect.errors import StateError
 from streamdetect.monitor import Monitor, WatchStatus
 from streamdetect.monitor.features.entities import EntityTable
-from streamdetect.text import printable
+from streamdetect.text import counted, printable
 
 Facts = Iterator[tuple[str, str]]
 DIRECTIONS = {"up": "high values", "down": "low values", "both": "high and low values"}

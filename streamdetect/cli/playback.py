@@ -15,11 +15,12 @@ from rich.panel import Panel
 from rich.text import Text
 
 from streamdetect import demo
-from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, open_console, table
+from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, open_console, table
 from streamdetect.config import Address
 from streamdetect.monitor import Change, Incident, Monitor, WatchStatus
 from streamdetect.service.run import stop_on_signals
 from streamdetect.service.standalone import StandalonePage
+from streamdetect.text import counted
 from streamdetect.web.server import bind, serving
 
 SECONDS = 28
@@ -73,7 +74,7 @@ def stream(simulation: demo.Simulation, monitor: Monitor, page: StandalonePage, 
                 traffic.append(stop - start)
                 latest = simulation.records(max(0, stop - 3), stop)
                 with page.lock:
-                    live.update(dashboard(monitor, traffic, FRAMES, latest, console.width), refresh=True)
+                    live.update(dashboard(monitor, traffic, latest, console.width), refresh=True)
                 time.sleep(max(0, due - time.monotonic()))
         with page.lock:
             announce(page.note(monitor.finish().changes))
@@ -104,9 +105,9 @@ def comparison(simulation: demo.Simulation, incidents: list[Incident], budget: s
 
 
 def dashboard(
-    monitor: Monitor, traffic: Sequence[int], frames: int, latest: Sequence[Mapping[str, Any]], width: int
+    monitor: Monitor, traffic: Sequence[int], latest: Sequence[Mapping[str, Any]], width: int
 ) -> RenderableType:
-    """`traffic` holds the number of payments in each frame so far, out of `frames`."""
+    """`traffic` holds the number of payments in each frame so far."""
     width = min(width, WIDEST)
     title = f"{day_and_time(latest[-1]['ts'])} · {monitor.events:,} payments"
     content = Group(sparkline(traffic, width - 4), "", payments(latest), "", watches(monitor.status()))
@@ -114,7 +115,7 @@ def dashboard(
         content,
         title=Text(title, "bold not dim"),
         title_align="left",
-        subtitle=f"{len(traffic) / frames:.0%} · Ctrl-C stops",
+        subtitle=f"{len(traffic) / FRAMES:.0%} · Ctrl-C stops",
         subtitle_align="right",
         border_style="dim",
         width=width,

@@ -10,10 +10,11 @@ from rich.text import Text
 from streamdetect.backtest import ScanResult
 from streamdetect.backtest.evaluation import EventAccuracy
 from streamdetect.backtest.result import no_incidents, unscored
-from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, counted, local_time, table, when
+from streamdetect.cli.terminal import SEVERITY_STYLES, Indented, column, local_time, table, when
 from streamdetect.config import Config, format_duration
+from streamdetect.config.quantities import elapsed
 from streamdetect.monitor import Incident
-from streamdetect.text import printable
+from streamdetect.text import counted, printable
 
 _BY_EVENT = ("flagged", "precision", "recall", "F1", "ROC-AUC", "avg precision")
 
@@ -164,7 +165,8 @@ def accuracy(report: ScanResult, config: Config) -> Iterator[RenderableType]:
     rows = _table("incidents", "episodes", "precision", "recall", "F1", "time to detect")
     for name, (hits, delay, *_) in found.by_incident.items():
         shares = map(_figure, (hits.precision, hits.recall, hits.f_measure))
-        rows.add_row(printable(name), f"{hits.raised:,}", f"{hits.present:,}", *shares, _delay(delay, config))
+        wait = "-" if math.isnan(delay) else elapsed(delay, timed=bool(config.time))
+        rows.add_row(printable(name), f"{hits.raised:,}", f"{hits.present:,}", *shares, wait)
     yield Indented(rows)
 
 
@@ -199,12 +201,3 @@ def _table(*headers: str) -> Table:
 
 def _figure(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.3f}"
-
-
-def _delay(delay: float, config: Config) -> str:
-    if math.isnan(delay):
-        return "-"
-    if config.time is None:
-        return counted(round(delay), "event")
-    unit = 3600 if delay >= 86_400 else 60 if delay >= 3600 else 1
-    return format_duration(round(delay / unit) * unit)

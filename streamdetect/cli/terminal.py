@@ -54,10 +54,6 @@ class Indented:
             yield line
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def when(time: str | None, position: int, timezone: str) -> str:
     """The local time, or with no `time` the event's number."""
     return local_time(time, timezone) if time else f"event {position + 1:,}"

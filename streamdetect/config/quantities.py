@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from streamdetect.config.reading import Node
 from streamdetect.errors import ConfigError
+from streamdetect.text import counted
 
 NEEDS_TIME = "Set `time` to the field that holds each event's time."
 
@@ -79,6 +80,14 @@ def format_duration(seconds: float) -> str:
         count, rest = divmod(rest, _UNITS[unit])
         text += f"{count:.0f}{unit}" if count else ""
     return text + (f"{round(rest, 3):g}s" if rest or not text else "")
+
+
+def elapsed(amount: float, timed: bool = True) -> str:
+    """Seconds in at most two units, or with no `time`, events."""
+    if not timed:
+        return counted(round(amount), "event")
+    unit = 86_400 if amount >= 10 * 86_400 else 3600 if amount >= 86_400 else 60 if amount >= 3600 else 1
+    return format_duration(round(max(amount, 0) / unit) * unit)
 
 
 def parse_budget(text: str, has_time: bool) -> Budget:

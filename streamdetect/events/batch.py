@@ -1,6 +1,7 @@
 """Some events, as columns."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,22 +22,15 @@ class _EncodedBatch(msgspec.Struct, array_like=True):
     samples: dict[int, str]
 
 
+@dataclass(eq=False, repr=False)
 class Batch:
     """One row for each input event. A rejected event keeps its row, with every field missing."""
 
-    def __init__(
-        self,
-        columns: dict[str, Column],
-        time: Numbers | None,
-        rejected: NDArray[np.uint8],
-        samples: dict[int, str] | None = None,
-        tables: Mapping[str, LookupTable] | None = None,
-    ) -> None:
-        self.columns = columns
-        self.time = time
-        self.rejected = rejected
-        self._samples = samples or {}
-        self.tables = tables or {}  # for lookup(): those in force in the monitor that has taken the batch
+    columns: dict[str, Column]
+    time: Numbers | None
+    rejected: NDArray[np.uint8]
+    _samples: dict[int, str] = field(default_factory=dict)
+    tables: Mapping[str, LookupTable] = field(default_factory=dict)  # for lookup(): its monitor's, as they stand
 
     def __len__(self) -> int:
         return len(self.rejected)

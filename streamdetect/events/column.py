@@ -268,6 +268,11 @@ class Column:
     def slice(self, start: int, stop: int) -> "Column":
         return self._share_views(Column(self.values[start:stop]), np.s_[start:stop])
 
+    def with_views(self) -> "Column":
+        """Make `numbers` and `codes` now, so that the parts taken from it share them."""
+        _ = self.numbers, self.codes
+        return self
+
     def _share_views(self, part: "Column", rows: Any) -> "Column":
         for view in ("numbers", "codes"):
             if view in vars(self):

@@ -196,6 +196,7 @@ class Compiler:
         return partial(_unless_whole, step, fields) if function in _PARTS else step
 
     def _text(self, node: ast.expr) -> Step:
+        """`value`, for a part whose fields are read as text."""
         before, step = self.fields.copy(), self.value(node)
         self.as_text.update(self.fields - before)
         return step

@@ -35,9 +35,8 @@ _DATE = re.compile(
 
 def to_iso(text: str) -> str:
     """The same time in ISO 8601. Empty if the text is not a time, or if its day and month are ambiguous."""
-    match = _match(
-        _YEAR_LAST.sub(r"\1 \3 \2", text[: 2 * _LONGEST].strip("'[ ")).removesuffix("]" * text.startswith("["))
-    )
+    bare = text[: 2 * _LONGEST].strip("'[ ")
+    match = _match(_YEAR_LAST.sub(r"\1 \3 \2", bare).removesuffix("]" * text.startswith("[")))
     if match is None:
         try:
             return datetime.fromisoformat(text).isoformat()  # ISO's rarer forms, such as 20240301T101500Z
@@ -58,9 +57,7 @@ def to_iso(text: str) -> str:
 def date_ambiguity(text: str) -> str | None:
     """Advice for the user if this date is ambiguous, as 01/02/2024 is."""
     match = _match(text)
-    if match is None or len(_dates(match)) < 2:
-        return None
-    return order_ambiguity(text)
+    return order_ambiguity(text) if match and len(_dates(match)) > 1 else None
 
 
 def order_ambiguity(text: str) -> str | None:
@@ -95,15 +92,11 @@ def patterns(text: str) -> list[str]:
     mark = match["mark"]
     rest = mark + ("%Y" if len(match["last"]) == 4 else "%y")
     if match["hour"]:
-        seconds = match["seconds"] or ""
-        rest += text.strip()[match.end("last") : match.start("hour")] + ("%I" if match["half"] else "%H")
-        rest += (
-            text.strip()[match.end("hour")]
-            + "%M"
-            + (f"{seconds[0]}%S" if seconds else "")
-            + (f"{seconds[3]}%f" if len(seconds) > 3 else "")
-        )
-        tail = text.strip()[match.end("seconds" if seconds else "minute") :]
+        text, seconds = text.strip(), match["seconds"] or ""
+        rest += text[match.end("last") : match.start("hour")] + ("%I" if match["half"] else "%H")
+        rest += text[match.end("hour")] + "%M" + (f"{seconds[0]}%S" if seconds else "")
+        rest += f"{seconds[3]}%f" if len(seconds) > 3 else ""
+        tail = text[match.end("seconds" if seconds else "minute") :]
         rest += re.sub(r"[-+][\d:]+|Z$", "%z", re.sub("(?i)[ap]m", "%p", tail))
     return [f"%d{mark}%m{rest}", f"%m{mark}%d{rest}"]
 

@@ -209,9 +209,7 @@ def spread(values: list[Any], index: Rows) -> Column:
         return Column(np.array(values, np.float64)[index])
     if kinds == {str}:
         return Column.compact([value or "" for value in values]).take(index)
-    column = Column(values)
-    _ = column.numbers, column.codes  # made now, so that `take` shares them
-    return column.take(index)
+    return Column(values).with_views().take(index)
 
 
 def cached(function: Callable[[str], Any]) -> Callable[[str], Any]:

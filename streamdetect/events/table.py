@@ -26,9 +26,7 @@ class LookupTable:
         self._hashes = hashes
         # Row 0 holds the missing values.
         self._keys = np.frombuffer(bytes(8) + rows.keys, "<u8")
-        self._columns = {name: Column.compact(["", *texts]) for name, texts in rows.columns.items()}
-        for column in self._columns.values():
-            _ = column.numbers, column.codes  # made now, so that `take` shares them
+        self._columns = {name: Column.compact(["", *texts]).with_views() for name, texts in rows.columns.items()}
 
     def __len__(self) -> int:
         return len(self._keys) - 1

@@ -132,11 +132,8 @@ class TextRows:
         others = [field for field in fields if field not in line_format.fields]
         self._pairs_in = line_format.pairs_in if others else ()
         # A name with a dot cannot be a group's, and may be that of a field which the source adds.
-        if (
-            line_format.fields
-            and not line_format.pairs_in
-            and (lacking := [each for each in others if "." not in each])
-        ):
+        lacking = [field for field in others if "." not in field]
+        if lacking and line_format.fields and not line_format.pairs_in:
             raise ConfigError(f"`format` has no group named {lacking[0]!r}. {suggest(lacking[0], line_format.fields)}")
 
     def read(self, lines: Sequence[bytes | None]) -> tuple[dict[str, Column], int, Rejects]:

@@ -41,9 +41,8 @@ def split_unit(cell: str) -> tuple[str | float, str] | None:
     """The number as it is written, and its unit. A duration such as 1m30s or 00:01:30 is a number of seconds."""
     cell = unicodedata.normalize("NFKC", cell).strip()
     if match := _QUANTITY.fullmatch(cell):
-        return match["sign"] + match["digits"] + match["close"], match["unit"].replace(" ", "") + (
-            match["currency"] or ""
-        )
+        unit = match["unit"].replace(" ", "") + (match["currency"] or "")
+        return match["sign"] + match["digits"] + match["close"], unit
     if not (cell and (match := _DURATION.fullmatch(cell))):
         return None
     seconds = sum(float(number) * conversion(unit, "s") for number, unit in re.findall(_PART, match["parts"]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, get_args
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
@@ -14,15 +13,16 @@ from werkzeug.exceptions import BadRequest
 
 from streamdetect.config import Config
 from streamdetect.config.destinations import Severity
+from streamdetect.config.quantities import elapsed
 from streamdetect.errors import UnknownIncidentError, VerdictError
-from streamdetect.monitor import Incident, iso, moment
+from streamdetect.monitor import Incident, moment
+from streamdetect.text import local
 from streamdetect.web import arguments
 from streamdetect.web.arguments import ENTITY, MOST_MARKED, MuteArguments, Name, author, entity_in, filled, parse
 from streamdetect.web.incidents import IncidentList, IncidentService
 from streamdetect.web.messages import ListQuery, VerdictKind
 from streamdetect.web.render import Renderer
 from streamdetect.web.swimlanes import Lane, LaneCell, swimlanes
-from streamdetect.web.wording import elapsed
 
 REFRESH_SECONDS = 10
 PAGE_SIZE, FEW = 50, 10
@@ -181,8 +181,8 @@ class Pages:
         """As a filter's box holds it."""
         if not self._zone:
             return f"{seconds + 1:.0f}"
-        local = datetime.fromisoformat(iso(seconds)).astimezone(self._zone)
-        return (local if local.fold else local.replace(tzinfo=None)).isoformat()  # a repeated hour needs its offset
+        time = local(seconds, self._zone)
+        return (time if time.fold else time.replace(tzinfo=None)).isoformat()  # a repeated hour needs its offset
 
     def _from_now(self, time: str) -> str:
         seconds = moment(time, 0.0) - self._service.wall_clock()

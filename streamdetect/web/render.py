@@ -13,8 +13,9 @@ from markupsafe import Markup, escape
 
 from streamdetect.config import OWN_WATCH
 from streamdetect.config.measures import AGGREGATES
+from streamdetect.config.quantities import elapsed
 from streamdetect.monitor import MEANINGS, UNDOINGS, Point, current_verdict, moment
-from streamdetect.text import printable, readable, shortened
+from streamdetect.text import counted, printable, readable, shortened
 from streamdetect.web import diagrams, wording
 from streamdetect.web.chart import entity_charts, incident_charts
 
@@ -73,8 +74,8 @@ class Renderer:
         self._templates.tests["aggregate"] = lambda field: field.partition("(")[0] in AGGREGATES and "(" in field
         self._templates.filters |= {
             "number": wording.number,
-            "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
-            "elapsed": wording.elapsed,
+            "counted": counted,
+            "elapsed": elapsed,
             "lag": wording.lag,
             "roughly": lambda number: readable(number, min(number, 10)),
             "shortened": shortened,

@@ -80,13 +80,9 @@ def build_app(service: IncidentService, access: Access, config: Config) -> Flask
 
     def failure(text: str, status: int) -> Response:
         if request.path.startswith("/api/"):
-            response = _as_json({"error": text})
-        else:
-            response = Response(
-                renderer.render("failure.html", status=HTTPStatus(status).phrase, text=text, home=root())
-            )
-        response.status_code = status
-        return response
+            return _as_json({"error": text}, status)
+        page = renderer.render("failure.html", status=HTTPStatus(status).phrase, text=text, home=root())
+        return Response(page, status)
 
     return app
 
@@ -148,5 +144,5 @@ def _api(service: IncidentService, config: Config) -> Blueprint:
     return api
 
 
-def _as_json(value: object) -> Response:
-    return Response(msgspec.json.encode(value) + b"\n", mimetype="application/json")
+def _as_json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value) + b"\n", status, mimetype="application/json")

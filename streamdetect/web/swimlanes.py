@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import timedelta, tzinfo
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from streamdetect.config.destinations import Severity
-from streamdetect.monitor import Headline, iso
-from streamdetect.web.wording import local_time
+from streamdetect.monitor import Headline
+from streamdetect.text import local
 
 MOST_CELLS, MOST_ENTITIES = 60, 15
 _MOST_TICKS = 4  # of which a phone shows every other
@@ -58,7 +58,7 @@ def swimlanes(headlines: Iterable[Headline], zone: tzinfo | None, extent: Sequen
     least = max((last - first) / (MOST_CELLS - 1), 1)
     if zone:
         step = next((step for step in _STEPS if step >= least), _DAY * math.ceil(least / _DAY))
-        offset = datetime.fromisoformat(iso(first)).astimezone(zone).utcoffset() or timedelta()
+        offset = local(first, zone).utcoffset() or timedelta()
         first -= (first + offset.total_seconds()) % min(step, _DAY)
     else:
         step = next(each for power in range(20) for factor in (1, 2, 5) if (each := factor * 10**power) >= least)
@@ -68,7 +68,7 @@ def swimlanes(headlines: Iterable[Headline], zone: tzinfo | None, extent: Sequen
     edges = [first + place * step for place in range(width + 1)]
     pattern = "%d %b %Y" if step >= _DAY else "%d %b %H:%M" if step >= 60 else "%H:%M:%S"
     middle = _DAY / 2 if step >= _DAY else 0  # so that a change of the clocks cannot name the day before
-    labels = [local_time(iso(edge + middle), zone, pattern) if zone else f"event {edge + 1:,.0f}" for edge in edges]
+    labels = [local(edge + middle, zone).strftime(pattern) if zone else f"event {edge + 1:,.0f}" for edge in edges]
 
     def lane(watch: str | None, entity: dict[str, str], own: list[Headline]) -> Lane:
         opened, ended = (

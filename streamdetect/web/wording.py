@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 
 from rich.filesize import decimal
 
-from streamdetect.config import format_duration
+from streamdetect.config.quantities import elapsed
 from streamdetect.monitor import FieldEvidence, Incident, Point, iso
 from streamdetect.text import value_and_range
 
@@ -49,14 +49,6 @@ def peak_of(incident: Incident) -> Point:
 
 def point_at(time: float, *, timed: bool) -> Point:
     return Point(iso(time) if timed else None, 0 if timed else int(time), 0.0, {})
-
-
-def elapsed(amount: float, timed: bool = True) -> str:
-    """Seconds in at most two units, or with no `time`, events."""
-    if not timed:
-        return f"{amount:,.0f} event{'' if round(amount) == 1 else 's'}"
-    unit = 86_400 if amount >= 10 * 86_400 else 3600 if amount >= 86_400 else 60 if amount >= 3600 else 1
-    return format_duration(round(max(amount, 0) / unit) * unit)
 
 
 def lag(amount: int, unit: str) -> str:

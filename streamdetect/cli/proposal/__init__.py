@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from streamdetect.cli.proposal.draft import Draft, ProposedSetting
+from streamdetect.cli.proposal.draft import Draft
 from streamdetect.cli.proposal.general import propose_general
 from streamdetect.cli.proposal.presets import propose_preset
 from streamdetect.cli.proposal.sample import read_sample
@@ -19,9 +19,9 @@ def propose(path: Path, name: str, labels: Collection[str] = (), others: Sequenc
     sample = read_sample(path, name)
     draft = Draft(f"Proposed from {sample.events:,} events at the start of {Path(name).name}. Check each guess.")
     stem = re.sub(r"[^a-z0-9]+", "-", Path(name).name.split(".")[0].lower()).strip("-")
-    draft.settings.append(ProposedSetting("name", stem[:40] or "events"))
+    draft.setting("name", stem[:40] or "events")
     if sample.line_format:
-        draft.settings.append(ProposedSetting("format", sample.line_format))
+        draft.setting("format", sample.line_format)
     if propose_preset(draft, sample, others):
         return draft
     fields = []
@@ -37,10 +37,8 @@ def propose(path: Path, name: str, labels: Collection[str] = (), others: Sequenc
         draft.leave_out(column, "names that are repeated, or that a config cannot hold")
         draft.doubtful.add(column)
     if units := {field.name: field.unit for field in fields if field.unit}:
-        draft.settings.append(ProposedSetting("units", units, "values such as 4.8 s or 1.2 K are converted to these"))
+        draft.setting("units", units, "values such as 4.8 s or 1.2 K are converted to these")
     if sample.decimal:
-        draft.settings.append(
-            ProposedSetting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way")
-        )
+        draft.setting("decimal", sample.decimal, "a guess: 1,234 or 1.234 could be read either way")
     drop_misleading(draft, sample.fields)
     return draft

@@ -4,7 +4,6 @@ import math
 import re
 import textwrap
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import yaml
 
@@ -17,25 +16,23 @@ MOST_NAMED = 20
 _PLAIN = re.compile(r"(?!null$)[A-Za-z0-9_](?:[A-Za-z0-9_.()+/ -]*[A-Za-z0-9_)])?")
 
 
-class ProposedSetting(NamedTuple):
-    key: str
-    value: str | list[str] | dict[str, str]
-    why: str = ""
-
-
+Value = str | list[str] | dict[str, str]
 Keys = dict[str, str | list[str]]
 
 
 @dataclass
 class Draft:
     title: str
-    settings: list[ProposedSetting] = field(default_factory=list)
+    settings: dict[str, tuple[Value, str]] = field(default_factory=dict)  # each with its comment
     notes: list[str] = field(default_factory=list)
     watches: dict[str, tuple[str, Keys]] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     doubtful: set[str] = field(default_factory=set)  # fields that a user would be surprised to find left out
     sensitive: dict[str, str] = field(default_factory=dict)
     preset: str = ""  # YAML that follows the settings, in place of `watches`
+
+    def setting(self, key: str, value: Value, why: str = "") -> None:
+        self.settings[key] = value, why
 
     def watch(self, name: str, purpose: str, **keys: str | list[str]) -> None:
         """Empty keys are not written."""
@@ -57,7 +54,7 @@ class Draft:
 
     def text(self) -> str:
         lines = _comment(self.title)
-        for key, setting, why in self.settings:
+        for key, (setting, why) in self.settings.items():
             if isinstance(setting, str):
                 lines.append(_noted(f"{key}: {_scalar(setting)}", why))
             elif isinstance(setting, list):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdetect.cli.proposal.draft import Draft, ProposedSetting, as_field, quoted
+from streamdetect.cli.proposal.draft import Draft, as_field, quoted
 from streamdetect.cli.proposal.sample import MOSTLY, SampledField
 from streamdetect.cli.proposal.zones import infer_zone, offsets
 from streamdetect.events import TimeReader
@@ -31,16 +31,14 @@ class TimeColumn(NamedTuple):
 
     def write(self, draft: Draft) -> None:
         time = self.field.name if self.parts else as_field(self.field.name)
-        draft.settings.append(ProposedSetting("time", time, f"such as {_first(self.field)}"))
+        draft.setting("time", time, f"such as {_first(self.field)}")
         if self.time_format:
-            draft.settings.append(ProposedSetting("time_format", self.time_format, self.why))
+            draft.setting("time_format", self.time_format, self.why)
         if zone := self._zone():
-            draft.settings.append(
-                ProposedSetting("timezone", zone, "inferred: its clocks change as the times' offsets do")
-            )
+            draft.setting("timezone", zone, "inferred: its clocks change as the times' offsets do")
         elif not self.field.is_numeric or self.time_format:
-            draft.settings.append(ProposedSetting("timezone", "UTC", "assumed for times with no offset"))
-        draft.settings.append(ProposedSetting("budget", "1/week", "the false incidents that you accept"))
+            draft.setting("timezone", "UTC", "assumed for times with no offset")
+        draft.setting("budget", "1/week", "the false incidents that you accept")
 
     def _zone(self) -> str | None:
         field = self.field

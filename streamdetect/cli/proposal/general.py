@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdetect.cli.proposal.draft import Draft, ProposedSetting, as_field
+from streamdetect.cli.proposal.draft import Draft, as_field
 from streamdetect.cli.proposal.event_time import TIME_NAME, TimeColumn, find_time_columns
 from streamdetect.cli.proposal.sample import MOSTLY, SampledField
 from streamdetect.errors import InputError
@@ -163,13 +163,11 @@ class EntitySequences:
 
 def propose_general(draft: Draft, fields: list[SampledField], name: str) -> None:
     candidates = find_time_columns(fields)
-    times = (
-        candidates[0] if candidates and candidates[0].field.filled >= 0.5 * len(candidates[0].field.column) else None
-    )
+    times = next((each for each in candidates[:1] if 2 * each.field.filled >= len(each.field.column)), None)
     if times:
         times.write(draft)
     else:
-        draft.settings.append(ProposedSetting("budget", "1/10000", "the false incidents that you accept, per event"))
+        draft.setting("budget", "1/10000", "the false incidents that you accept, per event")
         draft.notes.append("No field holds dates or epoch times, so events are taken in the file's order.")
     for other in candidates[bool(times) :]:
         draft.leave_out(other.field.name, "other measures of time")

@@ -32,10 +32,8 @@ def hide_sensitive(draft: Draft, fields: list[SampledField]) -> list[SampledFiel
 
 def drop_misleading(draft: Draft, fields: list[SampledField]) -> None:
     """A config is refused if it masks a field that it does not read, and that looks like a typo of one that it does."""
-    used, others = (
-        repr((draft.watches, draft.settings)),
-        [each.name for each in fields if each.name not in draft.sensitive],
-    )
+    used = repr((draft.watches, draft.settings))
+    others = [each.name for each in fields if each.name not in draft.sensitive]
     for name in [name for name in draft.sensitive if name not in used and nearest(name, others, TYPO_SIMILARITY)]:
         del draft.sensitive[name]
 
@@ -52,9 +50,8 @@ def _masking_for(field: SampledField) -> Masking | None:
     if 2 * len(numbers) < min(len(texts), 20) or not numbers:
         return None
     # One in ten other numbers has a valid check digit too. Made-up cards have none, but recur, unlike payments' ids.
-    recur = len(field.counts) <= field.filled / 2 and 2 * sum(len(text) in (15, 16, 19) for text in numbers) > len(
-        texts
-    )
+    usual = sum(len(text) in (15, 16, 19) for text in numbers)
+    recur = len(field.counts) <= field.filled / 2 and 2 * usual > len(texts)
     return "last4" if recur or 2 * sum(map(_passes_luhn, numbers)) > len(numbers) else None
 
 

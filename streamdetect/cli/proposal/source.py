@@ -28,15 +28,7 @@ def propose_for_source(text: str, labels: Collection[str]) -> str:
     lines = history.first_lines(SAMPLE_BYTES, as_text=as_text)
     if not lines:
         raise InputError("the source holds no events that can be read. Framed messages need `schema_registry`.")
-    name = (
-        source.topics[0]
-        if isinstance(source, KafkaSource)
-        else source.stream
-        if isinstance(source, RedisSource)
-        else ""
-    )
+    name = source.topics[0] if isinstance(source, KafkaSource) else getattr(source, "stream", "source")
     with tempfile.TemporaryDirectory(prefix="streamdetect-") as folder:
         (sample := Path(folder, "sample")).write_bytes(lines)
-        return propose(sample, name or "source", labels).text() + yaml.safe_dump(
-            written, sort_keys=False, width=math.inf
-        )
+        return propose(sample, name, labels).text() + yaml.safe_dump(written, sort_keys=False, width=math.inf)

@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from streamdetect.events import Column, TimeReader
+from streamdetect.text import local
 
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?$")
 _TZDATA = files("tzdata")
@@ -36,13 +37,9 @@ def infer_zone(seen: Iterable[tuple[float, int]]) -> str | None:
     rules = {
         zone: (_TZDATA / "zoneinfo" / zone).read_bytes().split()[-1]  # a TZif file ends in the rule now in force
         for zone in (_TZDATA / "zones").read_text("utf-8").split()
-        if all(_offset_at(zone, instant) == timedelta(seconds=offset) for instant, offset in checked)
+        if all(local(time, ZoneInfo(zone)).utcoffset() == timedelta(seconds=offset) for time, offset in checked)
     }
     # Zones that fit alike may part later in the year, so take the rule that most share, under its best-known name.
     shared, table = Counter(rules.values()), (_TZDATA / "zoneinfo" / "zonenow.tab").read_text("utf-8")
     best_known = {line.split()[2] for line in table.splitlines() if not line.startswith("#")}
     return max(rules, key=lambda zone: (shared[rules[zone]], zone in best_known), default=None)
-
-
-def _offset_at(zone: str, instant: float) -> timedelta | None:
-    return datetime.fromtimestamp(instant, ZoneInfo(zone)).utcoffset()

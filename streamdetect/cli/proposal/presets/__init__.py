@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from streamdetect.cli.proposal.draft import Draft, ProposedSetting
+from streamdetect.cli.proposal.draft import Draft
 from streamdetect.cli.proposal.sample import MOSTLY, FileSample, read_sample
 from streamdetect.config import Config, load_config
 from streamdetect.errors import InputError
@@ -88,12 +88,12 @@ def propose_preset(draft: Draft, first: FileSample, others: Sequence[Path]) -> b
         if kinds := [kind for kind, sign in log.watches.items() if any(_share(sign, each) for each in own)]:
             draft.title = f"The preset for {', '.join(kinds)}. Its limits follow from what the attacks are; edit any."
             if len(samples) > 1:
-                draft.settings[0] = ProposedSetting("name", name)
+                draft.setting("name", name)
             draft.preset = assemble(name, kinds)
             config = load_config(yaml.load(draft.text(), yaml.BaseLoader))
-            draft.settings.append(_home(config, own[0]))
+            draft.setting("home", *_home(config, own[0]))
             if optional := [each for each in config.schema.fields if min(_filled(each, samples)) < MOSTLY]:
-                draft.settings.append(ProposedSetting("optional", optional, "Fields that only some events have."))
+                draft.setting("optional", optional, "Fields that only some events have.")
             return True
     return False
 
@@ -152,7 +152,7 @@ def _filled(name: str, samples: list[FileSample]) -> list[float]:
     return [sum(own.filled for own in each.fields if loose_name(own.name) == key) / each.events for each in samples]
 
 
-def _home(config: Config, sample: FileSample) -> ProposedSetting:
+def _home(config: Config, sample: FileSample) -> tuple[list[str], str]:
     """If most events have neither end at home, the narrowest network that is at one end of most of those."""
     advice = "Your own networks. Add any public ones, as in [private, 192.0.2.0/24]."
     events = _events(sample, Decoder(config.schema))
@@ -165,8 +165,8 @@ def _home(config: Config, sample: FileSample) -> ProposedSetting:
                 counts.update(dict.fromkeys((_network(address, level) for address in pair), count))
             [(network, count)] = counts.most_common(1)
             if count >= 0.9 * len(strange):
-                return ProposedSetting("home", ["private", network], f"{advice} This one is a guess: check it.")
-    return ProposedSetting("home", ["private"], advice)
+                return ["private", network], f"{advice} This one is a guess: check it."
+    return ["private"], advice
 
 
 def _network(address: str | None, level: int) -> str:
