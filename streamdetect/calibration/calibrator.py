@@ -10,7 +10,8 @@ from streamdetect.compiled import kernel
 from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import Stateful, stored
 
-_ENOUGH = (100, 500, 1000)  # observations for each stratum to have a table of its own
+SPIKY = 3  # the stratum of metrics that often spike, which would hide the faults of calm ones
+_ENOUGH = (100, 500, 1000, 100)  # observations for each stratum to have a table of its own
 _FIRST_GUARD = 8.0  # until the first fit, only the grossest values are kept out
 _GUARD_KNOWN = 200  # observations needed to estimate the quantile that sets the guard
 _SETTLED = 4096  # observations, after which becoming common does not make an anomaly normal
@@ -19,26 +20,22 @@ _MEMORY = 4_000_000  # observations
 _CLUSTER_GAP = 12  # ordinary observations of an entity that end a cluster of extreme ones
 
 # A real metric now and then jumps by far more than its everyday noise foretells, with nothing wrong. Such glitches
-# follow a power law. Lone raw scores of moderate size show how common they are; larger or longer ones may be faults.
+# follow a power law: a raw score of this size is reached with at least this chance, which falls by this power.
 _GLITCH_SIZE, _GLITCH_CHANCE, _GLITCH_INDEX = 8.0, 2e-4, 5.0
-_MODERATE = 7.0, 14.0
-# The prior's weight, in glitches, against a lower rate and against a higher one, which is believed sooner.
-_GLITCH_PRIORS = 1.0, 0.1
-_MOST_GLITCHES = 4.0  # times the prior's rate, which is about Student's t with three degrees of freedom
+_GLITCH_SCORES = _GLITCH_INDEX * np.log10(np.maximum(EDGES, SMALLEST) / _GLITCH_SIZE) - math.log10(_GLITCH_CHANCE)
 
 # An entity's current cluster of extreme raw scores, and the histogram bin in which its peak was counted.
 # `climb` is a bit mask of the 16 bins below that one, marking those counted as the raw scores rose toward it.
-_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?", climb="u2")
+_CLUSTER = record(gap_left="u1", stratum="u1", side="u1", bin="u2", climb="u2")
 
 
 class Calibrator(Stateful):
     """Pools all entities. Each stratum and each side (below, above what was expected) is calibrated separately.
 
-    A detector puts rows in strata 1 and 2 if their raw scores are distributed otherwise, as those of new entities are.
+    A detector puts rows in strata past 0 if their raw scores are distributed otherwise, as those of new entities are.
     """
 
     counts: Array = stored("counts")
-    glitches: Array = stored("glitches")  # one count
     tables: Array = stored("tables")
     guards: Array = stored("guards")
     clusters: Array = stored("clusters", rows="entities")
@@ -46,11 +43,10 @@ class Calibrator(Stateful):
     fitted_at: int = stored("fitted_at")
     bytes_per_entity = _CLUSTER.itemsize
 
-    def __init__(self, *, glitches: bool = False) -> None:
-        """With `glitches`, stratum 0 holds the forecast errors of a metric."""
-        self._expects_glitches = glitches
+    def __init__(self, *, metrics: int = 0) -> None:
+        """If `metrics` is not 0, strata 0 and SPIKY hold the largest forecast error among so many metrics."""
+        self._metrics = metrics
         self.counts = np.zeros((len(_ENOUGH), 2, len(EDGES)))
-        self.glitches = np.zeros(1)
         self.tables = np.zeros_like(self.counts)
         self.guards = np.full(2, _FIRST_GUARD)
         self.clusters = np.zeros(0, _CLUSTER)
@@ -77,7 +73,7 @@ class Calibrator(Stateful):
         is_stalled = self.fitted_at < min(_GUARD_KNOWN, due / 8)
         guards = np.maximum(self.guards, _FIRST_GUARD) if is_stalled else self.guards
         self.counted += _look_up_and_count(
-            raw_score, stratum, entity, counts, self.clusters, guards, self.tables, self.counts, self.glitches, score
+            raw_score, stratum, entity, counts, self.clusters, guards, self.tables, self.counts, score
         )
         return score
 
@@ -97,31 +93,19 @@ class Calibrator(Stateful):
             for side in range(2):
                 score, guard = fit_tail(counts[side], counts.sum())
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
-        if self._expects_glitches:
-            # Shift the table by one bin (4%), since the estimated scale of running means drifts that far between fits.
-            self.tables[0, :, 1:] = self.tables[0, :, :-1].copy()
-            self.tables[0] = np.minimum(self.tables[0], _glitch_scores(self.glitches[0], self.counts[0].sum()))
+        if self._metrics:  # any of them may glitch, so the chances add up (Bonferroni)
+            most = np.maximum(_GLITCH_SCORES - math.log10(self._metrics), 0.0)
+            self.tables[[0, SPIKY]] = np.minimum(self.tables[[0, SPIKY]], most)
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
         if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little
-            for counts in (self.counts, self.glitches):
-                counts *= 1 - fresh / min(self.counted, _MEMORY)
+            self.counts *= 1 - fresh / min(self.counted, _MEMORY)
         self.fitted_at = self.counted
-
-
-def _glitch_scores(glitches: float, observations: float) -> Array:
-    """The most that each edge can score. A metric with more glitches than the prior's is given a heavier tail too."""
-    low, high = _GLITCH_CHANCE * (np.array(_MODERATE) / _GLITCH_SIZE) ** -_GLITCH_INDEX
-    expected, (for_fewer, for_more) = observations * (low - high), _GLITCH_PRIORS
-    rate = min(max((for_fewer + glitches) / (for_fewer + expected), glitches / (for_more + expected)), _MOST_GLITCHES)
-    size = np.maximum(EDGES, SMALLEST) / _MODERATE[0]
-    index = np.where(size > 1, _GLITCH_INDEX - np.clip(2 * (rate - 1), 0, 2), _GLITCH_INDEX)
-    return np.maximum(index * np.log10(size) - math.log10(rate * low), 0.0)
 
 
 @kernel
 def _look_up_and_count(
     raw_score: Array, strata: Array, entity: Array, wanted: Array,
-    clusters: Array, guards: Array, tables: Array, counts: Array, glitches: Array, score: Array,
+    clusters: Array, guards: Array, tables: Array, counts: Array, score: Array,
 ) -> int:  # fmt: skip
     """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
 
@@ -143,11 +127,6 @@ def _look_up_and_count(
             continue
         cluster, extreme = clusters[entity[row]], fitted and size > guards[side]
         under_way, cluster.gap_left = cluster.gap_left > 0, _CLUSTER_GAP if extreme else max(cluster.gap_left, 1) - 1
-        if extreme and under_way:
-            glitches[0], cluster.is_glitch = max(glitches[0] - cluster.is_glitch, 0.0), False
-        elif size >= _MODERATE[0] or extreme:
-            cluster.is_glitch = stratum == 0 and _MODERATE[0] <= size < _MODERATE[1]
-            glitches[0] += cluster.is_glitch
         if not under_way:
             counted += 1
         elif extreme and edge > cluster.bin:

@@ -30,7 +30,7 @@ class Scorer(Stateful):
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
-        self.calibrator = Calibrator(glitches=detector.glitches)
+        self.calibrator = Calibrator(metrics=detector.layout.numbers if detector.glitches else 0)
         self.seen, self.epoch_end = 0, detector.first_epoch
         self.reserve(1, 0)
 

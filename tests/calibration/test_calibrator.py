@@ -13,9 +13,9 @@ def scored(calibrator, raw_score, stratum=0, entity=None, counts=True):
     )
 
 
-def fitted(*samples, glitches=False):
+def fitted(*samples, metrics=0):
     """A calibrator that has seen a sample in each stratum."""
-    calibrator = Calibrator(glitches=glitches)
+    calibrator = Calibrator(metrics=metrics)
     calibrator.reserve(1000)
     for stratum, sample in enumerate(samples):
         scored(calibrator, sample, stratum)
@@ -87,6 +87,7 @@ def test_becoming_common_does_not_make_an_anomaly_normal():
     assert calibrator.guards[1] < 4
 
 
-def test_the_prior_for_glitches_gives_way_to_data():
-    young, old = (scored(fitted(normal(size), glitches=True), [8.0])[0] for size in (5000, 500_000))
-    assert young < 5 < min(old, scored(fitted(normal(5000)), [8.0])[0])
+def test_any_of_a_watchs_metrics_may_glitch():
+    none, one, ten = (scored(fitted(normal(5000), metrics=metrics), [8.0])[0] for metrics in (0, 1, 10))
+    assert none > 5
+    assert [one, ten] == pytest.approx([-np.log10(2e-4), -np.log10(2e-3)], abs=0.02)

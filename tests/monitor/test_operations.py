@@ -95,7 +95,7 @@ def test_a_window_is_muted_if_any_of_it_is():
     events["x"][[4299, 4325, 4339, 4341]] = 9000  # 23:39, 00:05, 00:19 and 00:21
     span = {"start": "2023-11-18 00:00", "end": "2023-11-18 00:12"}
     config = one_watch(fields=["mean(x)"], window="10m", resolve_after="1m", monitor={"maintenance": [span]})
-    opened = [each.opened for each in replay(config, events).incidents if each.score > 8]
+    opened = [each.opened for each in replay(config, events).incidents if each.score > 6]
     assert opened == ["2023-11-17T23:40:00Z", "2023-11-18T00:30:00Z"]
 
 

@@ -19,6 +19,7 @@ def migrated(values):
     scorer.calibrator.tables[:] = NORMAL
     today = scorer.state()
     old = {key: today[key] for key in ("seen", "epoch_end", "detector")} | today["calibrator"]
+    old |= {key: old[key][:3] for key in ("counts", "tables")}  # format 1 had three strata
     scorer.restore(detectors_1.model(old | {"calibrated": old["fitted_at"], "unsettled": [0], "runs": None}))
     return scorer
 

@@ -177,7 +177,7 @@ class IncidentPolicy(Stateful):
     def _sequels(self, anomalous: Array, clustered: Array, observed: Observed, scores: Scores) -> Iterable[Sequel]:
         """The other observations that bear on an incident which is open, or which these anomalies may open."""
         observations, keys, config = observed.observations, observed.events.keys, self._config
-        # A lasting fault need not stay above the threshold. It goes on for as long as the model keeps it out.
+        # A lasting fault need not stay above the threshold. It goes on while it is near it, or the model keeps it out.
         # Only an anomaly's cluster counts, since a fast stream has a lone outlier in every `resolve_after`.
         goes_on = clustered & (scores.score > LOWEST_THRESHOLD)
         goes_on &= config.resolve_after is None and config.statistic_threshold is None

@@ -22,6 +22,7 @@ _EVERY = 16  # observations from one measurement of the rate to the next, except
 # `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
 _METER = record(observations="f8", elapsed="f8", previous="f8", rate="f8", countdown="i8")
 # An anomaly starts a cluster, which ends once this many of its entity's observations in a row are ordinary.
+_HYSTERESIS = 1.0  # how far under the threshold a score may fall, and still prolong an incident
 _CLUSTER_GAP = 12
 _PREVIOUS = record(time="f8", anomalous="?", gap_left="u1")
 
@@ -99,7 +100,7 @@ class Threshold(Stateful):
     def apply(
         self, observations: Observations, scores: Scores, elapsed: Array, watermark: Array
     ) -> tuple[Exceedances, Array]:
-        """Also returns which observations are no anomalies, but are kept out of the model in the cluster of one.
+        """Also returns which observations are no anomalies, but follow one and are nearly as high, or not learned.
 
         `elapsed` is the stream's progress at each observation, in the budget's unit: seconds or events.
         """
@@ -158,9 +159,9 @@ def _find_exceedances(
             found += 1
             previous.gap_left = _CLUSTER_GAP
         elif previous.gap_left:
-            clustered[row] = excluded[row]
+            clustered[row] = excluded[row] or score[row] > threshold - _HYSTERESIS
             if action[row] != PEEK:
-                previous.gap_left = _CLUSTER_GAP if excluded[row] else previous.gap_left - 1
+                previous.gap_left = _CLUSTER_GAP if clustered[row] else previous.gap_left - 1
         if action[row] != PEEK:
             previous.time, previous.anomalous = time[row], anomalous
     return found, peak

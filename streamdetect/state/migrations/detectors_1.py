@@ -141,11 +141,12 @@ def _extended(part: State) -> State:
 
 def _scorer(tree: State) -> State:
     """The histogram keeps its bins. The tables stand until they are next fitted to it."""
-    calibrator = {key: tree[key] for key in ("counts", "tables", "guards", "counted")} | {
-        "glitches": np.zeros(1),
+    calibrator = {key: tree[key] for key in ("guards", "counted")} | {
+        "counts": np.concatenate([tree["counts"], np.zeros_like(tree["counts"][:1])]),  # a stratum for spiky metrics
+        "tables": tree["tables"][[0, 1, 2, 0]],
         "fitted_at": tree["calibrated"],
         "clusters": np.zeros(
-            len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", is_glitch="?", climb="u2")
+            len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", climb="u2")
         ),
     }
     if "tracks" in tree["detector"].get("inner", tree["detector"]):

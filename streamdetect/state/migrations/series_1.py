@@ -8,7 +8,8 @@ from streamdetect.stateful import State
 _TRACK = record(
     origin="f8", unit="f8", resolution="f8", lowest="f8", highest="f8",
     count="f8", changes="f8", position="f8", pace="f8", events="f8",
-    level="f8", slow_variance="f8", fast_variance="f8", roughness="f8", views="9f8", view_variances="9f8",
+    level="f8", slow_variance="f8", fast_variance="f8", roughness="f8", sixth_moments="2f8", spike_rate="f8",
+    views="7f8", view_variances="7f8",
     recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
     inputs="7f8", weights="7f8", moments="7f8", gram="(7,7)f8",
     excursion="f8", excursion_start="f8", excursion_mean="f8", return_evidence="f8",
@@ -39,10 +40,10 @@ def detector(tree: State) -> State:
 
 def calibrator(tree: State) -> State:
     """Forecast errors are on a new scale, so they start from their prior. Rows left to `baseline` move up a stratum."""
-    counts, tables = tree["counts"][[0, 0, 1]], tree["tables"][[0, 0, 1]]
+    counts, tables = tree["counts"][[0, 0, 1, 3]], tree["tables"][[0, 0, 1, 3]]
     counts[0] = 0.0
     if tables.any():
-        tables[0] = np.maximum(4 + 5 * np.log10(np.maximum(_EDGES, 1e-9) / 8), 0.0) + 1e-4 * np.arange(len(_EDGES))
+        tables[[0, 3]] = np.maximum(4 + 5 * np.log10(np.maximum(_EDGES, 1e-9) / 8), 0.0) + 1e-4 * np.arange(len(_EDGES))
     return tree | {"counts": counts, "tables": tables}
 
 
@@ -58,7 +59,7 @@ def tracks(old: Array, ranges: Array, days: Array, weeks: Array, spells: Array) 
     track["count"] = track["changes"] = np.where(old["count"] >= _FOLLOWED, old["count"], 0)
     track["slow_variance"] = np.where(old["compared"] >= _FOLLOWED, old["day_variance"], spread**2)
     track["fast_variance"], track["roughness"] = old["usual_jumps"], 0.8
-    track["view_variances"] = _view_variances(ranges[followed])
+    track["view_variances"], track["sixth_moments"] = _view_variances(ranges[followed]), 2.6**6
     track["short_mean"] = track["long_mean"] = old["previous"] - centre
     track["recent"] = track["short_mean"][..., None]
     track["position"] = np.where(old["latest"], 2 * (old["latest"] - _MONDAY), 0.0)
@@ -85,15 +86,15 @@ def _view_variances(ranges: Array) -> Array:
     Its views 0, 5 and 6 were the value's means over 1, 4 and 16, views 1, 8 and 9 the same less the time of day's usual
     value, and view 11 the mean roughness over 16.
     """
-    variances = np.ones((*ranges.shape[:2], 9))
+    variances = np.ones((*ranges.shape[:2], 7))
     for place in np.ndindex(ranges.shape[:2]):
         old, new = ranges[place], variances[place]
         means = old[[1, 8, 9] if old["count"][9] >= _AVERAGED else [0, 5, 6]]
         if means["count"].min() >= _AVERAGED and means["spread"].all():
             shares = 2 * np.log(means["spread"] / means["spread"][0])
-            new[4:8] = np.exp(np.interp(np.log([1, 3, 10, 40]), np.log([1, 4, 16]), shares))  # of the slow error
+            new[2:6] = np.exp(np.interp(np.log([1, 3, 10, 40]), np.log([1, 4, 16]), shares))  # of the slow error
         if old["count"][11] >= _AVERAGED and old["centre"][11]:
-            new[8] = (old["spread"][11] / old["centre"][11] / _ROUGHNESS_CV) ** 2
+            new[6] = (old["spread"][11] / old["centre"][11] / _ROUGHNESS_CV) ** 2
     return np.minimum(variances, 1.0)
 
 

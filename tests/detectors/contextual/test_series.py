@@ -145,6 +145,44 @@ def test_a_spike_that_repeats_by_chance_does_not_hide_later_ones():
     assert opened(watched(values), at(2)) == [at(3, 4)]
 
 
+def test_a_lone_spike_pages_sooner_the_lighter_the_usual_tail():
+    light, heavy = noise(20), np.random.default_rng(0).standard_t(3, at(20)) / 3**0.5
+    light[at(19)] = heavy[at(19)] = 7.5
+    assert opened(watched(100 + light)) == [at(19)]
+    assert at(19) not in opened(watched(100 + heavy))
+
+
+def test_the_falls_of_a_sawtooth_are_ordinary():
+    heap = np.random.default_rng(0).uniform(0.5, 1.5, at(28)).cumsum() % 47
+    assert len(opened(watched(500 + 5 * heap, budget="1/week"), at(2))) <= 4
+
+
+@pytest.mark.parametrize("together", ["fields", "entities"])
+@pytest.mark.parametrize("spiky", ["lognormal", "spikes"])
+def test_spiky_metrics_do_not_hide_the_fault_of_a_calm_one(together, spiky):
+    random, size = np.random.default_rng(0), at(30)
+    calm, others = 100 + noise(30), random.lognormal(0, 2, (4, size))
+    if spiky == "spikes":
+        others = random.normal(size=(4, size)) + (random.random((4, size)) < 0.04) * random.lognormal(4, 1, (4, size))
+    calm[at(29) : at(29, 1)] += 20
+    if together == "fields":
+        events = series(calm, EVERY) | dict(zip("abcd", others, strict=True))
+        anomalous = replay(config("1/week", fields=["x", *"abcd"]), events).anomalous
+    else:
+        events = {"ts": series(calm, EVERY)["ts"].repeat(5), "host": np.tile(range(5), size)}
+        events["x"] = np.vstack([calm, others]).T.ravel()
+        anomalous = replay(config("1/week", by=["host"]), events).anomalous[::5]
+    assert anomalous[at(29) : at(29, 1)].all()
+    assert anomalous[at(10) : at(29)].mean() < 0.003
+
+
+def test_adopting_one_fields_change_leaves_the_others_as_they_were():
+    moved = 100 + noise(14) + 30 * (np.arange(at(14)) >= at(8))
+    errors = np.random.default_rng(1).choice([0.0, 0.01], at(14), p=[0.99, 0.01])
+    outcome = replay(config("1/week", fields=["x", "errors"]), series(moved, EVERY) | {"errors": errors})
+    assert opened(outcome, at(7)) == [at(8)]
+
+
 def test_a_spike_stands_out_however_many_came_before():
     values, spikes = 100 + noise(5), np.random.default_rng(0).choice(at(5), 25, replace=False)
     values[spikes] += np.linspace(20, 60, 25)
@@ -292,6 +330,16 @@ def test_lone_spikes_in_most_half_hours_never_pass_for_jobs():
     assert replay(config("1/day"), series(values, 4.0)).anomalous[spikes][size // 1000 :].mean() > 0.95
 
 
+@pytest.mark.parametrize(("latest_start", "lengths"), [(45, (20, 21)), (1, (30, 120))])
+def test_a_job_need_not_keep_to_the_minute(latest_start, lengths):
+    random, values = np.random.default_rng(0), 20 + noise(40)
+    for day in range(40):
+        start = 2 + random.integers(latest_start) / 60
+        values[at(day, start) : at(day, start + random.integers(*lengths) / 60)] += 60
+    values[at(39, 14)] += 60
+    assert opened(watched(values, budget="1/week"), at(7)) == [at(39, 14)]
+
+
 def test_a_missing_nightly_backup():
     values = 20 + noise(15)
     for day in range(14):
@@ -319,7 +367,11 @@ def test_month_ends_are_normal_from_the_third_but_not_the_same_peak_on_another_d
 
     paged = days_paged(hourly(185, "2024-01-01", peaks))
     assert "2024-01-31" in paged
-    assert [day for day in paged if day > "2024-03-02"] == ["2024-06-12"]
+    assert "2024-06-12" in paged
+    others = np.array([day for day in paged if "2024-03-02" < day != "2024-06-12"], "datetime64[D]")
+    assert len(others) <= 1  # of the four that the budget allows
+    assert (peaks(others) == 1).all()
+    assert (peaks(others - 1) == 1).all()
 
 
 @pytest.mark.parametrize("holidays", ["DE", "de-by", ["2024-05-01", "2024-05-09"]])

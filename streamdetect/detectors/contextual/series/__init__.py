@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
+from streamdetect.calibration.calibrator import SPIKY
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons
 from streamdetect.detectors.contextual.series.forecasts import (
@@ -21,6 +22,7 @@ from streamdetect.detectors.contextual.series.forecasts import (
     VIEWS,
     score_and_learn,
 )
+from streamdetect.detectors.contextual.series.relearning import relearn
 from streamdetect.detectors.contract import (
     ENTITIES,
     PEEK,
@@ -42,7 +44,6 @@ from streamdetect.stateful import State, stored
 # `place` is the entity's row in the tracks, counted from 1. It has none until it has earned one.
 _ENTITY = record(place="i4", seen="f4", events="f4")
 _BUSY = 8.0  # events in a window, or expected successes in a share, from which a normal curve is near enough
-_WHOLE_DAY = 0.8 * seasons.DAY  # a sample that spans this many slots holds both day and night
 _MONDAY = 4 * 86_400.0  # the first of 1970
 
 
@@ -139,17 +140,12 @@ class Series(Detector):
         self.baseline.refit()
 
     def adopt(self, sample: Observations) -> bool:
-        """Move each field to its new level and scale, and keep the shape of its seasons."""
         self.baseline.adopt(sample)
         places, positions = self.entities["place"][sample.entity], self._positions(sample)
         for place in np.unique(places[places > 0]):
             rows = np.flatnonzero(places == place)
-            for column, values in enumerate(sample.values[rows].T):
-                track, season, slots = (table[place - 1, column] for table in self._track_tables())
-                if track["count"] and (known := ~np.isnan(values)).any():
-                    _refit_level(
-                        values[known], positions[rows[known]], track, season, slots, self._fields["growing"][column]
-                    )
+            tracks, shapes, slots = (table[place - 1] for table in self._track_tables())
+            relearn(sample.values[rows], positions[rows], tracks, shapes, slots, self._fields["growing"])
         return True
 
     def assess(self, observations: Observations, guard: Guard) -> Assessment:
@@ -182,7 +178,8 @@ class Series(Detector):
             values, own.events, own.action, own.partial, positions, self._kinds(positions),
             places, priors, self._fields, tracks, shapes, slots, self._step, notes,
         )  # fmt: skip
-        _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum)
+        uncounted = np.zeros(observations.size, np.bool_)
+        _combine(rows, notes, priors, guard.low, guard.high, raw_score, statistic, excluded, stratum, uncounted)
         if self.layout.direction != "both":  # or `statistic_threshold` would fire in the other direction too
             statistic = np.maximum(statistic, 0.0) if self.layout.direction == "up" else np.minimum(statistic, 0.0)
 
@@ -196,7 +193,9 @@ class Series(Detector):
             found[is_tracked] = np.where(noted["chosen"][:, None] < 0, found[is_tracked], forecast)
             return found
 
-        return Assessment(raw_score, statistic, Explainer(explain, ranges), stratum, excluded=excluded)
+        return Assessment(
+            raw_score, statistic, Explainer(explain, ranges), stratum, excluded=excluded, uncounted=uncounted
+        )
 
     def begin_query(self, blank: int | None, action: int) -> None:
         self._query_action = action
@@ -268,21 +267,26 @@ def _select(
 @kernel
 def _combine(
     rows: Array, notes: Array, priors: Array, low_guard: float, high_guard: float,
-    raw_score: Array, statistic: Array, excluded: Array, stratum: Array,
+    raw_score: Array, statistic: Array, excluded: Array, stratum: Array, uncounted: Array,
 ) -> None:  # fmt: skip
     """A row's raw score is its largest field's, whether the forecasts or `baseline` gave it."""
     for index, row in enumerate(rows):
         plain_statistic, raw_score[row], excluded[row] = statistic[row], 0.0, False
+        is_tracked = is_spiky = False
         for column in range(notes.shape[1]):
             note = notes[index, column]
             if note.chosen < 0:
                 note.raw_score, note.statistic = priors[index, column].raw_score, plain_statistic
+                note.spiky = note.lasting = False
                 note.excluded = note.raw_score > high_guard or note.raw_score < low_guard
             else:
-                stratum[row] = 0
-            excluded[row] |= note.excluded != 0
+                is_tracked = True
+            excluded[row] |= note.excluded
             if abs(note.raw_score) >= abs(raw_score[row]):
                 raw_score[row], statistic[row] = note.raw_score, note.statistic
+                is_spiky, uncounted[row] = note.spiky, note.lasting
+        if is_tracked:
+            stratum[row] = SPIKY if is_spiky else 0
 
 
 def _explain(notes: Array, plain: Explanation) -> Explanation:
@@ -304,37 +308,3 @@ def _remark(note: Any, field: str) -> str:
     if view["signal"] == FAST:
         return f"a sudden {'rise' if above else 'fall'}"
     return f"{'high' if above else 'low'} for the time of the week" if note["chosen"] >= 0 and note["seasonal"] else ""
-
-
-def _refit_level(values: Array, positions: Array, track: Any, season: Any, slots: Array, is_total: bool) -> None:
-    """Regress the new values on the old seasons. The slope rescales the seasons, and the residuals give the scale."""
-    old = np.zeros(len(values))
-    if len(slots):
-        old[:] = [seasons.expect(season, slots, position, track["slow_variance"])[0] for position in positions.tolist()]
-    track["lowest"], track["highest"] = min(track["lowest"], values.min()), max(track["highest"], values.max())
-    new = (values - track["origin"]) / track["unit"]
-    new = np.clip(new, *np.quantile(new, [0.02, 0.98], method="nearest"))  # a spike among them is no part of the change
-    # Seasons no larger than the noise say nothing of the slope, which is then left at one.
-    doubt = (new.var() + track["slow_variance"]) / len(new) + 1e-300
-    slope = max((np.mean((old - old.mean()) * (new - new.mean())) + doubt) / (old.var() + doubt), 0.0)
-    # Part of a day shows the level, but neither the size of the seasons nor the scale at the other hours.
-    if is_partial := len(slots) and np.ptp(positions) < _WHOLE_DAY:
-        before, after = (track["origin"] + track["unit"] * each for each in (track["level"] + old.mean(), new.mean()))
-        slope = after / before if is_total and min(before, after) > 0 else 1.0
-    level, residuals = np.mean(new - slope * old), new - slope * old
-    variance = max(residuals.var(), track["slow_variance"] * (slope if is_partial else 1 / len(new)))
-    stretch = math.sqrt(variance) or 1.0
-
-    track["origin"] += track["unit"] * level
-    track["unit"] *= stretch
-    track["fast_variance"] = min(track["fast_variance"] / (track["slow_variance"] or 1.0), 1.0) or 1.0
-    track["slow_variance"] = variance / stretch**2
-    track["recent"] = track["short_mean"] = track["long_mean"] = (new[-1] - level) / stretch
-    track["count"] = track["changes"] = PRIOR_COUNT + len(new)  # so that what was guessed wrongly is soon put right
-    for name in ("level", "recent_error", "views", "excursion"):
-        track[name] = 0
-    slots["mean"] *= slope / stretch
-    slots["variance"], slots["visits"] = slots["variance"] if is_partial else 1.0, np.minimum(slots["visits"], 2)
-    slots["flagged"] = slots["lenient"] = 0
-    for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way
-        season[name] = 0

@@ -15,19 +15,19 @@ import numpy as np
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons as season
-from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, WEEK
+from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, SCHEDULED, WEEK
 from streamdetect.detectors.contract import PEEK, TRUST
 from streamdetect.detectors.statistical.transforms import decimal_step
 
 # What a view is an EWMA of: either forecast's standardised error, or the root of the fast error's size, centred.
 FAST, SLOW, ROUGHNESS = range(3)
+# Averaging thins a tail, so the same size is rarer in a longer view, and weighs more.
 VIEWS = np.array(
-    [(signal, span) for signal in (FAST, SLOW) for span in (1, 3, 10, 40)] + [(ROUGHNESS, 40)],
-    record(signal="i8", span="f8"),
-)
-SLOW_ERROR, _SLOW_MEAN = 4, 6  # the views of the slow error itself, and of its mean over 10
-# Averaging thins a tail, so the same size is rarer in a longer view. Less so for fast errors, which come in bursts.
-_WEIGHTS = VIEWS["span"] ** np.where(VIEWS["signal"] == FAST, 0.05, 0.1)
+    [(FAST, 1, 1), (FAST, 3, 1.25), (SLOW, 1, 1), (SLOW, 3, 1.25), (SLOW, 10, 1.6), (SLOW, 40, 1.6),
+     (ROUGHNESS, 40, 1.2)],
+    record(signal="i8", span="f8", weight="f8"),
+)  # fmt: skip
+SLOW_ERROR, _SLOW_MEAN = 2, 4  # the views of the slow error itself, and of its mean over 10
 _INDEPENDENT = 1 / (2 * VIEWS["span"] - 1)  # each view's variance if errors were independent
 _INPUTS = 7
 _ROUGHNESS_MEAN, _ROUGHNESS_DEVIATION = 0.822, 0.349  # of the root of a standard normal's size
@@ -36,7 +36,7 @@ _ROUGHNESS_MEAN, _ROUGHNESS_DEVIATION = 0.822, 0.349  # of the root of a standar
 TRACK = record(
     origin="f8", unit="f8", resolution="f8", lowest="f8", highest="f8",
     count="f8", changes="f8", position="f8", pace="f8", events="f8",
-    level="f8", slow_variance="f8", fast_variance="f8", roughness="f8",
+    level="f8", slow_variance="f8", fast_variance="f8", roughness="f8", sixth_moments="2f8", spike_rate="f8",
     views=f"{len(VIEWS)}f8", view_variances=f"{len(VIEWS)}f8",
     recent="5f8", short_mean="f8", long_mean="f8", recent_error="f8",
     inputs=f"{_INPUTS}f8", weights=f"{_INPUTS}f8", moments=f"{_INPUTS}f8", gram=f"({_INPUTS},{_INPUTS})f8",
@@ -44,20 +44,26 @@ TRACK = record(
     fast_onset="f8", slow_onset="f8", onset_learned="f8", has_changed="i8",
 )  # fmt: skip
 # `recent` is a running mean, where only that is unusual. `chosen` is the view to tell of, or -1 if there was no value.
+# `lasting` says that the value continues an excursion, and so must not be calibrated on.
 NOTE = record(
     raw_score="f8", statistic="f8", recent="f8", expected="f8", low="f8", high="f8",
-    chosen="i4", seasonal="i2", excluded="i2",
+    chosen="i4", seasonal="?", excluded="?", spiky="?", lasting="?",
 )  # fmt: skip
 FIELD = record(up="?", down="?", growing="?", counted="?", averaged="?", follows="?", memory="f8")
 
 PRIOR_COUNT = 16.0  # observations that `baseline` scores before a track starts from its level and variance
 _EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: about what pages on a real metric
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
-_CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
+CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
+# A single error is also set against the sixth root of its sixth moment, which shows how heavy the metric's tail is.
+_USUAL_TAIL, _PRIOR_TAIL_COUNT = 2.6, 200.0  # that root for a usual real metric, and its weight in observations
+_NORMAL_SIXTH_MOMENT, _TAIL_CLIP = 15.0, 12.0  # the least that is believed; where errors are winsorised for it
+_FULL_WEIGHT = 6.0  # standard deviations, under which a running mean's weight shrinks with its size
+# A metric is spiky if this share of its values begin an excursion, and so many a day, which is too often for faults.
+_SPIKY_RATE, _SPIKY_DAY = 0.003, 1.5
 _DOUBT = 4.0  # spans: with so few observations learned, a view's variance is taken to be twice what it has shown
 _LEAST = 0.3  # the standard deviation of rounding, in steps of the data
-_SCHEDULED = 25.0  # a slot's relative variance above this comes from a job, and applies to the fast error too
 _HOLIDAY = 4.0  # times an ordinary day's variance, since no two holidays are alike
 _LONGEST_MEMORY = 100_000.0  # observations
 _FURTHEST = 1e18  # units from the origin, whose square single precision can still hold
@@ -107,11 +113,12 @@ def score_and_learn(
             step.returned = _has_returned(track, step.slow_z)
             _remember(track, step.value, (step.value - step.expected) * step.damping, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
-            if abs(step.slow_z) < _CLIP < abs(note.raw_score):
+            if abs(step.slow_z) < CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
             if track.excursion or (begins and action[row] != TRUST):
                 _follow_excursion(track, step, field)
             note.excluded = track.excursion > 0 and step.kind == ORDINARY and _watched(track.excursion_mean, field)
+            note.lasting = track.excursion > 1
             if learns:
                 _learn(step, track, seasons, slots, field)
 
@@ -124,6 +131,7 @@ def _start(track: Any, step: Any, prior: Any) -> None:
     track.lowest, track.highest = min(prior.mean, step.given), max(prior.mean, step.given)
     track.count = track.changes = min(max(prior.count, PRIOR_COUNT), 4 * PRIOR_COUNT)
     track.slow_variance = track.fast_variance = (deviation / track.unit) ** 2
+    track.sixth_moments[FAST] = track.sixth_moments[SLOW] = _USUAL_TAIL**6
     track.roughness = _ROUGHNESS_MEAN if deviation else 0.0
     for view in range(len(VIEWS)):
         track.view_variances[view] = _INDEPENDENT[view]
@@ -158,10 +166,10 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
         factor = math.sqrt(
             (max(step.value - step.zero, 0.0) * track.unit + 1) / (max(step.expected - step.zero, 0.0) * track.unit + 1)
         )
-    # The fast error's variance follows the slot's as far as the two errors are the same noise.
+    # The fast error's variance follows the slot's as far as the two errors are the same noise, or come from a job.
     fast_relative = 1 + min(track.fast_variance / variance, 1.0) ** 2 * (relative - 1)
-    fast_variance = max(track.fast_variance * fast_relative, variance * (relative - _SCHEDULED))
-    step.damping = min(math.sqrt(_SCHEDULED / relative), 1.0)  # a job's errors last as long as it does
+    fast_variance = max(track.fast_variance * fast_relative, variance * (relative - SCHEDULED))
+    step.damping = min(math.sqrt(SCHEDULED / relative), 1.0)  # a job's errors last as long as it does
     step.slow_scale = math.sqrt(max(track.slow_variance * relative * factor, least))
     step.fast_scale = math.sqrt(max(fast_variance * factor, least))
     # What a z of 1 stands for, with the slot's and the window's own effects taken out.
@@ -185,26 +193,30 @@ def _forecast_fast(step: Any, track: Any) -> None:
         step.fitted += track.weights[index] * track.inputs[index]
 
     step.fast = step.fitted
-    foretold = step.excused or abs(stepped - step.fitted) > _CLIP * step.fast_scale
-    if track.excursion:  # a step back toward the slow forecast is no surprise
+    foretold = step.excused or abs(stepped - step.fitted) > CLIP * step.fast_scale
+    if step.excused and step.kind == ORDINARY:  # a job may start or end at any moment
+        step.fast = step.expected
+    elif track.excursion:  # a step back toward the slow forecast is no surprise
         step.fast = min(max(value, min(step.fitted, step.expected)), max(step.fitted, step.expected))
     elif foretold and abs(value - stepped) < abs(value - step.fitted) / 2:  # nor is a step that the seasons foretell
         step.fast = stepped
     step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
-    size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), _CLIP))
+    size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), CLIP))
     step.roughness = 0.0 if step.excused else size - track.roughness
 
 
 @kernel
 def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> None:
-    error = min(max(step.slow_z, -_CLIP), _CLIP) * step.slow_scale
+    error = min(max(step.slow_z, -CLIP), CLIP) * step.slow_scale
     if len(slots):
         season.gather_special(seasons, step.position, step.kind, step.value - step.zero, step.base - step.zero)
     if len(slots) and step.kind == ORDINARY:
         whole = step.value - step.slow if step.excused or step.unsure or track.excursion else error
-        lenient = abs(step.expected - step.slow) > _CLIP * step.slow_scale
+        lenient = abs(step.expected - step.slow) > CLIP * step.slow_scale
         season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, track.excursion)
     least_rate = _least_rate(track, step.position, field.memory)
+    if track.excursion <= 1:
+        track.spike_rate += max(1 / (track.count + 1 / _SPIKY_RATE), least_rate) * (track.excursion - track.spike_rate)
     if track.excursion:
         return
     rate = max(1 / track.count, least_rate)
@@ -235,11 +247,15 @@ def _learn_variances(step: Any, track: Any, least_rate: float) -> None:
     fast_z, slow_z = step.fast_z, step.slow_z
     if step.returned and track.changes - track.onset_learned > min(track.changes / 8, 2 * _VARIANCE_CLIP**2):
         fast_z, slow_z, track.onset_learned = track.fast_onset, track.slow_onset, track.changes
+    rate = max(least_rate, 1 / (track.changes + _PRIOR_TAIL_COUNT))
+    for signal, z in enumerate((step.fast_z, step.slow_z)):
+        size = min(abs(z) / _view_scale(track, signal * SLOW_ERROR), _TAIL_CLIP)
+        track.sixth_moments[signal] += rate * (size**6 - track.sixth_moments[signal])
     track.fast_variance += fast_rate * (min(abs(fast_z), _VARIANCE_CLIP) ** 2 * step.fast_unit - track.fast_variance)
     track.slow_variance += slow_rate * (min(abs(slow_z), _VARIANCE_CLIP) ** 2 * step.slow_unit - track.slow_variance)
     for view in range(len(VIEWS)):
         variance, rate = track.view_variances[view], slow_rate if VIEWS[view].signal == SLOW else fast_rate
-        square = min(track.views[view] ** 2, _CLIP**2 * max(variance, _INDEPENDENT[view]))
+        square = min(track.views[view] ** 2, CLIP**2 * max(variance, _INDEPENDENT[view]))
         track.view_variances[view] += rate * (square - variance)
 
 
@@ -266,7 +282,7 @@ def _least_rate(track: Any, position: float, memory: float) -> float:
 @kernel
 def _learn_weights(track: Any, target: float, z: float, scale: float, rate: float) -> None:
     """Ridge regression with Huber's weights and forgetting. One Gauss-Seidel sweep keeps the solution current."""
-    weight = min(1.0, _CLIP / abs(z)) / scale**2
+    weight = min(1.0, CLIP / abs(z)) / scale**2
     inputs, weights, moments, gram = track.inputs, track.weights, track.moments, track.gram
     for one in range(_INPUTS):
         moments[one] += weight * inputs[one] * target - rate * moments[one]
@@ -313,8 +329,12 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
         size = track.views[view] / _view_scale(track, view)
         begins |= signal == SLOW and abs(size) > _EXCURSION
         watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field)
-        if watched and abs(size) * _WEIGHTS[view] > abs(raw_score):
-            largest, raw_score = view, size * _WEIGHTS[view]
+        if span == 1:
+            size *= _USUAL_TAIL / max(track.sixth_moments[signal], _NORMAL_SIXTH_MOMENT) ** (1 / 6)
+        else:  # small means wander with the metric, and would crowd out the single errors that the tail is fitted to
+            size *= VIEWS[view].weight * min(abs(size) / _FULL_WEIGHT, 1.0)
+        if watched and abs(size) > abs(raw_score):
+            largest, raw_score = view, size
     return largest, raw_score, begins
 
 
@@ -333,7 +353,7 @@ def _follow_excursion(track: Any, step: Any, field: Any) -> None:
     if not track.excursion:
         track.excursion_start, track.return_evidence = step.position, 0.0
         track.fast_onset, track.slow_onset = step.fast_z, step.slow_z
-        track.excursion_mean = step.slow_z if abs(step.slow_z) > _CLIP else track.views[_SLOW_MEAN]
+        track.excursion_mean = step.slow_z if abs(step.slow_z) > CLIP else track.views[_SLOW_MEAN]
     else:
         track.excursion_mean += (step.slow_z - track.excursion_mean) / min(track.excursion + 1, VIEWS[_SLOW_MEAN].span)
     track.excursion += 1
@@ -347,22 +367,21 @@ def _follow_excursion(track: Any, step: Any, field: Any) -> None:
 @kernel
 def _describe(note: Any, step: Any, track: Any, has_seasons: bool) -> None:
     note.statistic, note.chosen, note.recent, note.excluded = step.slow_z, SLOW_ERROR, math.nan, False
-    note.seasonal = has_seasons and abs(step.slow_z) > _CLIP and track.lowest <= step.given <= track.highest
+    note.lasting, note.spiky = False, track.spike_rate > max(_SPIKY_RATE, _SPIKY_DAY * track.pace / DAY)
+    note.seasonal = has_seasons and abs(step.slow_z) > CLIP and track.lowest <= step.given <= track.highest
     _set_range(note, step.expected, step.slow_scale, track)
 
 
 @kernel
 def _describe_view(note: Any, view: int, step: Any, track: Any) -> None:
     """For a value that does not itself show what is unusual."""
-    note.chosen, mean = view, view % SLOW_ERROR + SLOW_ERROR  # the slow view of the same span
-    if VIEWS[view].signal == FAST and abs(step.fast_z) > _CLIP:
+    note.chosen, mean = view, view + SLOW_ERROR * (view < SLOW_ERROR)  # the slow view of the same span
+    if VIEWS[view].signal == FAST and abs(step.fast_z) > CLIP:
         note.chosen = 0
         _set_range(note, step.fast, step.fast_scale, track)
     elif VIEWS[view].signal != ROUGHNESS and track.views[mean] * np.sign(note.raw_score) > 3 * _view_scale(track, mean):
-        note.chosen, note.recent = (
-            mean,
-            track.origin + track.unit * (step.expected + track.views[mean] * step.slow_scale),
-        )
+        recent = track.origin + track.unit * (step.expected + track.views[mean] * step.slow_scale)
+        note.chosen, note.recent = mean, min(max(recent, min(track.lowest, step.given)), max(track.highest, step.given))
 
 
 @kernel

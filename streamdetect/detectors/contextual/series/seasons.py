@@ -35,6 +35,8 @@ SEASONS = record(
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # for this many visits, a new job may reach this multiple of its peak
+SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
+_STEP, _STEEPER = 8.0, 4.0  # a step between slots is so many standard deviations, and times the step beside it
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
 _MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
@@ -58,7 +60,26 @@ def expect(seasons: Any, slots: Array, position: float, variance: float) -> tupl
         if slot.lenient:
             reach = offset + LENIENCY * (slot.peak - offset)
             low, high = min(low, reach), max(high, reach)
-    return offset, relative, low, high
+    before, own, after = slots[(number - 1) % DAY], slots[number % DAY], slots[(number + 1) % DAY]
+    late, early = _step_to(before, own, after, variance), _step_to(after, own, before, variance)
+    if abs(own.mean + late) < abs(own.mean):  # a job may end late, but one that has not begun is missing
+        late = 0.0
+    return offset, relative, min(low, offset + min(late, early)), max(high, offset + max(late, early))
+
+
+@kernel
+def _step_to(near: Any, own: Any, far: Any, variance: float) -> float:
+    """How far a neighbouring slot's values reach from this slot's mean, if a step lies between them. Otherwise 0.
+
+    Jobs do not keep to the minute, so such a step may come a slot early or late. `far` is the other neighbour.
+    """
+    step = (near.peak if near.lenient else near.mean) - own.mean
+    if not own.visits or step**2 < _STEP**2 * variance:
+        return 0.0
+    if near.lenient:
+        return LENIENCY * step
+    is_ramp = near.variance <= SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
+    return 0.0 if is_ramp or not near.visits else step + math.copysign(2 * math.sqrt(variance * near.variance), step)
 
 
 @kernel
