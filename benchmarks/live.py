@@ -5,6 +5,7 @@ Kafka is noida-db, unless this is run under scripts/kafka-cluster.
 """
 
 import argparse
+import gc
 import signal
 import tempfile
 import time
@@ -26,6 +27,7 @@ from benchmarks.feeds import PARTITIONS, AvroFeed, KafkaFeed, ProtobufFeed, Redi
 from benchmarks.figures import Figure, parse_arguments, report
 from benchmarks.speed import PAYMENTS, race, write_payments
 from streamdetect import Monitor
+from streamdetect.cli import GC_THRESHOLD
 from streamdetect.config import load_config
 from streamdetect.config.reading import Node
 from streamdetect.config.service import read_scores
@@ -250,5 +252,6 @@ SUITES = {
 
 if __name__ == "__main__":
     chosen = parse_arguments(argparse.ArgumentParser(description=__doc__), SUITES).suites
+    gc.set_threshold(GC_THRESHOLD)  # as in `run`, for the suites that time its parts in this process
     with tempfile.TemporaryDirectory() as scratch:
         report(figure for name in chosen for figure in SUITES[name](Path(scratch)))

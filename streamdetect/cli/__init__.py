@@ -13,6 +13,7 @@ from streamdetect.errors import StreamdetectError
 from streamdetect.text import printable
 
 THREAD_LIMITS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+GC_THRESHOLD = 100_000
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -47,7 +48,7 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     # Run the garbage collector rarely, and not at exit. By default it takes a fifth of a short scan, on the objects
     # that importing Numba leaves, and a third of a live run, on the records of each poll.
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
 
 
