@@ -34,8 +34,8 @@ from streamdetect.sources.registry import SchemaPendingError, SchemaRegistry
 log = logging.getLogger(__name__)
 
 POLL_EVENTS = 10_000
-# Short polls with naps between: against a broker that answers an empty fetch at once, a long poll spins a whole core.
-POLL_MS = 1
+# A poll returns as soon as records come. One that times out leaves reference cycles, which pause scoring when collected.
+POLL_MS = 100
 STALE_SECONDS = 1  # a fetch names its topic but not the id, so after a longer pause the ids are checked first
 RETRY_SECONDS = 10  # so that asking a broker that is away does not starve the partitions on the others
 
@@ -94,7 +94,9 @@ class KafkaReader:
             while not (found := self._follow_group() or self._release()):
                 if time.monotonic() >= deadline:
                     return self._why_idle()
-                if not self._fetch():
+                if any(shard.is_resumed for shard in self._shards.values()):
+                    self._fetch()
+                else:
                     time.sleep(NAP_SECONDS)
             return found
         except RetriableError:
@@ -194,9 +196,7 @@ class KafkaReader:
                 return Events(name, batch)
         return None
 
-    def _fetch(self) -> int:
-        if not any(shard.is_resumed for shard in self._shards.values()):
-            return 0
+    def _fetch(self) -> None:
         self._steer()
         if time.monotonic() - self._polled > STALE_SECONDS:
             self._consumer.refresh()
@@ -205,10 +205,10 @@ class KafkaReader:
             fetched = self._consumer.poll(POLL_MS, POLL_EVENTS)
         except OffsetOutOfRangeError as error:
             self._cross_gaps(error.args[0])
-            return 0
+            return
         except LogTruncationError as error:
             self._cross_gaps(error.divergent_offsets)
-            return 0
+            return
         for shard in filterfalse(self._is_recreated, self._shards.values()):
             for partition, each in shard.logs.items():
                 if partition in fetched:
@@ -216,7 +216,6 @@ class KafkaReader:
                 self._update(partition, each)
         count = sum(map(len, fetched.values()))
         self._probe_if_due(in_backlog=count == POLL_EVENTS or any(each.merge.full() for each in self._shards.values()))
-        return count
 
     def _add(self, shard: KafkaShard, partition: TopicPartition, records: list[Any]) -> None:
         try:
