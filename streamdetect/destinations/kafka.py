@@ -8,6 +8,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError
 
 from streamdetect.config.sources import KafkaConnection
 from streamdetect.destinations.sender import Notice, RefusedError, Sender, SendError
+from streamdetect.sources.kafka_client import make_client
 from streamdetect.sources.kafka_login import client_settings
 
 TIMEOUT_MS = 10_000
@@ -17,8 +18,9 @@ SETTINGS = {
     "acks": "all",
     # The outbox retries, in order. A client that did so too could deliver a change after its successor.
     "retries": 0,
+    "max_in_flight_requests_per_connection": 1,  # keeps the order when the client splits a batch that is too large
     "enable_idempotence": False,
-    "allow_auto_create_topics": False,
+    "kafka_client": make_client,
     "metrics_enabled": False,
     "reconnect_backoff_max_ms": 2_000,
 }
@@ -30,8 +32,8 @@ class KafkaTopic(Sender):
 
     def __init__(self, connection: KafkaConnection, topic: str, **settings: int) -> None:
         timeouts = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms"), TIMEOUT_MS)
-        self._settings = client_settings(connection) | SETTINGS | timeouts | {"delivery_timeout_ms": TIMEOUT_MS + 1}
-        self._settings |= settings
+        timeouts["delivery_timeout_ms"] = TIMEOUT_MS + 1
+        self._settings = client_settings(connection) | SETTINGS | timeouts | settings
         self._topic = topic
         self._producer: KafkaProducer | None = None  # made when first needed: a dead broker must not stop the start
 

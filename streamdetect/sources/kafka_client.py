@@ -27,7 +27,6 @@ PROBE_MS = 2_000
 SETTINGS = {
     "client_id": "streamdetect",
     "enable_auto_commit": False,
-    "allow_auto_create_topics": False,
     "metrics_enabled": False,
     "bootstrap_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 2_000,
@@ -51,16 +50,23 @@ class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
 Fetcher.PartitionRecords = _PartitionRecords
 
 
+def make_client(**settings: Any) -> KafkaNetClient:
+    """kafka-python 3.0.13 ignores its `allow_auto_create_topics`, and so would create a misspelt or deleted topic."""
+    client = KafkaNetClient(**settings)
+    client.cluster.config["allow_auto_create_topics"] = False
+    return client
+
+
 class Consumer(KafkaConsumer):  # type: ignore[misc]
     """`metadata` is the client's own view of the cluster, which it renews in the background."""
 
     def __init__(self, **settings: Any) -> None:
-        def make_client(**settings: Any) -> KafkaNetClient:
-            client = KafkaNetClient(**settings)
+        def keep_metadata(**settings: Any) -> KafkaNetClient:
+            client = make_client(**settings)
             self.metadata = client.cluster
             return client
 
-        super().__init__(kafka_client=make_client, **settings)
+        super().__init__(kafka_client=keep_metadata, **settings)
 
     def refresh(self) -> None:
         """Wait for new metadata, or raise a RetriableError."""

@@ -1,9 +1,14 @@
 import json
 import threading
+from contextlib import closing
 
 import pytest
 from kafka import KafkaConsumer, TopicPartition
+from kafka.partitioner import murmur2
 
+from streamdetect.config.sources import KafkaConnection
+from streamdetect.destinations.lines import KafkaLines
+from streamdetect.destinations.sender import SendError
 from tests.destinations.incidents import opened, resolved, updated
 from tests.destinations.sending import Process
 from tests.servers import Broker, Topic, wait_for
@@ -72,3 +77,42 @@ def test_changes_wait_for_a_broker_that_is_away_at_first_or_later(tmp_path):
         assert statuses(topic) == {("a", 0): ["firing", "resolved"], ("b", 0): ["firing"]}
     # A client that was given up but lives on would deliver its changes late, after newer ones.
     wait_for(lambda: set(threading.enumerate()) <= before)
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_misspelt_topic_is_reported_and_not_created(new_topic):
+    topic = new_topic(1)
+    with Process({"kafka": f"{topic.url}x"}) as process, topic.admin() as admin:
+        process.put(opened("a"))
+        assert "that the topic exists" in process.wait_for(lambda: process.route.error)
+        assert f"{topic.name}x" not in admin.list_topics()
+
+
+def score_lines(ids):
+    return b"".join(json.dumps({"id": each, "n": n}).encode() + b"\n" for n, each in enumerate(ids))
+
+
+def test_scores_arrive_once_and_in_order_on_the_partition_that_javas_producer_would_pick(new_topic):
+    topic = new_topic(3, configs={"max.message.bytes": "4000"})  # so batches must be split
+    ids = [None, *("é\0"[: n % 3] + "7" * (n % 40) + str(n) for n in range(600)), None]
+    with closing(KafkaLines(KafkaConnection(topic.broker.split(",")), topic.name)) as sender:
+        sender.send(score_lines(ids))
+    found = [(each.partition, json.loads(each.value)["n"], each.key) for each in messages(topic)]
+    assert sorted((n, key) for _, n, key in found) == [(n, each and each.encode()) for n, each in enumerate(ids)]
+    assert all(partition == (murmur2(key) & 0x7FFFFFFF) % 3 for partition, _, key in found if key)
+    assert sorted(found) == sorted(found, key=lambda each: each[0])
+
+
+@pytest.mark.usefixtures("impatient")
+def test_scores_that_no_broker_has_taken_are_an_error_until_one_does(tmp_path):
+    with Broker(tmp_path / "broker") as broker, closing(KafkaLines(KafkaConnection([broker.address]), "s")) as sender:
+        with pytest.raises(SendError, match="that the topic exists"):
+            sender.send(score_lines("a"))
+        topic = Topic(broker.address, "s", 1)
+        sender.send(score_lines("b"))
+        broker.stop()
+        with pytest.raises(SendError, match="check its brokers"):
+            sender.send(score_lines("c"))
+        broker.start()
+        sender.send(score_lines("d"))
+        assert [each.key for each in messages(topic)] == [b"b", b"d"]
