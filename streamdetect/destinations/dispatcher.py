@@ -83,22 +83,26 @@ class Dispatcher:
             worker.add(queue)
         return outbox
 
-    def draining(self) -> Iterator[float]:
-        """Until nothing is pending, yield the seconds since the last delivery. Journal the outboxes at each step."""
-        fewest, progressed = sys.maxsize, 0.0
-        while True:
-            with self._lock:
-                pending = sum(worker.pending for worker in self.workers)
-            if pending < fewest:
-                fewest, progressed = pending, self._clock()
-            yield self._clock() - progressed
-            if not pending:
-                return
-            time.sleep(0.01)
+    def pending(self) -> int:
+        """The changes that are waiting, summed over the destinations."""
+        with self._lock:
+            return sum(worker.pending for worker in self.workers)
 
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
+
+
+def draining(count_pending: Callable[[], int]) -> Iterator[float]:
+    """Until nothing is pending, yield the seconds since the count last fell."""
+    fewest, progressed = sys.maxsize, 0.0
+    while True:
+        if (pending := count_pending()) < fewest:
+            fewest, progressed = pending, time.monotonic()
+        yield time.monotonic() - progressed
+        if not pending:
+            return
+        time.sleep(0.01)
 
 
 class Backoff:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Problem(NamedTuple):
     severity: str
     about: str | None = None  # what it concerns, if there can be several at once
-    lasts: float = math.inf  # seconds, for something that happens and has no end to observe
+    lasts: float = math.inf  # seconds until it resolves by itself, for a one-off such as a gap
 
 
 _LONG_ENOUGH_TO_PAGE = 900

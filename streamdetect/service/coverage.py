@@ -1,7 +1,7 @@
 """Alerts when watches stop seeing a part of the stream, since a blind monitor looks just like one with nothing to say.
 
 To be scored, an event must be readable and new, hold the watch's fields, hold numbers in them, and come in time.
-Each of these steps has a gauge of the share of events that pass it, and one rule alerts on them all. A `where` is no
+Each of these steps has a pass rate, the share of events that pass it, and one rule alerts on them all. A `where` is no
 such step: it is meant to leave events out.
 """
 
@@ -28,9 +28,9 @@ FLOORS = {"rejected_events": 0.5, "absent_field": 0.0, "not_a_number": 0.0, "lat
 # A large change loses at least a tenth of what used to pass, and multiplies the odds of failing by ten. So a fall from
 # 100% to 85% is large, but an optional field may go from 30% to 10%.
 LEAST_LOSS, ODDS_RATIO = 0.1, 10.0
-LEAST_EVENTS = 10  # lost, so that one bad message wakes nobody
-SPAN_EVENTS = 100  # expected to pass, for a span to count as healthy
-PATIENCE_SECONDS = 5.0
+LEAST_EVENTS = 10  # a span is low only once so many were lost, so that one bad message wakes nobody
+SPAN_EVENTS = 100  # a span is healthy only once so many were expected to pass
+PENDING_SECONDS = 5.0  # for which a fault must last before it alerts, and be gone before it resolves
 RESEND_SECONDS = 900.0  # for how long a producer may send old events again
 MEMORY_SECONDS = 86_400.0  # of the usual share's EWMA
 # A field that has never been seen may be optional, so it gets many events or some minutes to turn up.
@@ -46,8 +46,11 @@ class Step(NamedTuple):
     watch: str = ""  # for a field: among the events that this watch's `where` takes, or else among all
 
 
-class Gauge:
-    """The share of events that pass one step, judged span by span against an EWMA of earlier spans."""
+class PassRate:
+    """The share of events that pass one step, judged span by span against an EWMA of earlier spans.
+
+    A span lasts until it holds enough events to call it low, or healthy.
+    """
 
     def __init__(self, step: Step, usual: UsualShare | None, now: float) -> None:
         self.usual = usual or UsualShare(0.0, 0)
@@ -60,7 +63,7 @@ class Gauge:
         self._judged_at = self._low_at = now
 
     def add(self, events: int, passed: int, now: float, *, is_due: bool = True, ended: bool = False) -> None:
-        """Unless passing `is_due`, it is no fault that nothing has passed yet."""
+        """Count events, and judge the span if it is complete. Without `is_due`, it is no fault if none ever passed."""
         self._events += events
         self._passed += passed
         if not self._events:
@@ -69,7 +72,8 @@ class Gauge:
         is_low = self._is_too_low(share) and (is_due or self.usual.share > 0)
         is_all_there_is = ended and self.is_low is None
         lost = (self.usual.share or 1.0) * self._events - self._passed
-        if not (lost >= LEAST_EVENTS or is_all_there_is if is_low else expected * self._events >= SPAN_EVENTS):
+        is_complete = (lost >= LEAST_EVENTS or is_all_there_is) if is_low else expected * self._events >= SPAN_EVENTS
+        if not is_complete:
             return
         if not self.is_low:
             self._low_at, self.low_events, self.low_passed = now, 0, 0
@@ -86,12 +90,12 @@ class Gauge:
         if not self.is_low or (self._events and not self._is_too_low(self._passed / self._events)):
             return False
         if self._problem != "absent_field":
-            patience = RESEND_SECONDS if self._problem == "repeated_ids" else PATIENCE_SECONDS
+            pending = RESEND_SECONDS if self._problem == "repeated_ids" else PENDING_SECONDS
         elif self.usual.share:  # the rarer a field, the longer it may ordinarily stay away
-            patience = min(PATIENCE_SECONDS / self.usual.share**3, MEMORY_SECONDS)
+            pending = min(PENDING_SECONDS / self.usual.share**3, MEMORY_SECONDS)
         else:
-            patience = PATIENCE_SECONDS if self.low_events >= UNSEEN_EVENTS else UNSEEN_SECONDS
-        return now - self._low_at >= patience
+            pending = PENDING_SECONDS if self.low_events >= UNSEEN_EVENTS else UNSEEN_SECONDS
+        return now - self._low_at >= pending
 
     def _is_too_low(self, share: float) -> bool:
         usual = self.usual.share
@@ -108,11 +112,11 @@ class Coverage:
         self._monitor, self._alerts, self._clock = monitor, alerts, clock
         self._sample: list[Batch] = []
         self._room = SAMPLED_EVENTS
-        self._gauges: dict[Step, Gauge] = {}
+        self._rates: dict[Step, PassRate] = {}
         self._saved = saved
         self._totals = self._count_totals()
         self._rejected = Counter(monitor.rejected)  # as it stood when rejections were last not too many
-        self._shapes: dict[str, str] = {}  # by field, that of its latest value that was no number
+        self._shapes: dict[str, str] = {}  # by field, the shape of its latest value that was not a number
         self._faulty_at: dict[tuple[str, str], float] = {}  # when each alert last had its cause
         self._resolved_at: dict[tuple[str, str], float] = {}
         self._relapsed: set[tuple[str, str]] = set()
@@ -138,20 +142,20 @@ class Coverage:
             sample, self._sample, self._room = Batch.concat(self._sample), [], SAMPLED_EVENTS
             counts |= self._count_fields(sample.take(sample.rejected == 0))
         by_alert: dict[tuple[str, str], list[Step]] = defaultdict(list)
-        for step in dict.fromkeys([*self._gauges, *counts]):
-            if step not in self._gauges:
-                self._gauges[step] = Gauge(step, self._saved.get(" ".join(step)), now)
-            self._gauges[step].add(*counts.get(step, (0, 0)), now, is_due=self._is_due(step), ended=ended)
+        for step in dict.fromkeys([*self._rates, *counts]):
+            if step not in self._rates:
+                self._rates[step] = PassRate(step, self._saved.get(" ".join(step)), now)
+            self._rates[step].add(*counts.get(step, (0, 0)), now, is_due=self._is_due(step), ended=ended)
             by_alert[step.problem, step.about].append(step)
         for alert, steps in by_alert.items():
             self._judge(alert, steps, now, ended)
-        if self._gauges[Step("rejected_events", "")].is_low is False:
+        if self._rates[Step("rejected_events", "")].is_low is False:
             self._rejected = Counter(self._monitor.rejected)
         self._log_rejections(now)
         self._review_memory(now, ended)
 
     def save(self) -> dict[str, UsualShare]:
-        return {**self._saved, **{" ".join(step): gauge.usual for step, gauge in self._gauges.items()}}
+        return {**self._saved, **{" ".join(step): rate.usual for step, rate in self._rates.items()}}
 
     # Counting: each step's events, and how many of them passed.
 
@@ -198,24 +202,24 @@ class Coverage:
 
     def _judge(self, alert: tuple[str, str], steps: list[Step], now: float, ended: bool) -> None:
         """The watches that need one field share an alert."""
-        low = [step for step in steps if self._gauges[step].is_low]
-        if low or all(self._gauges[step].is_low is None for step in steps):
+        low = [step for step in steps if self._rates[step].is_low]
+        if low or all(self._rates[step].is_low is None for step in steps):
             self._faulty_at[alert] = now
         for step in low:
-            if ended or self._gauges[step].has_stayed_low(now):
+            if ended or self._rates[step].has_stayed_low(now):
                 if now - self._resolved_at.get(alert, -math.inf) < RELAPSE_SECONDS:
                     self._relapsed.add(alert)
                 self._open(step, [each.watch for each in low if each.watch])
                 return
-        recovery = RELAPSE_SECONDS if alert in self._relapsed else PATIENCE_SECONDS
+        recovery = RELAPSE_SECONDS if alert in self._relapsed else PENDING_SECONDS
         if now - self._faulty_at.setdefault(alert, now) >= recovery and self._alerts.resolve(*alert):
             self._resolved_at[alert] = now
             self._relapsed.discard(alert)
 
     def _open(self, step: Step, watches: list[str]) -> None:
-        gauge, name = self._gauges[step], self._monitor.config.name
-        events, lost = gauge.low_events, gauge.low_events - gauge.low_passed
-        usually = f" (usually {1 - gauge.usual.share:.0%})" if gauge.usual.share else ""
+        rate, name = self._rates[step], self._monitor.config.name
+        events, lost = rate.low_events, rate.low_events - rate.low_passed
+        usually = f" (usually {1 - rate.usual.share:.0%})" if rate.usual.share else ""
         blind = f"the watch{'es' * (len(watches) > 1)} {', '.join(map(repr, watches))}" if watches else "its watches"
         examples: list[Example] = []
         if step.problem == "rejected_events":
@@ -239,7 +243,7 @@ class Coverage:
                 f"the field {step.about!r} is not a number in {lost / events:.0%} of {name}'s recent events{usually}, "
                 f"so {blind} cannot score it; one value was {self._shapes[step.about]}"
             )
-        evidence = Evidence("share", lost / events, 1 - (gauge.usual.share or 1.0), [], examples)
+        evidence = Evidence("share", lost / events, 1 - (rate.usual.share or 1.0), [], examples)
         self._alerts.open(step.problem, summary, step.about, evidence)
 
     def _review_memory(self, now: float, ended: bool) -> None:

@@ -14,10 +14,10 @@ from streamdetect.events import Batch
 from streamdetect.monitor import LabelBatch, LabelReader, Monitor
 from streamdetect.monitor.labels.join import MOST_SCHEDULED
 from streamdetect.service.alerts import Alerts
-from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Reader, open_source
+from streamdetect.sources import ALL, Assigned, Events, Gap, Idle, Position, Reader, Revoked, open_source
 
-HEAD_START_SECONDS = 30.0
-AWAY_SECONDS = 30.0
+HEAD_START_SECONDS = 30.0  # the longest that events wait for a backlog of labels to be read
+AWAY_SECONDS = 30.0  # without an answer from the source, before an alert
 RETRY_SECONDS = 2.0
 _REST_SECONDS = 0.05
 _UNREADABLE_TO_ALERT = 20  # in a row
@@ -100,7 +100,7 @@ class LabelFeed:
                     self._closing.wait(_REST_SECONDS)
                 case Idle():
                     self._has_backlog = False
-                case _:
+                case Revoked():  # its topic was recreated, and it will be assigned again
                     end = None
             if isinstance(read, Events) or read is Idle.QUIET:
                 self._failure = ""

@@ -30,7 +30,7 @@ LABELS_NAP_SECONDS = 0.02
 
 
 class FormerShard(NamedTuple):
-    """One from before `shard_by` was added or removed, which nobody will hold again."""
+    """A shard from before `shard_by` was added or removed, which nobody will hold again."""
 
     checkpoints: Checkpoints
     outbox: OutboxDelta | None
@@ -44,7 +44,7 @@ class LoadedShard(NamedTuple):
     journal: list[JournalEntry]
     damaged: list[str]
     former: list[FormerShard]  # whose incidents this shard must resolve
-    resharded: bool  # there have been former shards at some time
+    resharded: bool  # `shard_by` was added or removed at some time, so having no state is no fault
     labels: LabelFeed | None = None
 
 
@@ -124,7 +124,7 @@ class ShardLoader:
 
     def _inherit(self, name: str) -> FormerShard:
         if self._assigned.shard not in (ALL, "0"):
-            # This shard's history may bring up one of those incidents again, and that must come after its resolve.
+            # Partition 0 resolves the former shard's incidents, which must happen before this one opens any again.
             raise UnavailableError("partition 0 has yet to take over the state from before `shard_by`")
         checkpoints = Checkpoints(self._store, self._config.name, name)
         header, _, journal, _ = checkpoints.load(CheckpointHeader, JournalEntry)

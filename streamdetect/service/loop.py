@@ -1,6 +1,7 @@
 """The live loop: read, and hand each read to the shard that it is for."""
 
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from streamdetect.config.sources import KafkaSource
+from streamdetect.destinations.dispatcher import draining
 from streamdetect.errors import FencedError, InputError
-from streamdetect.monitor.subscribers import ExportedEntity
+from streamdetect.service.alerts import Alerts
 from streamdetect.service.loader import ShardLoader
+from streamdetect.service.metrics import Metrics
 from streamdetect.service.shard import LiveShard, MemberContext, Tick
-from streamdetect.service.snapshot import Peaks, ShardStats, Snapshot
 from streamdetect.service.verdicts import carry_out
 from streamdetect.sources import Assigned, Events, Gap, Idle, Reader, Revoked
 from streamdetect.sources.reader import READ_SECONDS, Read
@@ -41,30 +43,34 @@ log = logging.getLogger(__name__)
 
 REVIEW_SECONDS = 0.25
 LOAD_WAIT_SECONDS = 1.0
+# A shard that goes without a save gets so long for its deliveries, which its next owner would otherwise repeat.
 HAND_OVER_SECONDS = 1.0
-LAST_ANSWER_SECONDS = 0.1
-STUCK_SECONDS = 120
+LOST_STALL_SECONDS = 0.1  # if it has moved already, only requests that are under way are worth waiting for
+STUCK_SECONDS = 120  # without a review, after which /healthz fails
 
 
 class LiveLoop:
-    """Only the thread that calls `step` changes a monitor. Other threads use `ask` and `snapshot`."""
+    """Only the thread that calls `step` changes a monitor. Other threads use `ask` and `metrics`.
+
+    A shard is fenced when the store refuses its writes, because another member has claimed it since.
+    """
 
     def __init__(
         self, connect: Callable[[], Reader], store: Store, member: MemberContext, split_keys: "SplitKeys | None" = None
     ) -> None:
         self.config = member.config
         self.source_up = True
-        self.snapshot = Snapshot()
+        self.is_loaded = False  # every shard that is assigned
+        self.metrics = Metrics(member)
         self.events = self.rejected = 0
         self.shards: dict[str, LiveShard] = {}
         self.inbox = Inbox()
         self._connect, self._store, self._member, self._split_keys = connect, store, member, split_keys
         self._clock = member.clock
         self._loaders: dict[str, ShardLoader] = {}
-        self._stats_at_load: dict[str, ShardStats] = {}
-        self._fenced: set[str] = set()  # taken over by another member, though the source has not said so
+        self._fenced: set[str] = set()  # the fenced shards that the source has not yet revoked
         self._lost: dict[str, int] = {}  # by destination, the lost changes already reported
-        self._peaks = Peaks(self.config.watches)
+        self._lag: int | None = None
         self._reader = connect()
         self._reviewed = self._clock()
 
@@ -74,12 +80,12 @@ class LiveLoop:
     def step(self) -> bool:
         """Handle one read. False once the input has ended."""
         started, scores = self._clock(), self._member.scores
-        with self.inbox.turn:
+        with self.inbox.lock:
             self._start_loaded()
             self._serve_requests()
         is_paused = scores is not None and not scores.has_room(REVIEW_SECONDS)
         read = Idle.WAITING if is_paused else self._reader.read()
-        with self.inbox.turn:
+        with self.inbox.lock:
             return self._handle(read, started, is_paused)
 
     def _handle(self, read: Read, started: float, is_paused: bool) -> bool:
@@ -114,7 +120,7 @@ class LiveLoop:
             return self.inbox.ask(request, timeout) if self.shards else []
         # On the asker's own thread, since the loop may be waiting on a quiet source for a second.
         begun: list[Callable[[], Answer]] = []
-        with self.inbox.between_turns(timeout) as is_open:
+        with self.inbox.reading(timeout) as is_open:
             for shard in self.shards.values() if is_open else ():
                 begun.append(shard.read(request))
                 if isinstance(request, ScoreQuery) and not count_missing(request, [each() for each in begun]):
@@ -123,15 +129,13 @@ class LiveLoop:
         if isinstance(request, ListQuery) and (answers or not self.source_up):
             first, *others = answers or [Answer(NO_SHARD, 1)]
             overview = first.overview or ShardOverview(0, 0, None, None, [], [])
-            overview = replace(
-                overview, source_up=self.source_up, lag=self.snapshot.lag, lag_unit=self._reader.lag_unit
-            )
+            overview = replace(overview, source_up=self.source_up, lag=self._lag, lag_unit=self._reader.lag_unit)
             return [replace(first, overview=overview), *others]
         return answers
 
     def flush(self, give_up: Callable[[float], bool]) -> None:
         """Wait until all changes are delivered, or until `give_up(seconds since the last delivery)`."""
-        for stalled in self._member.dispatcher.draining():
+        for stalled in draining(self._member.dispatcher.pending):
             for shard in self.shards.values():
                 with suppress(FencedError):  # its outbox has closed, and the new owner delivers the rest
                     shard.journal_outbox()
@@ -171,9 +175,9 @@ class LiveLoop:
                 if loaded := loader.poll(0 if self.shards else LOAD_WAIT_SECONDS / len(self._loaders)):
                     del self._loaders[name]
                     shard = self.shards[name] = LiveShard(name, loaded, self._reader, self._member)
-                    self._stats_at_load[name] = ShardStats.of(shard)
+                    self.metrics.add(shard)
                     shard.start(loaded)
-                    self._take_snapshot()
+                    self._update_status()
 
     def _serve_requests(self) -> None:
         for request, reply in self.inbox.take():
@@ -188,10 +192,8 @@ class LiveLoop:
     def _release(self, name: str, lost: bool) -> None:
         if name in self.shards:
             log.info("shard %s %s", name, "has moved to another member" if lost else "is being handed over")
-            if lost:
-                # Journal the last deliveries, or they would be sent again. A new owner's fence makes this harmless.
-                deadline = self._clock() + HAND_OVER_SECONDS
-                self.flush(lambda stalled: stalled > LAST_ANSWER_SECONDS or self._clock() >= deadline)
+            if lost:  # journalling its last deliveries is harmless: if there is a new owner, the store refuses it
+                self._flush_for(HAND_OVER_SECONDS, LOST_STALL_SECONDS)
             else:
                 self._hand_over([name])
         self._drop(name)
@@ -199,9 +201,11 @@ class LiveLoop:
 
     def _hand_over(self, names: Iterable[str]) -> None:
         """Wait for deliveries only if the save fails. Otherwise the next owner makes them."""
-        timeout = 0 if self.save_last(names) else HAND_OVER_SECONDS
-        deadline = self._clock() + timeout
-        self.flush(lambda _stalled: self._clock() >= deadline)
+        self._flush_for(0 if self.save_last(names) else HAND_OVER_SECONDS)
+
+    def _flush_for(self, seconds: float, most_stalled: float = math.inf) -> None:
+        deadline = self._clock() + seconds
+        self.flush(lambda stalled: stalled > most_stalled or self._clock() >= deadline)
 
     def _rejoin(self) -> None:
         """The group gives this member a shard that another has claimed. Joining afresh settles whose it is."""
@@ -244,68 +248,55 @@ class LiveLoop:
             self._rejoin()
         if self._split_keys:
             self._report_split_keys(self._split_keys)
-        self._report_lost_deliveries()
+        if self.shards:  # this concerns the whole member, so any shard may raise it
+            self._report_lost_deliveries(next(iter(self.shards.values())).alerts)
         # The longest overdue first, and one at a time, so that the copies of many shards are never held at once.
         for name, shard in sorted(self.shards.items(), key=lambda item: item[1].saver.due):
             with self._unless_fenced(name):
                 if name in quiet:
                     shard.apply(Tick(elapsed))
                 shard.review(may_save=not any(each.saver.is_writing for each in self.shards.values()))
-        self._take_snapshot()
+        self._update_status()
 
     def _report_split_keys(self, split_keys: "SplitKeys") -> None:
-        for key, name, other in [split for split in split_keys.review() if split.shard in self.shards][:1]:
+        if split := next((each for each in split_keys.review() if each.shard in self.shards), None):
+            key, name, other = split
             self.shards[name].alerts.open(
                 "split_key",
                 f"{self.config.shard_by} {key[:100]} arrived on partitions {other} and {name}, so each sees only "
                 f"a part of it; key the topic by {self.config.shard_by} in every producer, or remove shard_by",
             )
 
-    def _report_lost_deliveries(self) -> None:
-        for route in (worker.route for worker in self._member.dispatcher.workers if self.shards):
+    def _report_lost_deliveries(self, alerts: Alerts) -> None:
+        for route in (worker.route for worker in self._member.dispatcher.workers):
             if route.missed > self._lost.get(route.name, 0):
                 self._lost[route.name] = route.missed
-                summary = (
-                    f"{route.name} refused changes of incidents, or had too many waiting; see the log and the page"
-                )
-                next(iter(self.shards.values())).alerts.open("lost_deliveries", summary, route.name)
+                summary = "refused changes of incidents, or had too many waiting; see the log and the page"
+                alerts.open("lost_deliveries", f"{route.name} {summary}", route.name)
 
-    def _exported(self) -> dict[str, list[ExportedEntity]]:
-        found: dict[str, list[ExportedEntity]] = {}
-        for shard in self.shards.values():
-            for watch, exported in shard.exported.items():
-                found.setdefault(watch, []).extend(exported.entities(shard.monitor.clock.reached))
-        return found
-
-    def _take_snapshot(self) -> None:
-        self.snapshot = Snapshot(
-            shards={name: (self._stats_at_load[name], ShardStats.of(shard)) for name, shard in self.shards.items()},
-            waiting=len(self._loaders),
-            peaks=self._peaks.update([shard.monitor for shard in self.shards.values()], self._clock()),
-            exported=self._exported(),
-            lag=self._reader.lag(),
-            lag_unit=self._reader.lag_unit,
-            ready=not self._loaders,
-        )
+    def _update_status(self) -> None:
+        self._lag, self.is_loaded = self._reader.lag(), not self._loaders
+        lag_events = self._lag if self._reader.lag_unit == "events" else None
+        self.metrics.update(list(self.shards.values()), len(self._loaders), self.source_up, lag_events)
 
 
 class Inbox:
-    """Brings verdicts and mutes from the web's threads to the loop's."""
+    """How other threads reach the monitors: a query takes the lock, and a verdict or a mute waits for the loop."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[VerdictBatch | MuteRequest, Future[list[Answer]]]] = deque()
         self._is_closed = False
-        self.turn = threading.Lock()  # the loop holds it, except while it reads
+        self.lock = threading.Lock()  # the loop holds it, except while it waits for the source
 
     @contextmanager
-    def between_turns(self, timeout: float) -> Iterator[bool]:
-        """Whether the monitors may be read within this."""
-        has_turn = self.turn.acquire(timeout=timeout)
+    def reading(self, timeout: float) -> Iterator[bool]:
+        """Hold the lock. Gives False if it was not free in time or the loop has ended: then read no monitor."""
+        is_locked = self.lock.acquire(timeout=timeout)
         try:
-            yield has_turn and not self._is_closed
+            yield is_locked and not self._is_closed
         finally:
-            if has_turn:
-                self.turn.release()
+            if is_locked:
+                self.lock.release()
 
     def ask(self, request: VerdictBatch | MuteRequest, timeout: float) -> list[Answer]:
         """A request that the loop has not taken in time is cancelled, so it never takes effect later."""
@@ -322,7 +313,7 @@ class Inbox:
                 yield request, reply
 
     def close(self) -> None:
-        with self.turn:
+        with self.lock:
             self._is_closed = True
         for _, reply in self.take():
             reply.set_result([])

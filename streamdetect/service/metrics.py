@@ -1,23 +1,19 @@
-"""/metrics, /healthz and /ready. Metrics are read at each scrape from counts that are kept anyway."""
+"""The Prometheus metrics. They are read from counts that are kept anyway, so they cost nothing for each event."""
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from flask import Flask, Response, request
-from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from streamdetect.destinations import Dispatcher
+from streamdetect.monitor import Monitor
 from streamdetect.monitor.subscribers import ExportedEntity
-from streamdetect.service.loop import LiveLoop
-from streamdetect.service.scores import ScoreWriter
-from streamdetect.service.snapshot import ShardStats
+from streamdetect.service.shard import LiveShard, MemberContext
 
+PEAK_SECONDS = 60
 DESCRIPTIONS = {
     "source_up": "1 while the source is answering.",
     "source_lag_events": "Events in the source that are not yet scored.",
@@ -77,27 +73,29 @@ def by(name: str, label: str, values: Mapping[str, float], **labels: str) -> lis
     return [MetricSample(name, value, {**labels, label: key}) for key, value in values.items()]
 
 
-def shard_samples(shard: ShardStats) -> Iterator[MetricSample]:
-    yield MetricSample("events_total", shard.events)
-    yield from by("events_rejected_total", "reason", shard.rejected)
-    yield MetricSample("state_events", shard.events)
-    yield MetricSample("event_timestamp_seconds", shard.event_time)
+def shard_samples(shard: LiveShard) -> Iterator[MetricSample]:
+    """Most of its counts go back to the first start."""
+    monitor, saves = shard.monitor, shard.saver.saves
+    yield MetricSample("events_total", monitor.events)
+    yield from by("events_rejected_total", "reason", monitor.rejected)
+    yield MetricSample("state_events", monitor.events)
+    yield MetricSample("event_timestamp_seconds", monitor.now)
     yield MetricSample("in_history", shard.in_history)
-    yield from by("own_alerts_firing", "problem", shard.alerts)
-    for watch in shard.watches:
+    yield from by("own_alerts_firing", "problem", shard.alerts.counts())
+    for watch in monitor.status():
         yield from by("watch_events_total", "outcome", watch.outcomes, watch=watch.name)
         labels = {"watch": watch.name}
         yield MetricSample("anomalies_total", watch.anomalous, labels)
         yield MetricSample("incidents_opened_total", watch.opened, labels)
         yield MetricSample("incidents_firing", watch.firing, labels)
-        yield from by("verdicts_total", "verdict", shard.verdicts[watch.name], **labels)
+        yield from by("verdicts_total", "verdict", shard.commands.verdict_counts[watch.name], **labels)
         yield MetricSample("adoptions_total", watch.adopted, labels)
         yield MetricSample("entities", watch.entities, labels)
         yield MetricSample("entities_evicted_total", watch.evicted, labels)
         yield MetricSample("warming_up", watch.warming_up, labels)
         yield MetricSample("threshold", watch.threshold, labels)
-        yield MetricSample("budget_incidents_total", shard.allowed[watch.name], labels)
-    if labelled := shard.labels:
+        yield MetricSample("budget_incidents_total", monitor.watches[watch.name].allowed_false_incidents, labels)
+    if labelled := monitor.label_status():
         outcomes = {"joined": labelled.joined, "unmatched": labelled.unmatched, "unreadable": labelled.unreadable}
         yield from by("labels_total", "outcome", outcomes)
         yield MetricSample("labels_joined_later_total", labelled.joined_later)
@@ -105,11 +103,11 @@ def shard_samples(shard: ShardStats) -> Iterator[MetricSample]:
         yield from by(
             "label_waits_lost_total", "reason", {"max_events": labelled.cut_short, "no_id": labelled.without_id}
         )
-    yield from by("checkpoints_total", "outcome", {"written": shard.saves.written, "failed": shard.saves.failed})
-    yield MetricSample("checkpoint_timestamp_seconds", shard.saves.saved_at)
-    yield MetricSample("checkpoint_size_bytes", shard.saves.size)
-    yield MetricSample("checkpoint_pause_seconds", shard.saves.pause)
-    yield MetricSample("checkpoint_duration_seconds", shard.saves.duration)
+    yield from by("checkpoints_total", "outcome", {"written": saves.written, "failed": saves.failed})
+    yield MetricSample("checkpoint_timestamp_seconds", saves.saved_at)
+    yield MetricSample("checkpoint_size_bytes", saves.size)
+    yield MetricSample("checkpoint_pause_seconds", saves.pause)
+    yield MetricSample("checkpoint_duration_seconds", saves.duration)
 
 
 def entity_labels(name: Mapping[str, str]) -> dict[str, str]:
@@ -136,16 +134,50 @@ def exported_samples(watch: str, entities: list[ExportedEntity]) -> Iterator[Met
         yield from (sample for sample in samples if math.isfinite(sample.value or 0.0))
 
 
-def since(loaded: ShardStats, now: ShardStats) -> Iterator[MetricSample]:
-    """Counters start at zero on loading. Prometheus would read a return to a saved count as a huge increase."""
-    for before, sample in zip(shard_samples(loaded), shard_samples(now), strict=True):
-        is_counter = sample.name.endswith("_total")
-        yield sample._replace(value=(sample.value or 0) - (before.value or 0)) if is_counter else sample
+class Peaks:
+    """Each watch's highest recent score. With only the latest, an anomaly could fall between two scrapes."""
+
+    def __init__(self, watches: Iterable[str]) -> None:
+        self._recent: dict[str, deque[tuple[float, float]]] = {name: deque() for name in watches}
+
+    def update(self, monitors: Sequence[Monitor], now: float) -> dict[str, float]:
+        """Take in what the monitors have scored since the last call."""
+        for name, recent in self._recent.items():
+            peak = max((monitor.watches[name].incidents.threshold.take_peak() for monitor in monitors), default=0.0)
+            while recent and recent[-1][1] <= peak:
+                recent.pop()
+            recent.append((now, peak))
+            while recent[0][0] < now - PEAK_SECONDS:
+                recent.popleft()
+        return {name: recent[0][1] for name, recent in self._recent.items()}
 
 
-class MonitorCollector(Collector):
-    def __init__(self, loop: LiveLoop, dispatcher: Dispatcher, scores: ScoreWriter | None) -> None:
-        self._loop, self._dispatcher, self._scores = loop, dispatcher, scores
+class Metrics(Collector):
+    """Only the loop may touch a monitor, so it copies out the shards' samples with `update`, for the next scrape."""
+
+    def __init__(self, member: MemberContext) -> None:
+        self._member, self._peaks = member, Peaks(member.config.watches)
+        self._at_load: dict[str, list[MetricSample]] = {}  # by shard
+        self.update([], waiting=0, source_up=True, lag=None)
+
+    def add(self, shard: LiveShard) -> None:
+        """Its counters start at zero now. Prometheus would read a return to a saved count as a huge increase."""
+        self._at_load[shard.name] = list(shard_samples(shard))
+
+    def update(self, shards: Sequence[LiveShard], waiting: int, source_up: bool, lag: int | None) -> None:
+        samples = [MetricSample("source_up", source_up), MetricSample("source_lag_events", lag)]
+        samples += by("shards", "status", {"held": len(shards), "waiting": waiting})
+        peaks = self._peaks.update([shard.monitor for shard in shards], self._member.clock())
+        samples += by("peak_score", "watch", peaks)
+        exported: dict[str, list[ExportedEntity]] = defaultdict(list)
+        for shard in shards:
+            own = {"shard": shard.name} if self._member.config.shard_by else {}
+            for before, (name, value, labels) in zip(self._at_load[shard.name], shard_samples(shard), strict=True):
+                value = (value or 0) - (before.value or 0) if name.endswith("_total") else value
+                samples.append(MetricSample(name, value, {**own, **labels}))
+            for watch, each in shard.exported.items():
+                exported[watch] += each.entities(shard.monitor.clock.reached)
+        self._copied = samples, exported
 
     def collect(self) -> Iterator[Metric]:
         samples = defaultdict(list)
@@ -157,54 +189,22 @@ class MonitorCollector(Collector):
             for _, value, labels in samples[name]:
                 if value is not None:
                     family.add_sample(
-                        f"streamdetect_{name}", {"monitor": self._loop.config.name, **labels}, float(value)
+                        f"streamdetect_{name}", {"monitor": self._member.config.name, **labels}, float(value)
                     )
             yield family
 
     def _samples(self) -> Iterator[MetricSample]:
-        now = self._loop.snapshot
-        yield MetricSample("source_up", self._loop.source_up)
-        yield MetricSample("source_lag_events", now.lag if now.lag_unit == "events" else None)
-        yield from by("shards", "status", {"held": len(now.shards), "waiting": now.waiting})
-        yield from by("peak_score", "watch", now.peaks)
-        for name, stats in now.shards.items():
-            shard = {"shard": name} if self._loop.config.shard_by else {}
-            yield from (sample._replace(labels={**shard, **sample.labels}) for sample in since(*stats))
-        for watch, entities in now.exported.items():
+        samples, exported = self._copied
+        yield from samples
+        for watch, entities in exported.items():
             yield from exported_samples(watch, entities)
-        if scores := self._scores:
+        if scores := self._member.scores:
             yield MetricSample("scores_up", scores.error is None)
             yield from by("scores_total", "outcome", {"written": scores.sent, "dropped": scores.dropped})
             yield MetricSample("scores_pending", scores.pending)
-        for worker in self._dispatcher.workers:
+        for worker in self._member.dispatcher.workers:
             labels = {"destination": worker.route.name}
             yield MetricSample("destination_up", worker.route.error is None, labels)
             yield from by("deliveries_total", "outcome", worker.route.outcomes, **labels)
             yield MetricSample("deliveries_pending", worker.pending, labels)
             yield MetricSample("delivery_failures_total", worker.route.failures, labels)
-
-
-def add_probes(app: Flask, loop: LiveLoop, dispatcher: Dispatcher, scores: ScoreWriter | None) -> None:
-    registry = CollectorRegistry()
-    registry.register(MonitorCollector(loop, dispatcher, scores))
-    ProcessCollector(registry=registry)
-
-    @app.get("/metrics")
-    def metrics() -> Response:
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(registry), content_type=content_type)
-
-    @app.get("/healthz")
-    def healthz() -> Response:
-        # An absent source is no reason to restart, which would not bring it back.
-        return _health(loop.is_alive(), "the loop is stuck")
-
-    @app.get("/ready")
-    def ready() -> Response:
-        if not loop.source_up:
-            return _health(False, "the source is not answering")
-        return _health(loop.snapshot.ready, "waiting for the state")
-
-
-def _health(fine: bool, trouble: str) -> Response:
-    return Response("ok\n" if fine else f"{trouble}\n", 200 if fine else 503, mimetype="text/plain")

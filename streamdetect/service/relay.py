@@ -8,7 +8,6 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
@@ -39,7 +38,7 @@ class Relay:
         self._channel = f"{self._stream}:{store.database}"  # channels are shared by all databases
         self._threads = [
             threading.Thread(target=self._listen, args=(read,), name="relay", daemon=True)
-            for read in (self._read, self._read_channel)
+            for read in (self._read_stream, self._read_channel)
         ]
         for thread in self._threads:
             thread.start()
@@ -80,27 +79,28 @@ class Relay:
             except UnavailableError:  # which the saver reports
                 self._stop.wait(BLOCK_SECONDS)
 
-    def _read(self) -> None:
+    def _read_stream(self) -> None:
         client = self._store.client
         self._after = self._after or b"%d" % (1000 * (self._now() - ANSWER_SECONDS))
         for _, entries in client.xread({self._stream: self._after}, block=250):
             for self._after, fields in entries:
                 # A member that was frozen must not act on a verdict whose sender was told that it failed.
                 age = self._now() - int(self._after.partition(b"-")[0]) / 1000
-                with suppress(msgspec.DecodeError):  # from a member of another version
-                    envelope = msgspec.msgpack.decode(fields[_FIELD], type=_Envelope)
-                    self._answer(envelope, ANSWER_SECONDS - RETURN_SECONDS - age)
+                self._answer(fields[_FIELD], age)
 
     def _read_channel(self) -> None:
         with self._store.client.pubsub(ignore_subscribe_messages=True) as channel:
             channel.subscribe(self._channel)
             while not self._stop.is_set():
                 if message := channel.get_message(timeout=BLOCK_SECONDS / 4):
-                    with suppress(msgspec.DecodeError):
-                        envelope = msgspec.msgpack.decode(message["data"], type=_Envelope)
-                        self._answer(envelope, ANSWER_SECONDS - RETURN_SECONDS)
+                    self._answer(message["data"], age=0.0)
 
-    def _answer(self, envelope: _Envelope, timeout: float) -> None:
+    def _answer(self, body: bytes, age: float) -> None:
+        try:
+            envelope = msgspec.msgpack.decode(body, type=_Envelope)
+        except msgspec.DecodeError:  # from a member of another version
+            return
+        timeout = ANSWER_SECONDS - RETURN_SECONDS - age
         if envelope.member != self._member and timeout > 0 and (answers := self._loop.ask(envelope.request, timeout)):
             replying = self._store.client.pipeline().rpush(envelope.reply_to, msgspec.msgpack.encode(answers))
             replying.expire(envelope.reply_to, KEEP_SECONDS).execute()

@@ -18,7 +18,8 @@ from streamdetect.sources import Assigned, Events, Idle, Position, Reader, Revok
 
 log = logging.getLogger(__name__)
 
-AHEAD_EVENTS = 100  # in a row that the monitor has yet to reach. Fewer may just have wrong timestamps
+# The copies have caught up once so many events in a row are later than the monitor. Fewer may have wrong timestamps.
+AHEAD_EVENTS = 100
 STALLED_SECONDS = 120.0
 
 

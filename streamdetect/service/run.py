@@ -12,12 +12,12 @@ from functools import partial
 
 from streamdetect.config import Address, Config
 from streamdetect.config.sources import KafkaSource
-from streamdetect.destinations import Dispatcher
+from streamdetect.destinations.dispatcher import Dispatcher, draining
 from streamdetect.errors import ConfigError, StateError, StreamdetectError
 from streamdetect.events import Decoder
 from streamdetect.monitor import Monitor, Shard
 from streamdetect.service.loop import LiveLoop
-from streamdetect.service.metrics import add_probes
+from streamdetect.service.probes import add_probes
 from streamdetect.service.scores import ScoreWriter
 from streamdetect.service.shard import MemberContext
 from streamdetect.sources import open_source
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 # How long to wait on destinations that take nothing: at the end of the input, and when told to stop.
 END_TIMEOUT_SECONDS = 30
 STOP_TIMEOUT_SECONDS = 3
-SCORES_SECONDS = 2.0
+SCORES_SECONDS = 2.0  # to send scores before the last save, since the next start sends again all that it holds
 # While the loop is busy, a request waits this long for the GIL, several times over. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
 
@@ -61,7 +61,7 @@ def run(config: Config) -> None:
         member = MemberContext(config, dispatcher, executor, time.monotonic, time.time, scores=scores)
         loop, shards = stack.enter_context(_live_loop(member, store, decoder))
         app = build_app(IncidentService(shards, time.time), access, config)
-        add_probes(app, loop, dispatcher, scores)
+        add_probes(app, loop)
         stack.enter_context(serving(app, listener))
         stack.callback(loop.inbox.close)
         log.info("metrics are at http://%s/metrics", bound)
@@ -74,15 +74,13 @@ def run(config: Config) -> None:
                 pass
         except StreamdetectError:
             # Save and deliver what was found before the source failed. After any other error the state may be corrupt.
-            wind_down(loop, stop, scores)
+            _wind_down(loop, stop, scores)
             raise
-        saved = wind_down(loop, stop, scores)
+        saved = _wind_down(loop, stop, scores)
         log.info("stopped after %s events in this run, %s of them rejected", f"{loop.events:,}", f"{loop.rejected:,}")
-        raise_if_lost(config, dispatcher, saved=saved, ended=not stop.is_set())
-        if scores and scores.pending and config.storage.keep and stop.is_set():
-            log.warning("%s scores are saved, to be written after the next start", f"{scores.pending:,}")
-        elif scores and (unsent := scores.pending + (0 if stop.is_set() else scores.dropped)):
-            raise StreamdetectError(f"{unsent:,} scores were not written. Check `scores`.")
+        if not saved:
+            raise StateError("the state could not be saved, so the next start goes on from the last checkpoint.")
+        _report_unsent(member, ended=not stop.is_set())
 
 
 @contextmanager
@@ -105,38 +103,39 @@ def _live_loop(member: MemberContext, store: Store, decoder: Decoder) -> Iterato
         yield loop, relay
 
 
-def wind_down(loop: LiveLoop, stop: threading.Event, scores: ScoreWriter | None) -> bool:
-    """Save first, since whoever asked for the stop may not wait long. Returns whether that worked."""
+def _wind_down(loop: LiveLoop, stop: threading.Event, scores: ScoreWriter | None) -> bool:
+    """Save, and then send what is waiting, since whoever asked for the stop may not wait long. Returns if it saved."""
     loop.inbox.close()
     if scores and not scores.error:
-        scores.drain(SCORES_SECONDS)  # or the next start would send them again
+        scores.drain(SCORES_SECONDS)
     saved = loop.save_last(loop.shards)
     started = time.monotonic()
 
     def give_up(stalled: float) -> bool:
         if not stop.is_set():
             return stalled > END_TIMEOUT_SECONDS
-        is_safe = saved and loop.config.storage.keep
+        is_safe = saved and loop.config.storage.keep  # the next start sends the rest
         return (time.monotonic() - started if is_safe else stalled) > STOP_TIMEOUT_SECONDS
 
     loop.flush(give_up)
-    sent, sent_at = 0, time.monotonic()
-    while scores and not scores.drain(SCORES_SECONDS / 10) and not give_up(time.monotonic() - sent_at):
-        sent, sent_at = scores.sent, time.monotonic() if scores.sent > sent else sent_at
+    for stalled in draining(lambda: scores.pending if scores else 0):
+        if give_up(stalled):
+            break
     return saved
 
 
-def raise_if_lost(config: Config, dispatcher: Dispatcher, *, saved: bool, ended: bool) -> None:
-    """Refused and dropped changes count only if the input `ended`. In a stopped service they may be weeks old."""
-    if not saved:
-        raise StateError("the state could not be saved, so the next start goes on from the last checkpoint that was.")
-    counts = {each.route.name: each.pending + (each.route.lost if ended else 0) for each in dispatcher.workers}
-    if undelivered := ", ".join(f"{count} for {name}" for name, count in counts.items() if count):
-        if ended or not config.storage.keep:
-            raise StreamdetectError(
-                f"some changes of incidents were never delivered: {undelivered}. Check `destinations`."
-            )
-        log.warning("some changes of incidents are saved, to be delivered after the next start: %s", undelivered)
+def _report_unsent(member: MemberContext, *, ended: bool) -> None:
+    """Raise an error if changes or scores will never be sent, and warn if the next start will send them.
+
+    Those that were refused or dropped count only if the input `ended`. In a stopped service they may be weeks old.
+    """
+    counts = {each.route.name: each.pending + (each.route.lost if ended else 0) for each in member.dispatcher.workers}
+    if scores := member.scores:
+        counts["`scores`"] = scores.pending + (scores.dropped if ended else 0)
+    if unsent := ", ".join(f"{count:,} for {name}" for name, count in counts.items() if count):
+        if ended or not member.config.storage.keep:
+            raise StreamdetectError(f"some messages were never delivered: {unsent}. Check their settings, and the log.")
+        log.warning("some messages are saved, to be delivered after the next start: %s", unsent)
 
 
 @contextmanager

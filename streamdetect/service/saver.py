@@ -65,6 +65,7 @@ class Saver:
         return self._writing is not None
 
     def hurry(self) -> None:
+        """Make the next checkpoint due now."""
         self.due = self._clock()
 
     def record(self, *entries: JournalEntry) -> None:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable
 
 from streamdetect.config.service import ScoresOutput
 from streamdetect.destinations.lines import open_scores
-from streamdetect.destinations.sender import RefusedError, SendError
+from streamdetect.destinations.sender import SendError
 from streamdetect.service.alerts import Alerts
 
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 << 10
-# Reading waits for an output that is only slow once it is this far behind, and for one that fails at MOST_BYTES.
+# Reading pauses when AHEAD_BYTES are waiting for an output that works, or MOST_BYTES for one that is failing.
 AHEAD_BYTES, MOST_BYTES = 4 << 20, 64 << 20
 RETRY_SECONDS, ALERT_SECONDS = 1.0, 30.0
 
@@ -57,7 +57,7 @@ class ScoreWriter:
             return list(self._queues[shard])
 
     def release(self, shard: str) -> None:
-        """Its next owner sends the rest."""
+        """Forget a shard's queue. Its next owner sends the rest."""
         with self._changed:
             queue = self._queues.pop(shard)
             self._remove(queue, len(queue))
@@ -98,7 +98,9 @@ class ScoreWriter:
         self._thread.join(RETRY_SECONDS)
 
     def _is_full(self) -> bool:
-        return self._size >= MOST_BYTES and self._waits if self.error else self._size >= AHEAD_BYTES
+        if self.error:
+            return self._waits and self._size >= MOST_BYTES
+        return self._size >= AHEAD_BYTES
 
     def _add(self, shard: str, chunk: bytes) -> None:
         self._queues[shard].append(chunk)
@@ -116,7 +118,7 @@ class ScoreWriter:
             try:
                 self._sender.send(lines)
             except Exception as error:  # whatever it is, the thread must live to report it
-                self._fail(str(error) if isinstance(error, SendError | RefusedError) else type(error).__name__)
+                self._fail(str(error) if isinstance(error, SendError) else type(error).__name__)
                 continue
             if self.error:
                 log.info("writing to `scores` again")

@@ -76,7 +76,11 @@ class MemberContext:
 
 
 class LiveShard:
-    """Any method may raise FencedError, after which the shard must only be closed."""
+    """Any method may raise FencedError, after which the shard must only be closed.
+
+    A first start reads the history, which pages nobody. A later one replays the events since the checkpoint, and
+    then reconciles what is firing with what was sent.
+    """
 
     def __init__(self, name: str, loaded: LoadedShard, reader: Reader, member: MemberContext) -> None:
         self.name, self.monitor = name, loaded.monitor
@@ -90,7 +94,7 @@ class LiveShard:
         self._history_end = header.history_end if header and position else reader.end(name)
         # Where earlier owners wrote to the journal. Until reading has passed them all, this is a replay.
         self._bookmarks = deque([*(header.bookmarks if header else []), *(entry.bookmark for entry in journal)])
-        self._is_reconciled = self._is_leaving = False
+        self._is_reconciled = False
         self._quiet_seconds = header.quiet_seconds if header else 0.0
         self.alerts = Alerts(config.name, name, header, journal, member.alerts, member.wall_clock)
         self._coverage = Coverage(self.monitor, self.alerts, header.usual_shares if header else {}, member.clock)
@@ -102,8 +106,8 @@ class LiveShard:
         self._view = ShardView(name, self.monitor, self._traces, member.wall_clock)
         deltas = [entry.outbox for entry in journal if entry.outbox]
         self._outbox = member.dispatcher.open(name, header.outbox if header else None, deltas)
-        self._scores = member.scores and (member.scores, ScoreEncoder(self.monitor))
         if member.scores:
+            self._encoder = ScoreEncoder(self.monitor)
             member.scores.open(name, header.unsent_scores if header else [])
         self.exported = {
             watch.name: Exported(watch, math.ceil(watch.config.export / self.monitor.shard.count))
@@ -155,11 +159,10 @@ class LiveShard:
         changes = []
         for part in self.commands.split(batch):  # one part, except in a replay
             result = self.monitor.process(part)
-            if self._scores:
-                writer, encoder = self._scores
-                writer.put(self.name, encoder.encode(part, result))
+            if self._member.scores:
+                self._member.scores.put(self.name, self._encoder.encode(part, result))
             changes += result.changes + self.commands.replay(mid_batch=True)
-            self._coverage.note(part)  # now that it has the fields that are looked up
+            self._coverage.note(part)  # after `process`, which adds the fields that come from tables
         if batch.time is not None and not np.isnan(batch.time).all():
             self._quiet_seconds = 0.0
         return changes
@@ -208,7 +211,10 @@ class LiveShard:
             self.commands.commit(end)
 
     def _mark_progress(self) -> None:
-        """If a table changes or a mute runs out while the monitor is down, this tells which events came before."""
+        """Journal how far reading has come, about once a second.
+
+        If a table changes or a mute runs out while the monitor is down, the replay then keeps the old one up to there.
+        """
         is_needed = (self.monitor.config.tables or self.monitor.mutes) and not self._bookmarks
         if is_needed and self.monitor.events > self._marked_events and self._member.clock() >= self._mark_at:
             self.saver.record(self._entry())
@@ -278,6 +284,7 @@ class LiveShard:
         place = loaded.checkpoints.place
         if loaded.header:
             log.info("%s: going on after %s events, from %s", self._title, f"{self.monitor.events:,}", place)
+            self._end_unrecorded_alert(loaded.header)
         else:
             log.info("%s: first start; state is kept in %s", self._title, place)
         if loaded.damaged:
@@ -286,24 +293,16 @@ class LiveShard:
                 f"{self._title} found {', '.join(loaded.damaged)} damaged in {place}, and went back to the checkpoint "
                 "before; it reads the events since then again, but check the storage",
             )
-        if (
-            not loaded.header
-            and self._member.config.storage.keep
-            and not loaded.resharded
-            and self._reader.has_commits(self.name)
-        ):
+        is_new = not (loaded.header or loaded.resharded)
+        if is_new and self._member.config.storage.keep and self._reader.has_commits(self.name):
             self.alerts.open(
                 "missing_state",
                 f"{self._title} has run before, since its consumer group has commits, but {place} holds no state; "
                 "it is learning afresh and cannot resolve its earlier incidents, so check `state`",
             )
-        if loaded.header:
-            self._end_unrecorded_alert(loaded.header)
         for watch in self.monitor.restarted:
             log.warning("%s: the watch %r was edited, so it starts learning again", self._title, watch)
-        self.alerts.resolve_except("broken_table", self.monitor.config.tables)
-        for problem in () if self._scores else ("unsent_scores", "paused_for_scores"):
-            self.alerts.resolve(problem)  # from before `scores` was removed
+        self._end_obsolete_alerts()
         self._take_labels()
         self._publish(self.monitor.leftovers)
         self._follow_tables()
@@ -339,17 +338,16 @@ class LiveShard:
         self._coverage.review(ended=True)
         self._send(self.alerts.drain())
 
-    def save(self) -> bool:
+    def save(self, is_last: bool = False) -> bool:
         """Take a checkpoint and wait for it. Returns whether it was written."""
         self._collect_checkpoint(wait=True)
-        self._begin_checkpoint()
+        self._begin_checkpoint(is_last)
         self._collect_checkpoint(wait=True)
         return not self.saver.failures
 
     def hand_over(self) -> bool:
         """The last save. It resolves `failing_saves` even if it fails, since no later owner would know of it."""
-        self._is_leaving = True
-        saved = self.save()
+        saved = self.save(is_last=True)
         self.alerts.resolve("failing_saves")
         self._send(self.alerts.drain())
         return saved
@@ -364,6 +362,15 @@ class LiveShard:
         if self._relearner:
             self._relearner.close()
 
+    def _end_obsolete_alerts(self) -> None:
+        """Nothing else would resolve an alert about something that has been removed from the config."""
+        self.alerts.resolve_except("broken_table", self.monitor.config.tables)
+        if not self._member.scores:
+            self.alerts.resolve("unsent_scores")
+            self.alerts.resolve("paused_for_scores")
+        if not self._labels:
+            self.alerts.resolve("unread_labels")
+
     def _end_unrecorded_alert(self, header: CheckpointHeader) -> None:
         """An owner that was killed while it could not save may have sent `failing_saves`, and left no record of it."""
         had_time = self._member.wall_clock() - header.saved_at >= (FAILURES_TO_ALERT - 1) * self.saver.retry_seconds
@@ -374,18 +381,16 @@ class LiveShard:
     def _take_labels(self) -> None:
         if self._labels:
             self._labels.give(self.monitor, self.alerts)
-        else:
-            self.alerts.resolve("unread_labels")  # from before `labels.source` was removed
 
     # What is stored.
 
-    def _begin_checkpoint(self) -> None:
+    def _begin_checkpoint(self, is_last: bool = False) -> None:
         """The copy is taken between two reads, so that the monitor, the position and the outbox agree."""
         started = self._member.clock()
         header = CheckpointHeader(
             monitor=self._member.config.name,
             saved_at=self._member.wall_clock(),
-            is_last=self._is_leaving,
+            is_last=is_last,
             position=self._reader.position(self.name),
             history_end=self._history_end,
             scanned_to=self._scanned_to,

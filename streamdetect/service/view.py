@@ -27,7 +27,7 @@ from streamdetect.web.messages import (
     WatchState,
 )
 
-MINUTES = 60  # of volume
+MINUTES = 60  # for which the overview shows each watch's events a minute
 BUDGET_SECONDS = 7 * 86_400.0  # the span over which a budget's spending is counted
 BUDGET_INCIDENTS = 10  # for a budget per event, the span is the events in which it allows so many
 
@@ -37,7 +37,7 @@ class ShardView:
         self._name, self._monitor, self._traces, self._wall_clock = name, monitor, traces, wall_clock
         self._events, self._minute = monitor.events, wall_clock() // 60
         self._last_read: float | None = None
-        self._taken: deque[list[int]] = deque(maxlen=MINUTES + 1)  # by each watch, up to the start of each minute
+        self._taken: deque[list[int]] = deque(maxlen=MINUTES + 1)  # each watch's count at each minute's start
 
     def count_volume(self) -> None:
         """Call this a few times a second."""

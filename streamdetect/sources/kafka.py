@@ -34,7 +34,7 @@ from streamdetect.sources.registry import SchemaPendingError, SchemaRegistry
 log = logging.getLogger(__name__)
 
 POLL_EVENTS = 10_000
-# A poll returns as soon as records come. One that times out leaves reference cycles, which pause scoring when collected.
+# A poll returns as soon as records come. One that times out leaves reference cycles, whose collection is a pause.
 POLL_MS = 100
 STALE_SECONDS = 1  # a fetch names its topic but not the id, so after a longer pause the ids are checked first
 RETRY_SECONDS = 10  # so that asking a broker that is away does not starve the partitions on the others

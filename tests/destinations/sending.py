@@ -4,6 +4,7 @@ import msgspec
 
 from streamdetect.config import load_config
 from streamdetect.destinations import Dispatcher
+from streamdetect.destinations.dispatcher import draining
 from streamdetect.destinations.schema import OutboxDelta
 from tests.servers import wait_for
 
@@ -47,7 +48,7 @@ class Process:
 
     def deliver(self, changes=()):
         self.put(changes)
-        for stalled in self.dispatcher.draining():
+        for stalled in draining(self.dispatcher.pending):
             self.write_journal()
             assert stalled < 60
 

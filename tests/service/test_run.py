@@ -77,6 +77,16 @@ def test_an_input_whose_changes_were_refused_does_not_end_as_a_success(tmp_path,
     assert "never delivered: 1 for webhook-1" in run.log
 
 
+def test_with_no_state_scores_that_were_never_written_fail_the_run(tmp_path, dead_address):
+    settings = PAYMENTS | {"source": "-", "state": "none", "id": "card", "scores": f"redis://{dead_address}/0/scores"}
+    with Running(tmp_path, settings) as run:
+        run.process.stdin.write(lines(payments()[:3]))
+        run.process.stdin.flush()
+        run.until(lambda: run.metric("scores_pending") == 3)
+        assert run.stop() == 1
+    assert "never delivered: 3 for `scores`" in run.log
+
+
 def test_a_followed_file_is_watched_until_ctrl_c_and_with_no_state_undelivered_changes_fail_the_run(
     tmp_path, dead_address
 ):

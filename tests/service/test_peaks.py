@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamdetect import Monitor
-from streamdetect.service.snapshot import Peaks
+from streamdetect.service.metrics import Peaks
 from tests.service.payments import AMOUNT, START, Payments
 
 
