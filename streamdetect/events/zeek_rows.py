@@ -33,6 +33,8 @@ class ZeekRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
+        if b" \n" in data or data.endswith(b" "):
+            data = b"\n".join(map(_without_padding, data.split(b"\n")))
         batches, start = [], 0
         for directive in _DIRECTIVE.finditer(b"\n" + data) if b"#" in data else ():
             if start < directive.start():
@@ -43,7 +45,7 @@ class ZeekRows:
 
     def _read_directive(self, line: bytes) -> None:
         if line.startswith(ZEEK_START):
-            written = line.removeprefix(ZEEK_START + b" ").replace(rb"\t", b"\t")
+            written = line.removeprefix(ZEEK_START).strip().replace(rb"\t", b"\t")
             self._separator = _ESCAPED.sub(lambda code: bytes([int(code[1], 16)]), written) or b"\t"
             return
         key, *rest = line.split(self._separator)
@@ -110,6 +112,11 @@ class ZeekRows:
                 items = values_at(vectors, index[0])
                 columns[field] = Column.compact(["" if each in self._marks.values() else each or "" for each in items])
         return columns
+
+
+def _without_padding(line: bytes) -> bytes:
+    """A terminal or an editor may add spaces to a line. One that was cut for its size must stay oversized."""
+    return line.rstrip(b" ") if len(line) <= MAX_EVENT_BYTES else line
 
 
 @kernel

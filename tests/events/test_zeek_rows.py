@@ -18,7 +18,7 @@ LOG = (
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
-@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b" \n", b"   \r\n"])
 def test_a_log_gives_the_values_of_its_json_twin(size, ending):
     batch = read_stream(LOG.replace(b"\n", ending), ["agent", "local"], size, time="ts + duration")
 
@@ -42,3 +42,7 @@ def test_a_followed_log_resumes_after_a_restart(tmp_path):
 
 def test_the_separator_may_be_spelled_as_a_letter():
     assert read_stream("#separator \\t\n#fields\ta\tb\n1\t2\n", ["b"]).column("b").texts == ["2"]
+
+
+def test_a_tab_may_end_every_line():
+    assert read_stream("#separator \\x09\t\n#fields\ta\tb\t\n1\t2\t\n", ["b"]).column("b").texts == ["2"]
