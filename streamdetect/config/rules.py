@@ -1,6 +1,8 @@
 """A watch's `rule`, taken apart into the conditions that `and` and `or` join."""
 
 import ast
+import re
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from streamdetect.config.measures import (
     Measure,
     formula_of,
     measure_of,
+    parse_name,
     parse_terms,
     with_terms,
 )
@@ -62,6 +65,22 @@ class Rule:
 
     def __hash__(self) -> int:
         return hash(self.text)
+
+    def template(self, text: str, names: list[str]) -> list[str | Measure]:
+        """Its words alternate with what stands in braces: one of the rule's numbers, or one of these names."""
+        parts = re.split(r"\{([^{}]*)\}", text)
+        if not text.strip() or re.search("[{}]", "".join(parts[::2])):
+            raise ConfigError("this must be a phrase whose braces are in pairs, such as 'made {count()} payments'.")
+        return [self._placeholder(part.strip(), names) if at % 2 else part for at, part in enumerate(parts)]
+
+    def _placeholder(self, text: str, names: list[str]) -> str | Measure:
+        with suppress(ConfigError):
+            if (measure := measure_of(parse_terms(text), self._scope)) in self.numbers:
+                return measure
+        if parse_name(text) in names:
+            return parse_name(text)
+        known = ", ".join(f"{{{each}}}" for each in dict.fromkeys([*(each.text for each in self.numbers), *names]))
+        raise ConfigError(f"the rule has no value {{{text}}}. It has {known}. To see another field, use `show`.")
 
     def _take_apart(self, node: ast.expr) -> Junction | int:
         first = len(self.conditions)

@@ -76,6 +76,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
     context_fields: Measures = field(name="context", default=[])
     categories: Names = []
     rule: Annotated[Rule, lambda node: node.parse(Rule, node.scope)] | None = None
+    reason: str | None = None
     history: Annotated[History, _read_history] = History()
     show: Names = []
     against: Literal["own", "peers"] = "own"
@@ -126,6 +127,13 @@ class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
         return self.rule.formula.terms if self.rule else ()
 
     @cached_property
+    def reason_template(self) -> list[str | Measure]:
+        """Empty if the rule's conditions are to speak for themselves."""
+        if not self.rule or self.reason is None:
+            return []
+        return self.rule.template(self.reason, self.categories + self.by)
+
+    @cached_property
     def inputs(self) -> list[Measure]:
         """What is read of each event: the fields, or in a window the aggregates that they and the rule are made of."""
         aggregates = [each for measure in (*self.fields, *self.rule_terms) for each in measure.aggregates]
@@ -163,6 +171,7 @@ class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
         watch._check_entities(node)
         watch._check_window(node)
         watch._check_fields(node)
+        watch._check_reason(node)
         return watch
 
     def _with_rule(self, rule: Rule, node: Node) -> Self:
@@ -222,6 +231,13 @@ class WatchConfig(Settings, frozen=True, kw_only=True, dict=True):
                 self._check_terms(place, measure.terms, measure.computed.fields)
             else:
                 self._check_terms(place, (measure,), [])
+
+    def _check_reason(self, node: Node) -> None:
+        if self.reason is None:
+            return
+        if not self.rule:
+            raise node["reason"].error("this is for a `rule`, since a method words its own findings. Remove it.")
+        node["reason"].parse(self.rule.template, self.categories + self.by)
 
     def _check_terms(self, place: Node, terms: tuple[Measure, ...], fields: list[str]) -> None:
         for term in with_terms(terms):

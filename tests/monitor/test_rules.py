@@ -338,3 +338,33 @@ def test_batches_and_restarts_change_nothing(lateness):
     whole = run([])
     assert {change.incident.watch for change in whole[1]} == set(watches)
     assert run(sorted({1, 2, 500, *random.integers(3, size, 25).tolist()})) == whole
+
+
+@pytest.mark.parametrize(
+    ("watch", "summary"),
+    [
+        ({"rule": "n > 1000", "reason": "paid {n}, as { card } did"}, "card c: paid 1,234, as c did"),
+        ({"rule": "first_seen(shop)", "history": 0, "reason": "{shop} is a new shop"}, "card c: {n} is a new shop"),
+        ({"rule": "sum(gap > 3) > 1", "window": "1m", "reason": "paused {sum(gap>3)} times"}, "card c: paused 2 times"),
+        ({"rule": "n > 1000 or m > 1", "reason": "m is {m}"}, "card c: m is missing"),
+    ],
+)
+def test_a_reason_takes_the_place_of_the_conditions(watch, summary):
+    (incident,) = incidents_of([{"card": "c", "n": 1234.25, "shop": "{n}"}] * 3, 5, by=["card"], **watch)
+    assert incident.summary == summary
+
+
+@pytest.mark.parametrize(
+    ("watch", "words"),
+    [
+        ({"rule": "n > 1", "reason": "at {shop}"}, "no value {shop}. It has {n}"),
+        ({"rule": "n > 1", "reason": "{n +}"}, "no value {n +}"),
+        ({"rule": "n > 1", "reason": "{}"}, "no value {}"),
+        ({"rule": "n > 1", "reason": "paid {n"}, "in pairs"),
+        ({"fields": ["n"], "reason": "odd"}, "this is for a `rule`"),
+    ],
+)
+def test_a_reason_that_cannot_be_filled_in_is_refused(watch, words):
+    with pytest.raises(ConfigError) as refusal:
+        monitor_of(**watch)
+    assert words in str(refusal.value)

@@ -137,6 +137,8 @@ class EvidenceBuilder:
             shown=shown,
         )
         said = self._label_clauses(at) if self._plan.tallies else {}
+        if template := self._config.reason_template:
+            return self._filled(template, at), evidence
         if rule := self._config.rule:
             return self._conditions(rule, at, explanation, said), evidence
         return self._plan.wording.finding(evidence, explanation, said), evidence
@@ -177,6 +179,17 @@ class EvidenceBuilder:
             observations.entity[row], math.floor(panes) if is_open else round(panes) - 1, int(observations.events[row]),
             start + self._steps[at], start + np.flatnonzero(events.late), is_open=is_open,
         )  # fmt: skip
+
+    def _filled(self, template: list[str | Measure], at: int) -> str:
+        """The watch's own `reason`, with the values in place of what it has in braces."""
+
+        def value_of(placeholder: str | Measure) -> str:
+            if isinstance(placeholder, str):
+                return (self.entity(at) | self._named(self._config.categories, at))[placeholder] or "missing"
+            value = self._observations.values.item(self._rows[at], self._config.fields.index(placeholder))
+            return "missing" if math.isnan(value) else readable(value, abs(value) / 100)
+
+        return "".join(value_of(part) if place % 2 else str(part) for place, part in enumerate(template))
 
     def _conditions(self, rule: Rule, at: int, explanation: Explanation, said: dict[str, str]) -> str:
         """Such as "country BR is new and amount was 12,000 (over 10,000)"."""

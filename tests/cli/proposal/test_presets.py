@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from streamdetect.cli.proposal import propose
+from streamdetect.cli.proposal.presets import LOGS, assemble
 from streamdetect.config import load_config
 from streamdetect.events import Decoder
 from streamdetect.monitor import Monitor
@@ -230,7 +231,7 @@ def test_probes_that_zeek_logs_five_minutes_late_are_found_in_the_order_written(
     written = sorted(prompt + [(at, event | {"proto": "tcp"}) for at, event in probes], key=lambda pair: pair[0])
     (path := tmp_path / "conn.log").write_text(as_json([event for _, event in written]))
 
-    assert "source 10.0.0.1, port 22: 30 different" in call("scan", path, "--keep-order").stdout
+    assert "source 10.0.0.1, port 22: tried 30 hosts" in call("scan", path, "--keep-order").stdout
 
 
 def test_a_public_home_network_is_guessed_or_taken_from_zeek(scan, tmp_path):
@@ -251,6 +252,26 @@ def test_the_first_long_connection_to_an_address_is_listed_at_info(scan):
     (incident,) = scan(as_zeek([traffic.zeek(flow) for flow in flows]))
     assert (incident["watch"], incident["severity"], incident["anomalies"]) == ("long-connection", "info", 1)
     assert all(words in incident["summary"] for words in ("18,000", "198.18.0.9", "10.0.0.1", "port 443"))
+
+
+def test_a_host_that_attacks_in_bursts_is_one_page_until_it_has_been_quiet_for_hours(scan):
+    minutes = [0, 18, 100, 400, 1200]
+    flows = [Flow(60 * at + n / 50, "10.0.0.1", f"198.18.{at % 256}.9", 80) for at in minutes for n in range(600)]
+    incidents = sorted(scan(as_zeek(list(map(traffic.zeek, flows)))), key=lambda each: each["opened"])
+    assert [each["group"] is None for each in incidents if each["watch"] == "flood"] == [True, *[False] * 3, True]
+
+
+@pytest.mark.parametrize("log", LOGS)
+def test_every_rule_of_a_preset_says_in_its_own_words_what_happened(log):
+    watches = load_config(yaml.load(assemble(log, list(LOGS[log].watches)), yaml.BaseLoader)).watches
+    assert {watch.reason is not None for watch in watches.values() if watch.rule} == {True}
+
+
+def test_spaces_at_the_ends_of_lines_change_no_incident(scan):
+    log = as_zeek([traffic.zeek(Flow(n, "10.0.0.1", "10.0.0.2", n)) for n in range(1, 40)])
+    (incident,) = scan(log)
+    assert incident["summary"].startswith("source 10.0.0.1, destination 10.0.0.2: tried 39 ports in 2m and got no")
+    assert scan(log.replace("\n", "  \n")) == [incident]
 
 
 def test_letter_case_changes_no_incident(scan):

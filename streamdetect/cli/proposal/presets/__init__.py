@@ -71,7 +71,7 @@ _SIGNIFICANT = 0.1  # of a file's events. The rest may be of other kinds, as are
 _GLANCE = 200  # events of each further file
 # An entry of `derive`, with the comments above it and the lines that continue it.
 _ENTRY = re.compile(r"(?:^  #.*\n)*^  (\w+):.*\n(?:^    .*\n)*", re.MULTILINE)
-_COMMENT = re.compile(r"(?:^| )#.*", re.MULTILINE)
+_PROSE = re.compile(r'(?:^| )#.*|reason: "[^"]*"', re.MULTILINE)  # whose words are not fields that the config reads
 _PREFIXES = {4: (32, 24, 16), 6: (128, 64, 48)}
 
 
@@ -125,7 +125,7 @@ def assemble(log: str, kinds: Sequence[str]) -> str:
     for entry in _ENTRY.finditer(own + common):
         entries.setdefault(entry[1], entry[0])
     for name, entry_text in reversed(entries.items()):
-        if re.search(rf"(?<![\w.'-]){name}(?![\w:.-])", _COMMENT.sub("", text)):
+        if re.search(rf"(?<![\w.'-]){name}(?![\w:.-])", _PROSE.sub("", text)):
             text = entry_text + text
     return f"{settings}{group}derive:\n{text}"
 

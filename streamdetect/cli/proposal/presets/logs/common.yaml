@@ -1,4 +1,6 @@
-group: {by: [source], within: 6h}   # while a host's page fires, what else it does joins that page
+# While a host's page fires, what else it does joins that page. Attacks come in bursts, so the rules that find them
+# wait as long before they resolve.
+group: {by: [source], within: 6h}
 derive:
   from_home: "in_network(source, 'home')"
   to_home: "in_network(destination, 'home', '224.0.0.0/3', 'ff00::/8')"   # multicast too

@@ -4,5 +4,6 @@ watches:
     where: "event_type == 'alert' and from_home"
     by: [source, alert.signature]
     rule: "alert.severity <= 2"
+    reason: "set off this Suricata alert, of severity {alert.severity}"
     resolve_after: 6h
     show: [destination, port]

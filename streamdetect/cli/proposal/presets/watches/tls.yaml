@@ -13,6 +13,7 @@ watches:
   self-signed:            # the first call to a server on the internet whose certificate nobody vouches for
     where: "outbound and self_signed"
     rule: "first_seen(destination)"
+    reason: "the first call to {destination}, whose certificate is self-signed"
     history: 0
     severity: info
     show: [source, port, server_name]
