@@ -110,7 +110,10 @@ class KafkaReader:
         holding = self._group.holding()
         for name, shard in self._shards.items():
             # A shard whose topic was recreated is saved and taken again, and `resume` then finds the new id.
-            if holding.leases.get(name) is not shard.lease or self._is_recreated(shard):
+            # So is each shard once the topic has gained partitions. With the old count of shards it would confirm
+            # a mute, or answer for the whole monitor, without the new ones.
+            is_outdated = self._is_recreated(shard) or shard.count != holding.count
+            if holding.leases.get(name) is not shard.lease or is_outdated:
                 self._revoked[name] = self._shards.pop(name)
                 self._assign()
                 return Revoked(name, shard.lease.is_lost)
@@ -120,7 +123,7 @@ class KafkaReader:
             if not self._leaderless.isdisjoint(lease.partitions):
                 continue
             if name not in self._shards:
-                self._take(name, lease)
+                self._take(name, lease, holding.count)
                 return Assigned(name, holding.count)
             if added := [partition for partition in lease.partitions if partition not in self._shards[name].logs]:
                 self._extend(self._shards[name], added)
@@ -146,9 +149,9 @@ class KafkaReader:
         for partition, each in logs.items():
             each.has_leader = partition not in leaderless
 
-    def _take(self, name: str, lease: Lease) -> None:
+    def _take(self, name: str, lease: Lease, count: int) -> None:
         partitions = lease.partitions
-        self._shards[name] = KafkaShard(lease, self._look_up(partitions), self._group.has_commits(partitions))
+        self._shards[name] = KafkaShard(lease, count, self._look_up(partitions), self._group.has_commits(partitions))
         self._is_standing_by = False
         self._assign()
         log.info("reading %d Kafka partition(s) as shard %s", len(partitions), name)

@@ -56,8 +56,9 @@ class PartitionLog:
 
 
 class KafkaShard:
-    def __init__(self, lease: Lease, logs: dict[TopicPartition, PartitionLog], has_commits: bool) -> None:
+    def __init__(self, lease: Lease, count: int, logs: dict[TopicPartition, PartitionLog], has_commits: bool) -> None:
         self.lease = lease
+        self.count = count  # of the monitor's shards, when this one was taken
         self.logs = logs
         self.has_commits = has_commits
         self.is_resumed = False

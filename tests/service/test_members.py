@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import urllib3
 
 from streamdetect.monitor import Shard
 from tests.service.payments import (
@@ -105,6 +106,25 @@ def test_state_follows_its_partition_and_a_key_on_two_members_is_reported(tmp_pa
     assert len(expected) >= 12
     assert outline(paged) == outline(expected.values())
     assert_paged_properly(paged)
+
+
+def test_a_mute_reaches_the_shard_of_a_partition_that_was_added(tmp_path, new_topic, redis):
+    topic = new_topic(1)
+    settings = PAYMENTS | {"name": topic.name, "source": topic.url, "state": redis.url, "shard_by": "card"}
+    settings["watches"] = {"amount": AMOUNT}
+    with Running(tmp_path, settings, "first") as first:
+        first.until(lambda: held(first) == 1)
+        topic.grow(2)
+        with Running(tmp_path, settings, "second") as second:
+            first.until(lambda: held(first) == held(second) == 1)
+            mute = {"for": "1h", "watch": "amount"}
+            answer = first.until(lambda: _confirmed(f"http://{first.address}/api/mutes", mute))
+            assert all(f"mute {answer['id']}: until" in each.log for each in (first, second))
+
+
+def _confirmed(url, body):
+    response = urllib3.request("POST", url, json=body, timeout=60)
+    return response.status == 200 and response.json()
 
 
 def test_a_member_whose_state_was_claimed_behind_its_back_joins_again(tmp_path, new_topic, redis):

@@ -6,7 +6,7 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from msgspec.structs import replace
 
-from streamdetect.sources import ALL, Idle, kafka, kafka_client, merge
+from streamdetect.sources import ALL, Assigned, Idle, Revoked, kafka, kafka_client, merge
 from streamdetect.sources.positions import KafkaPosition, PipePosition
 from tests.servers import Broker, Topic, wait_for
 from tests.sources.reading import START, Reading, event
@@ -185,8 +185,11 @@ def test_a_position_from_another_source_is_a_gap(new_topic, position):
         assert (reading.until(), len(reading.gaps)) == ([0], 1)
 
 
-@pytest.mark.parametrize(("shard_by", "shards"), [(None, [ALL]), ("n", ["0", "1"])])
-def test_a_partition_added_later_is_read_from_its_start(new_topic, monkeypatch, shard_by, shards):
+@pytest.mark.parametrize(
+    ("shard_by", "moves"),
+    [(None, [Assigned(ALL, 1)]), ("n", [Assigned("0", 1), Revoked("0", False), Assigned("0", 2), Assigned("1", 2)])],
+)
+def test_a_partition_added_later_is_read_from_its_start_and_every_shard_knows(new_topic, monkeypatch, shard_by, moves):
     monkeypatch.setitem(kafka_client.SETTINGS, "metadata_max_age_ms", 300)
     topic = new_topic(1)
     with reading_of(topic, history=0, shard_by=shard_by) as reading:
@@ -194,7 +197,7 @@ def test_a_partition_added_later_is_read_from_its_start(new_topic, monkeypatch, 
         topic.grow(2)
         topic.produce([(1, event(1))])
         assert reading.take(1) == [1]
-        assert [move.shard for move in reading.moves] == shards
+        assert reading.moves == moves
 
 
 def test_a_shard_is_known_to_be_quiet_while_another_is_busy(new_topic):
