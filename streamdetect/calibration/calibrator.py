@@ -86,10 +86,12 @@ class Calibrator(Stateful):
         fits = [([stratum], self.counts[stratum]) for stratum in np.flatnonzero(apart).tolist()]
         if not apart.all():
             fits.append((np.flatnonzero(~apart).tolist(), self.counts.sum(axis=0)))
-        self.guards = np.zeros(2)
+        is_plausible, self.guards = np.maximum(self.guards, _FIRST_GUARD)[:, None] >= EDGES, np.zeros(2)
         for strata, counts in fits:
             if self.fitted_at >= _SETTLED and counts.sum() >= _SETTLED / 2:
                 counts = counts * (self.tables[strata[0]] < _PLAINLY_ANOMALOUS)
+            elif self.fitted_at >= _SETTLED and not self._metrics:  # a metric's spikes are there to be learned
+                counts = counts * is_plausible  # a small stratum's table is too wary to call anything anomalous
             for side in range(2):
                 score, guard = fit_tail(counts[side], counts.sum())
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)

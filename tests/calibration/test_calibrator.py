@@ -91,3 +91,11 @@ def test_any_of_a_watchs_metrics_may_glitch():
     none, one, ten = (scored(fitted(normal(5000), metrics=metrics), [8.0])[0] for metrics in (0, 1, 10))
     assert none > 5
     assert [one, ten] == pytest.approx([-np.log10(2e-4), -np.log10(2e-3)], abs=0.02)
+
+
+def test_an_attack_on_a_small_stratum_does_not_raise_the_guard_of_all():
+    calibrator = fitted(normal(20_000), normal(600))
+    scored(calibrator, np.full(100, 12.0), stratum=1)
+    scored(calibrator, normal(20_000, 1))
+    calibrator.refit(0)
+    assert calibrator.guards[1] < 4

@@ -46,7 +46,7 @@ FORECAST = record(raw_score="f8", count="f8", mean="f8", variance="f8")
 _OPENING = 2048  # the first observations are kept, to choose each field's law and start again under it
 _SMALL = 10  # the median of whole numbers that are taken for counts; larger ones are as well served as measurements
 _OFTEN = 0.01  # the share of zeros from which they are an outcome of their own, and not outliers
-_MATURE = 13  # observations. With fewer an entity is calibrated as young, since doubt about its scale fattens its tail
+_SETTLED = 2  # observations. An entity's second is judged by one that may be an outlier, so it is calibrated apart
 _AVERAGES = ("mean", "min", "max", "cv", "p50", "p95", "p99")  # steadier with more events
 
 
@@ -113,7 +113,7 @@ class Baseline(Detector):
             kept = observations.take(learned)
             self.opening = [np.concatenate(pair) for pair in zip(self.opening, kept, strict=False)] or list(kept)
         fields = self.fields  # what explaining reads of them changes only in `refit`, which replaces the array
-        youth = youth_of(notes["seen"][:, 0], _MATURE) if self.layout.per_entity else None
+        youth = youth_of(notes["seen"][:, 0], _SETTLED) if self.layout.per_entity else None
         explain = Explainer(lambda row: _explain(notes[row], fields), lambda rows: _ranges(notes[rows], fields))
         return Assessment(raw_score, statistic, explain, youth), notes
 

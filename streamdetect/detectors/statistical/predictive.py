@@ -21,13 +21,14 @@ from streamdetect.prefetch import AHEAD, prefetch
 # A field's law. An INFLATED one is a measurement that is often exactly zero. The last two are discrete.
 MEASUREMENT, INFLATED, COUNT, SHARE = range(4)
 
-# `strength` is the degrees of freedom that the peers' dispersion is worth. The four before it serve to estimate it.
-# `second` and `fourth` are moments of the normal scores. `step` is the field's resolution.
+# `strength` is the degrees of freedom that the peers' dispersion is worth, or 0 if unknown. The four before it serve to
+# estimate it. `second` and `fourth` are moments of the normal scores. `step` is the field's resolution.
 FIELD = record(
     unit="f8", step="f8", lowest="f8", highest="f8", draws="i8", pairs="f8", past="f8", coming="f8", covariance="f8",
     strength="f8", second="f8", fourth="f8", kind="i2", law="i2", growing="i2", averaged="i2",
 )  # fmt: skip
 # `variance` is that of a value of weight 1. `recent` and `drift` are EWMAs of the values and of their normal scores.
+# `latest` is the last value learned, or the rival of a lone first value.
 # `seen` counts observations, and `count` only those in the level. `zeros` is a share, and `events` a mean.
 ENTITY = record(
     mean="f8", variance="f8", latest="f8", recent="f8", seen="f4", count="f4", weight="f4", freedom="f4",
@@ -47,12 +48,13 @@ _TAIL = 10.0  # degrees of freedom of a measurement's errors: between the normal
 _BODY = 3.5  # scales, within which all but a few ordinary values in a thousand lie
 _GROSS = 6.0  # a normal score with a chance of one in a billion, which is past any budget
 _CONFLICT = 5.0  # standard errors, past which an entity's own history overrules its peers
-_WEAKEST_PRIOR = 4.0  # degrees of freedom; with fewer, a young entity could hardly be surprised
+_WEAK_PRIOR = 4.0  # degrees of freedom of the peers' dispersion, until it is known how alike they are
 _TIE = 1 / 8  # what a repeated value counts for, since it says little about how far the next change will go
 _FIXED_PRICE = 0.01  # the least scale of a value that seldom changes, as a share of it
 _RESOLUTION = 0.4  # the least scale, in steps of the last decimal place: one step is ordinary, and three are not
+_PRECISION = 1e-13  # the least scale as a share of the value: a few hundred times the rounding of a float
 _NEVER_ZERO = 1000  # observations without a zero, after which a zero is judged like any other value
-_HALF_VOICE = 8  # observations after which an entity counts half in its groups, lest a busy one stand for them all
+_HALF_WEIGHT = 8  # observations after which an entity counts half in its groups, lest a busy one stand for them all
 _GROUP_MEMORY = 4096.0  # gives a group's variance to 2%
 _HORIZON = 32.0  # observations in the drift, whose noise is then an eighth of one value's
 _WANDER = 0.25  # scales by which any level may wander, so that a drift must reach about 1.5 to be gross
@@ -108,9 +110,13 @@ def score_and_learn(
                 admitted = False
         learned[row] = action[row] == TRUST or (action[row] == LEARN and admitted)
         for column in range(len(fields)):
-            if learned[row] and not math.isnan(values[row, column]):
-                own, field = entities[entity[row], column], fields[column]
-                _learn(notes[row, column], values[row, column], own, field, groups, peers, row, column, memory)
+            value, own = values[row, column], entities[entity[row], column]
+            if math.isnan(value) or action[row] == PEEK:
+                continue
+            if learned[row]:
+                _learn(notes[row, column], value, own, fields[column], groups, peers, row, column, memory)
+            elif own.count == 1:  # one value against one is a tie, for the next to decide
+                own.latest = value
 
 
 @kernel
@@ -159,8 +165,8 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
     size = z = normal_score(scored, u, note, field)
     if hurdle and value == 0:
         size, z = 0.0, -tail_z(math.log(u * note.zeros))
-    elif abs(z) > _BODY and 0 < own.count < _YOUNG and abs(note.value - prior.mean) < abs(own.mean - prior.mean) / 2:
-        note.restart = True  # the newcomer is back among its peers, so it was the first values that were odd
+    elif abs(z) > _BODY and _is_outvoted(note.value, own, prior, field):
+        note.restart, note.seen = True, 0
         _predict(note, value, own, prior, field)
         size = z = normal_score(scored, u, note, field)
     if hurdle and value > 0:
@@ -172,10 +178,40 @@ def _assess(note: Any, value: float, u: float, own: Any, prior: Prior, field: An
 
 
 @kernel
+def _is_outvoted(value: float, own: Any, prior: Prior, field: Any) -> bool:
+    """Whether it was a young entity's first values that were odd: this one sides with its peers, or breaks a tie."""
+    rival = transform(own.latest, field) if own.count == 1 else own.mean
+    with_peers = abs(value - prior.mean) < abs(own.mean - prior.mean) / 2
+    return bool(0 < own.count < _YOUNG and (with_peers or abs(value - rival) < abs(own.mean - rival) / 2))
+
+
+@kernel
 def _predict(note: Any, value: float, own: Any, prior: Prior, field: Any) -> None:
     """Note the posterior predictive's law, centre, scale and degrees of freedom."""
     weight, freedom = (0.0, 0.0) if note.restart else (np.float64(own.weight), np.float64(own.freedom))
-    dispersion, strength = prior.dispersion, max(field.strength, _WEAKEST_PRIOR)
+    dispersion, freedom = _posterior_dispersion(weight, freedom, own, prior, field)
+    centre, evidence = _posterior_level(weight, dispersion, own, prior, field)
+    variance = dispersion * _variance_function(centre, field)
+    noise, doubt = variance / _weight(note, own, field), variance / evidence if weight else prior.between
+    if not weight and doubt:  # few peers say little about how far apart levels lie (Satterthwaite)
+        share = doubt / (noise + doubt)
+        freedom = 1 / ((1 - share) ** 2 / freedom + share**2 / (prior.members + 1))
+    # Counts that are surely under half as dispersed as chance would make them, as a heartbeat's are, are measurements.
+    is_measurement = field.law < COUNT or (
+        own.count >= _YOUNG and centre * note.events >= 0.5 and 2 * dispersion <= _plausible_ratios(freedom)[0]
+    )
+    note.centre, note.freedom, note.law = centre, freedom, field.law
+    if is_measurement:
+        note.law = MEASUREMENT if field.law >= COUNT else field.law
+        note.scale = _resolvable(math.sqrt(noise + doubt), note, value, own, field)
+    else:  # a discrete law has no degrees of freedom, so its variance is widened as Student's is
+        note.scale = math.sqrt(noise * (1 + 2 / max(freedom - 2, 1.0)) + doubt)
+
+
+@kernel
+def _posterior_dispersion(weight: float, freedom: float, own: Any, prior: Prior, field: Any) -> tuple[float, float]:
+    """The entity's dispersion shrunk toward its peers', and the degrees of freedom of the two together."""
+    dispersion, strength = prior.dispersion, field.strength or _WEAK_PRIOR
     kurtosis = max((field.fourth + 3) / (field.second + 1) ** 2, 3.0)
     if field.law == COUNT and weight and dispersion > 1:
         # Bursts may multiply a rate, so an entity that is busier than its peers may well be more overdispersed.
@@ -189,38 +225,36 @@ def _predict(note: Any, value: float, own: Any, prior: Prior, field: Any) -> Non
         own_dispersion = own.variance / _variance_function(own.mean, field)
         least, most = _plausible_ratios(freedom)
         if not least * dispersion <= own_dispersion <= most * dispersion:
-            dispersion, strength = own_dispersion / (most if own_dispersion > dispersion else least), _WEAKEST_PRIOR
+            dispersion = own_dispersion / (most if own_dispersion > dispersion else least)
+            strength = min(strength, _WEAK_PRIOR)
         dispersion += (own_dispersion - dispersion) * freedom / (strength + freedom)
-    freedom += strength
+    return dispersion, freedom + strength
 
-    variance, centre, between = dispersion * _variance_function(prior.mean, field), prior.mean, prior.between
+
+@kernel
+def _posterior_level(weight: float, dispersion: float, own: Any, prior: Prior, field: Any) -> tuple[float, float]:
+    """The entity's mean shrunk toward its peers', and the weight of the two together."""
+    variance, between = dispersion * _variance_function(prior.mean, field), prior.between
     if weight:
         error = max(variance, dispersion * _variance_function(own.mean, field)) / weight
-        between = max(between, (own.mean - centre) ** 2 - _CONFLICT**2 * error)
-    evidence = weight + (variance + 1e-300) / (between + 1e-300)  # the entity's weight, and what its peers are worth
-    centre += (own.mean - centre) * weight / evidence
+        between = max(between, (own.mean - prior.mean) ** 2 - _CONFLICT**2 * error)
+    evidence = weight + (variance + 1e-300) / (between + 1e-300)
+    level = prior.mean + (own.mean - prior.mean) * weight / evidence
     if field.law >= COUNT:  # half an event keeps possible an outcome that has yet to happen (Jeffreys)
         least = 0.5 / (evidence + 1)
-        centre = min(max(centre, least), 1 - least if field.law == SHARE else math.inf)
-    variance = dispersion * _variance_function(centre, field)
-    noise, doubt = variance / _weight(note, own, field), variance / evidence if weight else between
-    if not weight and doubt:  # few peers say little about how far apart levels lie (Satterthwaite)
-        share = doubt / (noise + doubt)
-        freedom = 1 / ((1 - share) ** 2 / freedom + share**2 / (prior.members + 1))
-    note.centre, note.freedom, note.law = centre, freedom, field.law
+        level = min(max(level, least), 1 - least if field.law == SHARE else math.inf)
+    return level, evidence
 
-    if field.law >= COUNT:
-        # Counts that are far steadier than chance would make them, as a heartbeat's are, are measurements.
-        if own.count < _YOUNG or centre * note.events < 0.5 or 2 * dispersion > _plausible_ratios(freedom)[0]:
-            note.scale = math.sqrt(noise * freedom / max(freedom - 2, 1.0) + doubt)
-            return
-        note.law = MEASUREMENT
-    # Data cannot be steadier than its last decimal place, or than floating point allows.
-    least = abs(own.latest) * (_FIXED_PRICE if own.freedom < 2 * _TIE * (own.count - 1) else 1e-13)
-    note.scale = math.sqrt(noise + doubt)
-    if note.scale < max(least, field.step) * derivative(0.0, field):  # a bound that spares most values the rest
-        least = max(least, _RESOLUTION * (1 / note.events if field.law == SHARE else decimal_step(value, field.step)))
-        note.scale = max(note.scale, least * derivative(inverse(centre, field), field))
+
+@kernel
+def _resolvable(scale: float, note: Any, value: float, own: Any, field: Any) -> float:
+    """The scale, raised if need be: data cannot be steadier than its last decimal place, or than floating point."""
+    is_fixed = own.freedom < 2 * _TIE * (own.count - 1)  # six values in seven are repeats
+    least = abs(own.latest) * _FIXED_PRICE if is_fixed else min(abs(own.latest), abs(value)) * _PRECISION
+    if not scale < max(least, field.step) * derivative(0.0, field):  # a bound that spares most values the rest
+        return scale
+    least = max(least, _RESOLUTION * (1 / note.events if field.law == SHARE else decimal_step(value, field.step)))
+    return max(scale, least * derivative(inverse(note.centre, field), field))
 
 
 @kernel
@@ -234,7 +268,8 @@ def _plausible_ratios(freedom: float) -> tuple[float, float]:
 def normal_score(value: float, u: float, note: Any, field: Any) -> float:
     """Of a transformed value under the note's prediction, an INFLATED field's zeros aside."""
     events, freedom = np.float64(note.events), np.float64(note.freedom)
-    if note.law == COUNT and value >= 0:
+    # A window's count can look steady by chance, as a rare visitor's 1, 1, 1 does, so its rise is judged as a count.
+    if (note.law == COUNT and value >= 0) or (field.law == COUNT and field.growing and value > note.centre):
         return count_z(np.ceil(value), note.centre, note.scale**2, u)
     if note.law == SHARE and 0 <= value <= 1:
         excess = note.scale**2 * events / (note.centre * (1 - note.centre)) - 1
@@ -313,16 +348,17 @@ def _learn(
 
 @kernel
 def _join(group: Any, own: Any, value: float, weight: float, dispersion: float, news: float) -> None:
-    voice = _HALF_VOICE / (_HALF_VOICE + min(np.float64(own.count), _MATURE))
+    share = _HALF_WEIGHT / (_HALF_WEIGHT + min(np.float64(own.count), _MATURE))
     group.members += own.count == 0
-    group.weight = min(group.weight + voice, _GROUP_MEMORY)
-    rate, apart = voice / group.weight, value - group.mean
+    group.weight = min(group.weight + share, _GROUP_MEMORY)
+    rate, apart = share / group.weight, value - group.mean
     group.mean += rate * apart
     group.variance = (1 - rate) * (group.variance + rate * apart**2)
     group.noise += rate * (1 / weight - group.noise)
-    if own.count:
-        group.pairs = min(group.pairs + voice * news, _GROUP_MEMORY)
-        group.dispersion += voice * news / group.pairs * (dispersion - group.dispersion)
+    if own.count:  # a large group remembers a value from each member, or its dispersion would follow the time of day
+        memory = min(max(group.members, _GROUP_MEMORY), _LONG_RUN * _GROUP_MEMORY)
+        group.pairs = min(group.pairs + share * news, memory)
+        group.dispersion += share * news / group.pairs * (dispersion - group.dispersion)
 
 
 @kernel
@@ -331,17 +367,19 @@ def _estimate_strength(field: Any, own: Any, value: float, weight: float, pooled
 
     v is the covariance of two estimates of an entity's dispersion: from its latest step, and from the values before.
     Were a value in both, heavy tails would pass for unlike entities. They are winsorised, at four times and twice the
-    peers' scale, and v is taken a standard error high.
+    peers' scale. While pairs are few v is shrunk toward 0, and it is taken a standard error high.
     """
-    voice = min(own.freedom / _HALF_VOICE, 1.0)  # a short history is mostly noise
-    field.pairs = min(field.pairs + voice, _LONG_RUN * _GROUP_MEMORY)
+    share = min(own.freedom / _HALF_WEIGHT, 1.0)  # a short history is mostly noise
+    field.pairs = min(field.pairs + share, _LONG_RUN * _GROUP_MEMORY)
     latest, usual = transform(own.latest, field), _variance_function(own.mean, field) * pooled
     squares = own.count - 1.0 if field.law >= COUNT else np.float64(own.freedom)
     last_square = (latest - own.mean) ** 2 * own.weight / (own.count - 1.0)
     earlier = max(own.variance * squares - last_square, 0.0) / (squares - 1)  # Welford's update, undone
     past = min(earlier / usual, 4.0) - field.past
-    coming, rate = min((value - latest) ** 2 * weight / 2 / usual, 16.0) - field.coming, voice / field.pairs
+    coming, rate = min((value - latest) ** 2 * weight / 2 / usual, 16.0) - field.coming, share / field.pairs
     field.past += rate * past
     field.coming += rate * coming
     field.covariance = (1 - rate) * (field.covariance + rate * past * coming)
-    field.strength = 2 / (max(field.covariance, 0.0) / (field.past * field.coming + 1e-9) + 1 / math.sqrt(field.pairs))
+    unlike = max(field.covariance, 0.0) / (field.past * field.coming + 1e-9) * field.pairs / (field.pairs + _MATURE)
+    error = 1 / math.sqrt(field.pairs + (_WEAK_PRIOR / 2) ** 2)
+    field.strength = max(2 / (unlike + error), 1.0)  # no heavier than Cauchy's law

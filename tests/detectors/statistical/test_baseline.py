@@ -26,9 +26,9 @@ def rows(values, entity=0, events=1.0, peers=None):
 
 
 def taught(observations, aggregate="", opening=2048, guard=GUARD, **params):
-    layout = Layout(1, per_entity=True, aggregates=(aggregate,))
+    layout = Layout(1, per_entity=True, aggregates=(aggregate,), growing=(0,) * (aggregate == "count"))
     baseline = Baseline(layout, BaselineParameters(**params))
-    baseline.reserve(2001, 2)
+    baseline.reserve(max(2001, observations.entity.max() + 1), 2)
     baseline.assess(observations.take(slice(opening)), guard)
     baseline.refit()
     baseline.assess(observations.take(slice(opening, None)), guard)
@@ -57,12 +57,12 @@ def naive(values, entities):
             dispersion = within + (total / 2 - within) / (1 + said**2)
             between = max(total - dispersion, 0) + total / np.sqrt(1 + voices.sum())
         if pooled and voices.sum() >= 4:
-            past, coming, weights = np.transpose(pairs) if pairs else ([], [], np.zeros(0))
             strength = 4.0
             if pairs:
+                past, coming, weights = np.transpose(pairs)
                 means = np.average(past, weights=weights) * np.average(coming, weights=weights)
                 unlike = max(np.average(past * coming, weights=weights) / means - 1, 0)
-                strength = max(2 / (unlike + weights.sum() ** -0.5), strength)
+                strength = max(2 / (unlike * weights.sum() / (weights.sum() + 100) + (weights.sum() + 4) ** -0.5), 1)
             second, fourth = (
                 (np.sum(np.power(scores, k)) + 100 * m) / (len(scores) + 100) for k, m in ((2, 1), (4, 3))
             )
@@ -71,7 +71,7 @@ def naive(values, entities):
             if freedom:
                 sample, error = np.var(own, ddof=1), 5 * np.sqrt(2 / (9 * freedom))
                 plausible = np.clip(noise, sample / (1 + error) ** 3, sample / max(1 - error, 1e-9) ** 3)
-                strength = strength if plausible == noise else 4.0
+                strength = strength if plausible == noise else min(strength, 4.0)
                 noise = (strength * plausible + freedom * sample) / (strength + freedom)
             if own:
                 between = max(between, (np.mean(own) - level) ** 2 - 25 * noise / count)
@@ -146,7 +146,7 @@ def test_the_usual_range_keeps_to_100_if_the_data_does():
     assert peek(baseline, rows([90.0]))[0].explain(0).high[0] == 100
 
 
-@pytest.mark.parametrize(("unlike", "least", "most"), [(0.0, 100, 1000), (0.5, 0, 8)])
+@pytest.mark.parametrize(("unlike", "least", "most"), [(0.0, 100, 1000), (0.5, 1.5, 8), (1.2, 0, 1.5)])
 def test_the_prior_is_as_strong_as_the_entities_are_alike(unlike, least, most):
     random = np.random.default_rng(0)
     entity = random.integers(0, 2000, 40_000)
@@ -179,6 +179,30 @@ def test_an_odd_first_value_does_not_trap_a_newcomer():
     assert away > 10
 
 
+@pytest.mark.parametrize("third", [-400.0, 200.0])
+def test_a_third_value_decides_between_two_that_disagree(third):
+    entity = np.arange(3000) % 100
+    baseline = taught(rows(10 * entity - 500 + np.random.default_rng(0).normal(size=3000), entity))
+    _, second, *rest = baseline.assess(rows([200.0, -400.0, third, third + 1, third - 1], 100), GUARD).raw_score
+    assert second < -10
+    assert np.abs(rest).max() < 2
+
+
+def test_a_large_groups_dispersion_does_not_follow_the_time_of_day():
+    random, hour = np.random.default_rng(0), np.arange(400_000) // 20_000
+    observations = rows(random.normal(0, np.where(hour % 2, 1.0, 2.0)), random.integers(60_000, size=400_000))
+    assert taught(observations, guard=UNGUARDED).groups["dispersion"][0, 0] == pytest.approx(2.5, rel=0.15)
+
+
+def test_a_wave_of_newcomers_with_very_unequal_scales_keeps_to_the_budget():
+    random, size = np.random.default_rng(1), 400_000
+    is_new = (np.arange(size) > 0.7 * size) & (random.random(size) < 0.5)
+    card = np.where(is_new, random.integers(20_000, size=size), random.integers(300, size=size))
+    values = random.normal(random.normal(0, 5, 20_000)[card], random.lognormal(0, 1.2, 20_000)[card])
+    score = replay(one_watch(by=["card"], statistic_threshold=1e6), series(values, 0.02, card=card)).score
+    assert len(set(card[score > 4])) < 1.3 * size / 10**4
+
+
 def test_a_share_is_judged_by_how_many_events_are_behind_it():
     random = np.random.default_rng(0)
     events = random.integers(1, 600, 3000)
@@ -197,6 +221,12 @@ def test_an_average_of_few_events_may_stray_further():
 def test_a_steady_count_is_missed_when_it_falls_a_little():
     baseline = taught(rows(np.random.default_rng(0).choice([59, 60, 61], 3000)), "count")
     assert raw(baseline, [50.0])[0] < -8
+
+
+def test_a_rare_visitors_windows_are_not_taken_for_a_heartbeat():
+    counts = 1 + (np.random.default_rng(0).random(6000) < 0.15)  # its empty windows are never scored
+    rise, burst = raw(taught(rows(counts, np.arange(6000) % 300), "count"), [4.0, 12.0])
+    assert rise < 3 < 5 < burst
 
 
 def test_heavy_tails_are_not_taken_for_unlike_entities():
@@ -268,10 +298,11 @@ def test_tiny_values_are_not_taken_for_whole_numbers():
     assert raw(baseline, [1.1e-28]) == pytest.approx([10], rel=0.1)
 
 
+@pytest.mark.parametrize("cards", [3000, 30_000])
 @pytest.mark.parametrize(("share", "factor"), [(0.05, 100), (0.2, 1000)])
-def test_an_attack_on_newcomers_does_not_widen_their_peers(share, factor):
+def test_an_attack_on_newcomers_does_not_widen_their_peers(share, factor, cards):
     random = np.random.default_rng(0)
-    card, hit = random.integers(30_000, size=90_000), (random.random(90_000) < share) & (np.arange(90_000) > 20_000)
+    card, hit = random.integers(cards, size=90_000), (random.random(90_000) < share) & (np.arange(90_000) > 20_000)
     events = series(random.gamma(9, 2, 90_000) * (1 + card % 3) * np.where(hit, factor, 1), 0.02, card=card)
     is_high = replay(one_watch(by=["card"], statistic_threshold=1e6), events).score > 7  # with no incidents, for speed
     assert is_high[-20_000:][hit[-20_000:]].mean() > 0.9

@@ -231,7 +231,9 @@ def test_a_mild_drift_is_learned_and_leaves_the_calibration_as_it_was():
     outcome = replay(one_watch(by=["card"]), events)
     opened = {change.incident.id for change in outcome.changes if change.kind == "opened"}
     told = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
-    assert 1 <= sum(each.id in opened for each in told) <= 4
+    storm = min(each.position for each in told if not each.entity)  # until it forms, a few cards page on their own
+    assert storm < 100_200
+    assert 1 <= sum(each.id in opened and each.position >= storm for each in told) <= 4
     assert all(list(each.entity) == ["card"] for each in told if current_verdict(each) == "adopted")
     assert np.median(outcome.score[160_000:]) < 0.4  # each card by then has 30 new payments, against 50 old ones
     assert outcome.anomalous[170_000]
