@@ -10,8 +10,10 @@ from streamdetect.compiled import kernel
 from streamdetect.prefetch import AHEAD, prefetch
 from streamdetect.stateful import Stateful, stored
 
-SPIKY = 3  # the stratum of metrics that often spike, which would hide the faults of calm ones
-_ENOUGH = (100, 500, 1000, 100)  # observations for each stratum to have a table of its own
+# Metrics are calibrated by their kind of tail. Pooled, spiky ones would hide the faults of the others, and light-tailed
+# ones would make the others' ordinary values look rare.
+USUAL, SPIKY, LIGHT = _OF_METRICS = [0, 3, 4]
+_ENOUGH = (100, 500, 1000, 100, 500)  # observations for each stratum to have a table of its own
 _FIRST_GUARD = 8.0  # until the first fit, only the grossest values are kept out
 _GUARD_KNOWN = 200  # observations needed to estimate the quantile that sets the guard
 _SETTLED = 4096  # observations, after which becoming common does not make an anomaly normal
@@ -44,7 +46,7 @@ class Calibrator(Stateful):
     bytes_per_entity = _CLUSTER.itemsize
 
     def __init__(self, *, metrics: int = 0) -> None:
-        """If `metrics` is not 0, strata 0 and SPIKY hold the largest forecast error among so many metrics."""
+        """If `metrics` is not 0, the strata of metrics hold the largest forecast error among so many."""
         self._metrics = metrics
         self.counts = np.zeros((len(_ENOUGH), 2, len(EDGES)))
         self.tables = np.zeros_like(self.counts)
@@ -97,7 +99,7 @@ class Calibrator(Stateful):
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._metrics:  # any of them may glitch, so the chances add up (Bonferroni)
             most = np.maximum(_GLITCH_SCORES - math.log10(self._metrics), 0.0)
-            self.tables[[0, SPIKY]] = np.minimum(self.tables[[0, SPIKY]], most)
+            self.tables[_OF_METRICS] = np.minimum(self.tables[_OF_METRICS], most)
         self.tables += 1e-4 * np.arange(len(EDGES))  # so that a larger raw score never ties with a smaller
         if self.fitted_at >= _SETTLED:  # the earliest raw scores came from a model that had learned little
             self.counts *= 1 - fresh / min(self.counted, _MEMORY)
@@ -112,7 +114,8 @@ def _look_up_and_count(
     """Declusters by runs: an entity's raw scores past the guard that lie close together count once, at their peak.
 
     They make one incident, and counted singly a long attack would make its like look common. What lies between them
-    is no sample of normal behaviour either, and nor is the climb that led up to them.
+    is no sample of normal behaviour either, and nor is the climb that led up to them. Only a spiky
+    metric's all count, since its clusters are its normal behaviour.
     """
     counted, fitted = 0, tables[0, 0, -1] > 0
     for row in range(len(raw_score)):
@@ -127,7 +130,7 @@ def _look_up_and_count(
         score[row] = below + (above - below) * (place - edge) if fitted else math.nan
         if not wanted[row]:
             continue
-        cluster, extreme = clusters[entity[row]], fitted and size > guards[side]
+        cluster, extreme = clusters[entity[row]], fitted and size > guards[side] and stratum != SPIKY
         under_way, cluster.gap_left = cluster.gap_left > 0, _CLUSTER_GAP if extreme else max(cluster.gap_left, 1) - 1
         if not under_way:
             counted += 1

@@ -76,7 +76,7 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
         start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
         score = counted.copy()
         score[start:] = counted[start] + _extrapolated(counts[start:], beyond[start:], counted[start], valley - start)
-        if EDGES[common] > _LEAST_GUARD or points < _FITTED_POINTS[1]:
+        if points < _FITTED_POINTS[1]:
             break
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
         edges = slice(start, min(valley, max(start, int(np.count_nonzero(seen))) + 1))  # up to the first that is empty

@@ -23,7 +23,7 @@ class AgainstPeers(Detector):
 
     def __init__(self, inner: Detector) -> None:
         self.layout, self.params, self.epoch = inner.layout, inner.params, inner.epoch
-        self.inner = inner
+        self.inner, self.glitches = inner, inner.glitches
 
     def reserve(self, entities: int, groups: int) -> None:
         self.inner.reserve(groups + 1, groups)

@@ -142,8 +142,8 @@ def _extended(part: State) -> State:
 def _scorer(tree: State) -> State:
     """The histogram keeps its bins. The tables stand until they are next fitted to it."""
     calibrator = {key: tree[key] for key in ("guards", "counted")} | {
-        "counts": np.concatenate([tree["counts"], np.zeros_like(tree["counts"][:1])]),  # a stratum for spiky metrics
-        "tables": tree["tables"][[0, 1, 2, 0]],
+        "counts": np.concatenate([tree["counts"], np.zeros_like(tree["counts"][:2])]),  # two strata for metrics
+        "tables": tree["tables"][[0, 1, 2, 0, 0]],
         "fitted_at": tree["calibrated"],
         "clusters": np.zeros(
             len(tree["unsettled"]), record(gap_left="u1", stratum="u1", side="u1", bin="u2", climb="u2")

@@ -40,10 +40,11 @@ def detector(tree: State) -> State:
 
 def calibrator(tree: State) -> State:
     """Forecast errors are on a new scale, so they start from their prior. Rows left to `baseline` move up a stratum."""
-    counts, tables = tree["counts"][[0, 0, 1, 3]], tree["tables"][[0, 0, 1, 3]]
+    counts, tables = tree["counts"][[0, 0, 1, 3, 4]], tree["tables"][[0, 0, 1, 3, 4]]
     counts[0] = 0.0
     if tables.any():
-        tables[[0, 3]] = np.maximum(4 + 5 * np.log10(np.maximum(_EDGES, 1e-9) / 8), 0.0) + 1e-4 * np.arange(len(_EDGES))
+        prior = np.maximum(4 + 5 * np.log10(np.maximum(_EDGES, 1e-9) / 8), 0.0)
+        tables[[0, 3, 4]] = prior + 1e-4 * np.arange(len(_EDGES))
     return tree | {"counts": counts, "tables": tables}
 
 

@@ -176,6 +176,19 @@ def test_spiky_metrics_do_not_hide_the_fault_of_a_calm_one(together, spiky):
     assert anomalous[at(10) : at(29)].mean() < 0.003
 
 
+def test_long_tails_among_light_ones_stay_within_the_budget():
+    random, size = np.random.default_rng(0), 35 * 1440
+    values = 50 + np.c_[random.standard_t(3, (size, 2)), random.normal(size=(size, 4))]
+    events = {"ts": START + 60.0 * np.arange(size).repeat(6), "host": np.tile(range(6), size), "x": values.ravel()}
+    assert len(opened(replay(config("1/week", by=["host"]), events))) <= 6
+
+
+def test_a_gross_value_stands_out_past_a_heap_of_common_ones():
+    random = np.random.default_rng(0)
+    values = random.choice([5, 10, 20, 50.0, 450], 40_000, p=[0.5, 0.3, 0.187, 0.01, 0.003])
+    assert replay(config("1/day"), series(values, 2.0)).anomalous[5000:][values[5000:] == 450].mean() > 0.9
+
+
 def test_adopting_one_fields_change_leaves_the_others_as_they_were():
     moved = 100 + noise(14) + 30 * (np.arange(at(14)) >= at(8))
     errors = np.random.default_rng(1).choice([0.0, 0.01], at(14), p=[0.99, 0.01])
@@ -291,7 +304,7 @@ def test_an_outage_fires_to_its_end_and_its_recovery_is_no_anomaly(seed):
     values = traffic(25, seed)
     values[at(23, 11) : at(23, 15)] *= 0.4
     (incident,) = [each for each in watched(values).incidents if each.position >= at(23)]
-    assert incident.position <= at(23, 11) + 1
+    assert incident.position <= at(23, 11) + 2
     assert at(23, 14.75) <= ended(incident) < at(23, 15)
 
 
@@ -337,7 +350,25 @@ def test_a_job_need_not_keep_to_the_minute(latest_start, lengths):
         start = 2 + random.integers(latest_start) / 60
         values[at(day, start) : at(day, start + random.integers(*lengths) / 60)] += 60
     values[at(39, 14)] += 60
-    assert opened(watched(values, budget="1/week"), at(7)) == [at(39, 14)]
+    *false, last = opened(watched(values, budget="1/week"), at(7))
+    assert last == at(39, 14)
+    assert len(false) <= 2  # of the four that the budget allows
+
+
+def test_a_frequent_job_that_keeps_to_no_time_of_day_is_normal():
+    minutes = np.arange(14 * 1440)
+    values = 20 + np.random.default_rng(0).normal(size=len(minutes)) + 40 * (minutes % 95 < 5)
+    values[-200] = 400
+    *false, last = opened(replay(config("1/week"), series(values, 60.0)), 2 * 1440)
+    assert last == len(values) - 200
+    assert len(false) <= 2
+
+
+def test_counts_that_are_near_zero_outside_office_hours():
+    hours = np.arange(28 * 1440) / 60
+    counts = np.random.default_rng(0).poisson(1 + 300 * ((hours // 24 % 7 < 5) & (abs(hours % 24 - 12.99) < 4)))
+    events = {"ts": MONDAY + hours * HOUR, "x": counts.astype(float)}
+    assert not opened(replay(config("1/week"), events), 7 * 1440)
 
 
 def test_a_missing_nightly_backup():

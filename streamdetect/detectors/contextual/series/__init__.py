@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from streamdetect.arrays import Array, grown, record
-from streamdetect.calibration.calibrator import SPIKY
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons
 from streamdetect.detectors.contextual.series.forecasts import (
@@ -272,21 +271,21 @@ def _combine(
     """A row's raw score is its largest field's, whether the forecasts or `baseline` gave it."""
     for index, row in enumerate(rows):
         plain_statistic, raw_score[row], excluded[row] = statistic[row], 0.0, False
-        is_tracked = is_spiky = False
+        is_tracked, tail = False, 0
         for column in range(notes.shape[1]):
             note = notes[index, column]
             if note.chosen < 0:
                 note.raw_score, note.statistic = priors[index, column].raw_score, plain_statistic
-                note.spiky = note.lasting = False
+                note.tail, note.lasting = 0, False
                 note.excluded = note.raw_score > high_guard or note.raw_score < low_guard
             else:
                 is_tracked = True
             excluded[row] |= note.excluded
             if abs(note.raw_score) >= abs(raw_score[row]):
                 raw_score[row], statistic[row] = note.raw_score, note.statistic
-                is_spiky, uncounted[row] = note.spiky, note.lasting
+                tail, uncounted[row] = note.tail, note.lasting
         if is_tracked:
-            stratum[row] = SPIKY if is_spiky else 0
+            stratum[row] = tail
 
 
 def _explain(notes: Array, plain: Explanation) -> Explanation:

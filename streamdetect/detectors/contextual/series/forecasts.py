@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamdetect.arrays import Array, record
+from streamdetect.calibration.calibrator import LIGHT, SPIKY, USUAL
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons as season
 from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, SCHEDULED, WEEK
@@ -44,10 +45,10 @@ TRACK = record(
     fast_onset="f8", slow_onset="f8", onset_learned="f8", has_changed="i8",
 )  # fmt: skip
 # `recent` is a running mean, where only that is unusual. `chosen` is the view to tell of, or -1 if there was no value.
-# `lasting` says that the value continues an excursion, and so must not be calibrated on.
+# `tail` is the calibration's stratum. `lasting` says that the value continues an excursion, and is not counted there.
 NOTE = record(
     raw_score="f8", statistic="f8", recent="f8", expected="f8", low="f8", high="f8",
-    chosen="i4", seasonal="?", excluded="?", spiky="?", lasting="?",
+    chosen="i4", seasonal="?", excluded="?", tail="u1", lasting="?",
 )  # fmt: skip
 FIELD = record(up="?", down="?", growing="?", counted="?", averaged="?", follows="?", memory="f8")
 
@@ -59,9 +60,12 @@ _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little
 # A single error is also set against the sixth root of its sixth moment, which shows how heavy the metric's tail is.
 _USUAL_TAIL, _PRIOR_TAIL_COUNT = 2.6, 200.0  # that root for a usual real metric, and its weight in observations
 _NORMAL_SIXTH_MOMENT, _TAIL_CLIP = 15.0, 12.0  # the least that is believed; where errors are winsorised for it
+_LIGHT_TAIL = 2.0  # that root for Student's t with about six degrees of freedom, under which a tail counts as light
 _FULL_WEIGHT = 6.0  # standard deviations, under which a running mean's weight shrinks with its size
 # A metric is spiky if this share of its values begin an excursion, and so many a day, which is too often for faults.
-_SPIKY_RATE, _SPIKY_DAY = 0.003, 1.5
+_SPIKY_RATE, _SPIKY_DAY = 0.002, 1.5
+_YOUNG = 2000  # observations, after which no metric becomes spiky, so that an attack cannot make itself normal
+_LONGEST_SPIKE = 12  # observations. The rest of a longer excursion is no normal behaviour, even for a spiky metric.
 _DOUBT = 4.0  # spans: with so few observations learned, a view's variance is taken to be twice what it has shown
 _LEAST = 0.3  # the standard deviation of rounding, in steps of the data
 _HOLIDAY = 4.0  # times an ordinary day's variance, since no two holidays are alike
@@ -118,7 +122,7 @@ def score_and_learn(
             if track.excursion or (begins and action[row] != TRUST):
                 _follow_excursion(track, step, field)
             note.excluded = track.excursion > 0 and step.kind == ORDINARY and _watched(track.excursion_mean, field)
-            note.lasting = track.excursion > 1
+            note.lasting = track.excursion > (_LONGEST_SPIKE if note.tail == SPIKY else 1)
             if learns:
                 _learn(step, track, seasons, slots, field)
 
@@ -215,7 +219,7 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
         lenient = abs(step.expected - step.slow) > CLIP * step.slow_scale
         season.gather(seasons, step.position, step.slow + whole - track.level, whole, lenient, track.excursion)
     least_rate = _least_rate(track, step.position, field.memory)
-    if track.excursion <= 1:
+    if track.excursion <= 1 and (track.count < _YOUNG or _is_spiky(track)):
         track.spike_rate += max(1 / (track.count + 1 / _SPIKY_RATE), least_rate) * (track.excursion - track.spike_rate)
     if track.excursion:
         return
@@ -257,6 +261,11 @@ def _learn_variances(step: Any, track: Any, least_rate: float) -> None:
         variance, rate = track.view_variances[view], slow_rate if VIEWS[view].signal == SLOW else fast_rate
         square = min(track.views[view] ** 2, CLIP**2 * max(variance, _INDEPENDENT[view]))
         track.view_variances[view] += rate * (square - variance)
+
+
+@kernel
+def _is_spiky(track: Any) -> bool:
+    return bool(track.spike_rate > max(_SPIKY_RATE, _SPIKY_DAY * track.pace / DAY))
 
 
 @kernel
@@ -367,7 +376,8 @@ def _follow_excursion(track: Any, step: Any, field: Any) -> None:
 @kernel
 def _describe(note: Any, step: Any, track: Any, has_seasons: bool) -> None:
     note.statistic, note.chosen, note.recent, note.excluded = step.slow_z, SLOW_ERROR, math.nan, False
-    note.lasting, note.spiky = False, track.spike_rate > max(_SPIKY_RATE, _SPIKY_DAY * track.pace / DAY)
+    is_light = max(track.sixth_moments[FAST], track.sixth_moments[SLOW]) < _LIGHT_TAIL**6
+    note.lasting, note.tail = False, SPIKY if _is_spiky(track) else LIGHT if is_light else USUAL
     note.seasonal = has_seasons and abs(step.slow_z) > CLIP and track.lowest <= step.given <= track.highest
     _set_range(note, step.expected, step.slow_scale, track)
 

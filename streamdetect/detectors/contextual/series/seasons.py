@@ -152,7 +152,8 @@ def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
     day, week = slots[seasons.slot % DAY], slots[DAY + seasons.slot % WEEK]
     unforeseen = day.visits > 0 and is_first_weekend(slots, seasons.slot)  # this must not update the day's slot
     if day.visits and not (seasons.was_lenient or unforeseen):
-        seasons.noise += (error**2 / variance - seasons.noise) * min(2 / seasons.visits, 1.0)
+        relative = expect(seasons, slots, seasons.slot + seasons.phase, variance)[1]
+        seasons.noise += (error**2 / (variance * relative) - seasons.noise) * min(2 / seasons.visits, 1.0)
     for cycle in range(int(unforeseen), 2):
         slot, remembered = week if cycle else day, _REMEMBERED[cycle]
         # On a first visit the forecast knew nothing of the slot, so its mean error says little of the next one's.
