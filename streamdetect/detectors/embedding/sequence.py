@@ -56,7 +56,7 @@ class SequenceAutoencoder(Bottleneck):
             Layer.random(random, code, code + params.hidden, SOFTSIGN),
             Layer(np.zeros((code + params.hidden, length * fields)), np.median(sample, axis=0).ravel()),
         ]
-        trainer = SequenceTrainer(self.first, layers, sample.clip(-_FARTHEST, _FARTHEST).astype(np.float32))
+        trainer = SequenceTrainer(self.first, layers, sample.clip(-_FARTHEST, _FARTHEST).astype(np.float32), _BATCH)
         batches = random.integers(0, size, (params.steps, _BATCH))
         descend(trainer, batches, squared_error(trainer.sample.reshape(size, -1)), _RATE)
         self.layers, self.shape = trainer.layers(), (-1, length, fields)

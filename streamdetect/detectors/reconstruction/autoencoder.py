@@ -31,7 +31,13 @@ class AutoencoderParameters(SampleParameters, frozen=True):
 
 def squared_error(targets: Array) -> Loss:
     """Half the mean, over the batch, of the squared distance from each output to its target."""
-    return lambda outputs, rows: (outputs - targets.take(rows, axis=0)) / len(rows)
+
+    def gradient(outputs: Array, rows: Array) -> Array:
+        errors: Array = np.subtract(outputs, targets.take(rows, axis=0), order="F")  # the layout of a Trainer's arrays
+        errors /= len(rows)
+        return errors
+
+    return gradient
 
 
 class AutoencoderModel(Bottleneck):

@@ -1,7 +1,8 @@
 """The small network that the neural methods share: dense layers, backpropagation and Adam (Kingma and Ba, 2015)."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,35 +71,34 @@ def run(layers: Sequence[Layer], points: Array) -> Array:
     return points
 
 
-class Differentiable(Protocol):
-    """A network in training. All its weights lie in `values`, and their derivatives in `gradient`."""
+class Trainer(ABC):
+    """A network in training, laid out so that a step makes few NumPy calls, which cost more than its arithmetic.
 
-    values: Array
-    gradient: Array
+    All its weights lie in `values`, and their derivatives in `gradient`. A bias is the weight of an input that is
+    always 1. The layers from `first_dense` on are dense.
+    """
 
+    def __init__(self, layers: Sequence[Layer], dtype: np.dtype[Any], batch: int, first_dense: int) -> None:
+        joined = [np.vstack([layer.weights, layer.bias]) for layer in layers]
+        self.values = np.concatenate(joined, axis=None).astype(dtype)
+        self.gradient, ends = np.zeros_like(self.values), np.cumsum([each.size for each in joined])
+        self._weights, self._gradients = (
+            [flat[end - own.size : end].reshape(own.shape) for own, end in zip(joined, ends, strict=True)]
+            for flat in (self.values, self.gradient)
+        )
+        self._activations = [layer.activation for layer in layers]
+        self.inputs = np.ones((batch, len(joined[first_dense])), dtype)  # of the dense layers, a row for each point
+        self.stages, signal = [], self.inputs.T
+        for place in range(first_dense, len(layers)):
+            self.stages.append(_Buffers(self._weights[place], self._gradients[place], layers[place].activation, signal))
+            signal = self.stages[-1].onward
+
+    @abstractmethod
     def backpropagate(self, rows: Array, loss: Loss) -> None:
         """Write into `gradient` the gradient of these rows' loss."""
 
-
-class Trainer:
-    """Dense layers in training, laid out so that a step makes few NumPy calls, which cost more than its arithmetic.
-
-    A bias is the weight of an input that is always 1.
-    """
-
-    def __init__(self, layers: Sequence[Layer], sample: Array, batch: int) -> None:
-        joined = [np.vstack([layer.weights, layer.bias]).astype(sample.dtype) for layer in layers]
-        self.values, self.sample = np.concatenate(joined, axis=None), np.insert(sample, sample.shape[1], 1, axis=1)
-        self.gradient, self.inputs = np.zeros_like(self.values), np.empty((batch, len(joined[0])), sample.dtype)
-        ends = np.cumsum([each.size for each in joined])
-        self.stages, signal = [], self.inputs.T
-        for layer, own, end in zip(layers, joined, ends, strict=True):
-            weights, gradient = (flat[end - own.size : end].reshape(own.shape) for flat in (self.values, self.gradient))
-            self.stages.append(_Buffers(weights, gradient, layer.activation, signal))
-            signal = self.stages[-1].onward
-
-    def backpropagate(self, rows: Array, loss: Loss) -> None:
-        self.sample.take(rows, 0, self.inputs, "clip")
+    def _through_dense_layers(self, rows: Array, loss: Loss) -> None:
+        """Forward from `inputs`, and back."""
         for stage in self.stages:
             stage.weights.T.dot(stage.inputs, stage.sums)
             if stage.activation:
@@ -115,8 +115,18 @@ class Trainer:
 
     def layers(self) -> list[Layer]:
         """In double precision: in single, a point's result would depend on its place in the batch."""
-        weights = [stage.weights.astype(np.float64) for stage in self.stages]
-        return [Layer(own[:-1], own[-1], stage.activation) for own, stage in zip(weights, self.stages, strict=True)]
+        weights = [own.astype(np.float64) for own in self._weights]
+        return [Layer(own[:-1], own[-1], each) for own, each in zip(weights, self._activations, strict=True)]
+
+
+class DenseTrainer(Trainer):
+    def __init__(self, layers: Sequence[Layer], sample: Array, batch: int) -> None:
+        super().__init__(layers, sample.dtype, batch, first_dense=0)
+        self.sample = np.insert(sample, sample.shape[1], 1, axis=1)
+
+    def backpropagate(self, rows: Array, loss: Loss) -> None:
+        self.sample.take(rows, 0, self.inputs, "clip")
+        self._through_dense_layers(rows, loss)
 
 
 class _Buffers:
@@ -135,12 +145,12 @@ def train(
     layers: Sequence[Layer], sample: Array, batches: Array, loss: Loss, rate: float, decay: float = 0.0
 ) -> list[Layer]:
     """The layers after `descend`. The loss sees single precision."""
-    trainer = Trainer(layers, sample.astype(np.float32), batches.shape[1])
+    trainer = DenseTrainer(layers, sample.astype(np.float32), batches.shape[1])
     descend(trainer, batches, loss, rate, decay)
     return trainer.layers()
 
 
-def descend(trainer: Differentiable, batches: Array, loss: Loss, rate: float, decay: float = 0.0) -> None:
+def descend(trainer: Trainer, batches: Array, loss: Loss, rate: float, decay: float = 0.0) -> None:
     """Take a step of Adam for each row of `batches`, which lists rows of the sample.
 
     The loss is increased by `decay` times half the squared distance of the weights from their initial values.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from streamdetect.arrays import Array
-from streamdetect.detectors.shared.network import SOFTSIGN, Layer, Loss, run
+from streamdetect.detectors.shared.network import SOFTSIGN, Layer, Loss, Trainer, run
 
 _POSITIONS = 8  # at most, along a sequence; a longer one is taken in longer strides, so it costs no more layers
 
@@ -98,37 +98,19 @@ class Recurrent(SequenceLayer):
         return deltas
 
 
-class SequenceTrainer:
-    """A sequence layer and then dense ones, linear or softsign, in training. `layers[0]` has the first's weights."""
+class SequenceTrainer(Trainer):
+    """A sequence layer and then dense ones. `layers[0]` has the first's weights."""
 
-    def __init__(self, first: SequenceLayer, layers: Sequence[Layer], sample: Array) -> None:
+    def __init__(self, first: SequenceLayer, layers: Sequence[Layer], sample: Array, batch: int) -> None:
+        super().__init__(layers, sample.dtype, batch, first_dense=1)
         self.first, self.sample = first, sample
-        self.values = np.concatenate([part for layer in layers for part in layer[:2]], axis=None).astype(sample.dtype)
-        self.gradient = np.zeros_like(self.values)
-        self._layers, self._gradients = _views(self.values, layers), _views(self.gradient, layers)
+        self._layer = Layer(self._weights[0][:-1], self._weights[0][-1], layers[0].activation)
 
     def backpropagate(self, rows: Array, loss: Loss) -> None:
-        layers = self._layers
-        outputs, inputs = self.first.forward(layers[0], self.sample[rows])
-        signals = [inputs, outputs]  # each layer's inputs, and then the last one's outputs
-        for layer in layers[1:]:
-            signals.append(run([layer], signals[-1]))
-        delta = loss(signals[-1], rows)
-        for place in reversed(range(len(layers))):
-            if not place:
-                delta = self.first.backward(layers[0], outputs, inputs, delta)
-            elif layers[place].activation:
-                SOFTSIGN.chain(signals[place + 1], signals[place + 1], delta)
-            signals[place].T.dot(delta, self._gradients[place].weights)
-            delta.sum(axis=0, out=self._gradients[place].bias)
-            if place:
-                delta = delta @ layers[place].weights.T
-
-    def layers(self) -> list[Layer]:
-        """In double precision: in single, a point's result would depend on its place in the batch."""
-        return _views(self.values.astype(np.float64), self._layers)
-
-
-def _views(flat: Array, like: Sequence[Layer]) -> list[Layer]:
-    parts = iter(np.split(flat, np.cumsum([part.size for layer in like for part in layer[:2]])))
-    return [Layer(next(parts).reshape(layer.weights.shape), next(parts), layer.activation) for layer in like]
+        outputs, inputs = self.first.forward(self._layer, self.sample[rows])
+        self.inputs[:, :-1] = outputs
+        self._through_dense_layers(rows, loss)
+        dense, gradient = self.stages[0], self._gradients[0]
+        delta = self.first.backward(self._layer, outputs, inputs, dense.delta.T @ dense.without_bias.T)
+        inputs.T.dot(delta, gradient[:-1])
+        delta.sum(axis=0, out=gradient[-1])

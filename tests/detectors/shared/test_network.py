@@ -4,7 +4,7 @@ from scipy import signal
 
 from streamdetect.detectors.boundary.ocnn import one_class
 from streamdetect.detectors.reconstruction.autoencoder import squared_error
-from streamdetect.detectors.shared.network import GAUSSIAN, SOFTSIGN, TANH, Layer, Trainer, run, train
+from streamdetect.detectors.shared.network import GAUSSIAN, SOFTSIGN, TANH, DenseTrainer, Layer, run, train
 from streamdetect.detectors.shared.sequence_layers import Convolution, Recurrent, SequenceTrainer
 
 SAMPLE, ROWS = np.random.default_rng(0).normal(size=(50, 3)), np.arange(5, 38)
@@ -29,7 +29,7 @@ def one_class_objective(outputs):
     ],
 )
 def test_gradients_match_finite_differences(activation, outputs, loss, objective):
-    trainer = Trainer(network(activation, outputs), SAMPLE, len(ROWS))
+    trainer = DenseTrainer(network(activation, outputs), SAMPLE, len(ROWS))
     check_gradient(trainer, loss, lambda layers: objective(run(layers, SAMPLE[ROWS])))
 
 
@@ -44,7 +44,7 @@ def test_a_sequence_networks_gradients_match_finite_differences(kind, length):
         outputs = run(layers[1:], first.forward(layers[0], sequences[ROWS])[0])
         return ((outputs - SAMPLE[ROWS]) ** 2).sum(axis=1).mean() / 2
 
-    check_gradient(SequenceTrainer(first, layers, sequences), squared_error(SAMPLE), objective)
+    check_gradient(SequenceTrainer(first, layers, sequences, len(ROWS)), squared_error(SAMPLE), objective)
 
 
 def test_a_convolution_is_scipys_at_every_second_step():
