@@ -1,4 +1,4 @@
-"""The graph methods: the laundering accounts they name on simulated transfers, and their speed on edges."""
+"""The graph methods: the laundering accounts they name on simulated transfers, rings among hubs, and their speed."""
 
 import argparse
 import json
@@ -25,6 +25,16 @@ from streamdetect.detectors.scorer import Scorer
 METHODS = ("dense_subgraph", "subgraph")
 WINDOW = {"window": "7d", "step": "1d"}
 BUDGET = "1/day"
+SEEDS = range(20, 26)
+# The exponents of Zipf's law for sources and for targets.
+SKEWS = {
+    "no hubs": (0.0, 0.0),
+    "hubs at both ends": (1.0, 1.0),
+    "hubs that receive": (0.0, 1.0),
+    "one great hub": (0.0, 1.4),
+}
+# How often a ring goes round, and the events from one of its edges to the next.
+PACES = {"once": (1, 20), "six times in about an hour": (6, 5), "three times over days": (3, 700)}
 PUBLISHED = 2_000_000  # edges a second, of rcf3's MStream when the targets were set
 
 
@@ -65,6 +75,36 @@ def named_accounts(data: Path, watches: dict[str, dict[str, Any]]) -> Iterator[F
         )
 
 
+def hubs(_options: argparse.Namespace) -> Iterator[Figure]:
+    """`subgraph` on 4,000 random edges a day among 5,000 parties: four clean weeks, and two with three rings."""
+    watch = {"method": "subgraph", "categories": ["source", "target"], "window": "1d", "step": "1h"}
+    config = {"time": "time", "budget": "1/week", "watches": {"w": watch}}
+    for name, skews in SKEWS.items():
+        spent = [len(scan(_zipf_edges(seed, 28, skews), config).incidents) / 4 for seed in SEEDS]
+        yield Figure(f"{name}: share of the budget spent", float(np.mean(spent)))
+        yield Figure(f"{name}: the same in the worst run", max(spent))
+        for pace, (rounds, gap) in PACES.items():
+            found = 0
+            for seed in SEEDS:
+                events, rings = _zipf_edges(seed, 14, skews), []
+                for number, size in enumerate((4, 6, 8)):
+                    rings.append(ring := 6000 + 10 * number + np.arange(size))
+                    rows = 20_000 + 8001 * number + gap * np.arange(size * rounds)
+                    events.loc[rows, ["source", "target"]] = np.tile(np.c_[ring, np.roll(ring, -1)], (rounds, 1))
+                named = [set(map(int, each["evidence"]["members"])) for each in scan(events, config).incidents]
+                found += sum(any(members >= set(ring) for members in named) for ring in rings)
+            yield Figure(f"{name}: rings found of {3 * len(SEEDS)}, {pace}", found)
+
+
+def _zipf_edges(seed: int, days: int, skews: tuple[float, float]) -> pd.DataFrame:
+    random, size = np.random.default_rng(seed), 4000 * days
+    events = {"time": 1_700_006_400 + np.sort(random.uniform(0, days * 86_400, size))}
+    for end, skew in zip(("source", "target"), skews, strict=True):
+        shares = np.arange(1, 5001) ** -skew
+        events[end] = random.choice(5000, size, p=shares / shares.sum())
+    return pd.DataFrame(events)
+
+
 def edges_per_second(method: str, params: dict[str, Any] | None = None) -> float:
     """With the peer's ticks as windows, learning included."""
     ends, ticks = edges()
@@ -93,7 +133,7 @@ def speed(options: argparse.Namespace) -> Iterator[Figure]:
         yield Figure("dense_subgraph: against MStream", bursts / rival, floor=1, target=2)
 
 
-SUITES = {"accounts": accounts, "speed": speed}
+SUITES = {"accounts": accounts, "hubs": hubs, "speed": speed}
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ from streamdetect.stateful import State, Stateful, checked_arrays, stored, under
 
 _KNOT = 2  # the third kind of shape, after the fans OUT and IN: the subgraph on a cycle and its mutual partners
 _SHAPES = 16_384
+_FIRSTS = np.uint64(0)  # in place of a shape, for the tally of knots that were the first of their shape
 # Each link past the largest knot known divides a knot's prior by the inverse of the share of edges whose target has an
 # outgoing edge, within these bounds.
 _EACH_EDGE = (3.0, 30.0)
@@ -255,11 +256,18 @@ def _score_and_learn(
         note.edges, note.since = induce(graph, members[: note.size], scratch.arrows)
         key, knot, links = shape_of(scratch.arrows[: note.size], scratch.colours), candidates[_KNOT], note.edges
         each_edge = min(max(total.usual / (continued.usual + 1), _EACH_EDGE[0]), _EACH_EDGE[1])
-        _weigh_shape(knot, key, each_edge ** -max(links - widest[_KNOT], 0.0), shapes, total, step, decay)
+        # A knot's links vary by their square root, as a Poisson count does, so one more means less in a large knot.
+        beyond = max(links - widest[_KNOT], 0.0) / math.sqrt(widest[_KNOT] / 2)
+        _weigh_shape(knot, key, each_edge**-beyond, shapes, total, step, decay)
+        # Among hubs, many edges make a knot that is the only one of its shape. The chance of one never seen is then
+        # the share of edges that made such a first (Good, 1953), and not the share of a single edge.
+        firsts = shapes[visit(shapes, key_of(_KNOT + 1, _FIRSTS), step, decay)[0]]
+        shape = shapes[knot.slot]
+        is_first = shape.usual + shape.fresh == 0
+        knot.evidence = math.log((total.usual + 1) / (shape.usual + knot.prior * (1 + firsts.usual)))
         # Knots that share an edge are not independent evidence of a surge: one edge between two hubs closes a triangle
         # with every partner that they have in common.
         if note.size > 2 and rules.is_recent and claim_edges(graph, members[: note.size], scratch.arrows):
-            shape = shapes[knot.slot]
             add(shape, now)
             surge, knot.expected = excess(shape.count, total.count, shape.usual, total.usual, decay)
             knot.frequent, knot.evidence = surge > knot.evidence, max(surge, knot.evidence)
@@ -289,6 +297,7 @@ def _score_and_learn(
             evidence = max(candidate.rarity, candidate.evidence)
             if events.action[row] != LEARN or step < rules.scored_from or _raw_score(evidence) <= guard:
                 shape.fresh += 1
+                firsts.fresh += kind == _KNOT and is_first
                 widest[kind] = max(widest[kind], links if kind == _KNOT else graph.degree[ends[kind], kind])
             else:
                 # An anomalous shape is learned at a capped rate: an attack stays rare, and a recurring shape does not.

@@ -95,15 +95,30 @@ def test_subgraph_is_not_surprised_by_each_new_knot_where_regular_partners_make_
     assert sum(each.position > filled for each in incidents("subgraph", events)) <= 1
 
 
-@pytest.mark.parametrize(("busy", "skew"), [(("source", "target"), 1.0), (("target",), 1.0), (("target",), 1.4)])
-def test_subgraph_keeps_its_budget_among_hubs(busy, skew):
-    """Hubs meet again by chance, and an edge between two of them closes a triangle with each partner they share."""
+def among_hubs(busy, skew):
     random, size, shares = np.random.default_rng(12), 56_000, np.arange(1, 5001) ** -skew
     events = {"ts": START + np.sort(random.uniform(0, 14 * 86_400, size))}
     for end in ("source", "target"):
         events[end] = random.choice(5000, size, p=shares / shares.sum() if end in busy else None)
+    return events
+
+
+def by_the_day(events):
     watch = {"method": "subgraph", "categories": ["source", "target"], "window": "1d", "step": "1h"}
-    assert len(replay({"time": "ts", "budget": "1/week", "watches": {"w": watch}}, events).incidents) <= 2
+    return replay({"time": "ts", "budget": "1/week", "watches": {"w": watch}}, events).incidents
+
+
+@pytest.mark.parametrize(("busy", "skew"), [(("source", "target"), 1.0), (("target",), 1.0), (("target",), 1.4)])
+def test_subgraph_keeps_its_budget_among_hubs(busy, skew):
+    """Hubs meet again by chance, and an edge between two of them closes a triangle with each partner they share."""
+    assert len(by_the_day(among_hubs(busy, skew))) <= 2
+
+
+@pytest.mark.parametrize("gap", [5, 700], ids=["fast", "slow"])
+def test_subgraph_finds_a_ring_where_hubs_make_a_new_shape_all_the_time(gap):
+    events, ring, rows = among_hubs(("source", "target"), 1.0), 6000 + np.arange(6), 28_000 + gap * np.arange(18)
+    events["source"][rows], events["target"][rows] = np.tile(ring, 3), np.tile(np.roll(ring, -1), 3)
+    assert set(map(str, ring)) in [set(each.evidence.members) for each in by_the_day(events)]
 
 
 def test_dense_subgraph_counts_a_rings_dealings_and_leaves_out_bystanders():
