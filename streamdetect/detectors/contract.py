@@ -20,6 +20,9 @@ TRUST = 2  # learn it: it is known to be normal
 MANY = 1000  # the most numbers, or categories, in one watch
 # As the `rows` of a stored table: it has a row for each entity, or one for everyone and then for each peer group.
 ENTITIES, GROUPS = "entities", "peer groups"
+# The sample for an entity's adoption starts with this many observations in a row. Later ones are thinned, so that a
+# flood does not push other entities out of it.
+SAMPLED_WHOLE = 128
 EARTH_RADIUS_KM = 6371.0
 KM_PER_DEGREE = EARTH_RADIUS_KM * math.pi / 180
 

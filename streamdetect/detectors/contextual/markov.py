@@ -21,6 +21,7 @@ from streamdetect.detectors.categorical.rare import Rare
 from streamdetect.detectors.contract import (
     ENTITIES,
     PEEK,
+    SAMPLED_WHOLE,
     Assessment,
     Explanation,
     Guard,
@@ -87,6 +88,7 @@ class Markov(CountingDetector):
     parameters = MarkovParameters
     takes = Inputs(numbers=(0, 0), categories=(1, 1), own_peers=True)
     names = 1024
+    needs_every_event = True  # a thinned sample has steps that never happened
 
     groups: Array = stored("groups")  # a cache of fixed size, and not a row for each group
     walks: Array = stored("walks", rows=ENTITIES)  # each entity's latest state, and the states in its cache
@@ -108,6 +110,13 @@ class Markov(CountingDetector):
 
     def entity_tables(self) -> list[Array]:
         return [self.walks, self.entities] if self.layout.per_entity else []
+
+    def adopt(self, sample: Observations) -> bool:
+        """Only from observations in a row. All are so in the sample of a drift, which has many entities."""
+        latest = self.walks["state"][sample.entity]
+        learned = super().adopt(sample if np.ptp(sample.entity) else sample.take(slice(SAMPLED_WHOLE)))
+        self.walks["state"][sample.entity] = latest  # the next step is from there, and not from the sample's end
+        return learned
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """The table is one sequence."""

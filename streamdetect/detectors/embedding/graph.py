@@ -43,6 +43,7 @@ class GraphEmbedding(WindowedDetector):
     parameters = GraphParameters
     takes = Inputs(numbers=(0, 0), categories=(2, 2), needs_time=True, own_window=True, own_peers=True)
     names = 65_536
+    needs_every_event = True  # its figures are counts, which a thinned sample understates
 
     parties: Array = stored("parties")
     pairs: Array = stored("pairs")

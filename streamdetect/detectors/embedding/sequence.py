@@ -77,6 +77,7 @@ class SequenceEmbedding(Detector):
 
     parameters = SequenceParameters
     takes = Inputs(own_peers=True)
+    needs_every_event = True  # it would learn the jumps in a thinned sample as usual shapes
     layer: ClassVar[type[SequenceLayer]]
 
     baseline: Baseline = stored("baseline")

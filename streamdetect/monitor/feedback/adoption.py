@@ -12,7 +12,7 @@ import numpy as np
 from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.config import WatchConfig
-from streamdetect.detectors.contract import LEARN, TRUST, Observations
+from streamdetect.detectors.contract import LEARN, SAMPLED_WHOLE, TRUST, Observations
 from streamdetect.detectors.scorer import Scores
 from streamdetect.monitor.clock import UNSET
 from streamdetect.monitor.durations import Durations
@@ -30,7 +30,6 @@ _MOST_UNDOABLE = 8  # adoptions of one entity
 _EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", ceiling="f4", cusum="i2")
 _MOST_CUSUM = 48
 _FEWEST_EXCLUDED = 8  # for an excursion to be adopted
-_SAMPLED_WHOLE = 128  # observations of one excursion; later ones are thinned, so that a flood does not push others out
 
 _BLOCK = 64  # observations
 _REMEMBERED = 256  # blocks, at least
@@ -98,7 +97,7 @@ def _update(
                 is_sampled = excursion.cusum > 0 and now[row] - excursion.latest <= longest_gap
             else:
                 _extend(excursion, now[row], longest_gap)
-                is_sampled = excursion.excluded % (excursion.excluded // _SAMPLED_WHOLE + 1) == 0
+                is_sampled = excursion.excluded % (excursion.excluded // SAMPLED_WHOLE + 1) == 0
                 is_due = excursion.excluded >= _FEWEST_EXCLUDED and now[row] - excursion.since >= adopt_after
         if is_sampled or is_drifting:
             sampled[sampled_count], sampled_count = row, sampled_count + 1

@@ -136,3 +136,15 @@ def test_one_that_may_not_be_adopted_does_not_fade_in_months_and_ends_with_its_c
     assert start.incidents[0].id in [each.id for each in monitor.firing()]
     assert not monitor.process(part(events, slice(100 * day, None))).anomalous[day:].any()
     assert not monitor.firing()
+
+
+def test_a_change_of_every_event_is_relearned_without_a_flood(method):
+    """Shares survive the thinning of the sample that it is relearned from."""
+    events, rows = ordinary(SIZE), slice(PER_DAY, None)
+    few = np.random.default_rng(1).integers(0, 8, (2, SIZE - PER_DAY))
+    events["source"][rows], events["target"][rows] = few.astype(str)
+    events["country"][rows] = np.array(["US", "BR"])[few[0] % 2]
+    events["latitude"][rows] += 3
+    found = replay(config_for(method, adopt_after="12h"), events)
+    assert {current_verdict(each) for each in found.incidents} == {"adopted"}
+    assert not found.anomalous[PER_DAY + 6000 :].any()

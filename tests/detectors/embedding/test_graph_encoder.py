@@ -3,7 +3,7 @@ import numpy as np
 from streamdetect.detectors import catalogue
 from streamdetect.detectors.contract import UNGUARDED, Layout, Observations
 from tests.detectors.planted import only_incident
-from tests.streams import HOUR, START, interleaved
+from tests.streams import HOUR, START, interleaved, part, replay
 
 EDGES = {"categories": ["payer", "payee"], "window": "1h"}
 
@@ -52,3 +52,17 @@ def test_it_finds_a_collector_whose_own_figures_are_a_shops_where_no_pair_deals_
     )
     assert "collector" in incident.evidence.members
     assert set(incident.evidence.members) & set(mules)
+
+
+def test_after_an_adoption_it_learns_the_true_counts_and_not_those_of_a_thinned_sample():
+    random, sizes = np.random.default_rng(0), (6000, 8000)
+    payer, payee = np.c_[random.integers(10, 2000, (2, sizes[0])), random.integers(0, 6, (2, sizes[1]))]
+    events = {"ts": START + 10.0 * np.arange(sum(sizes)), "payer": payer, "payee": payee}
+    watch = EDGES | {"method": "embedding", "params": {"encoder": "graph"}, "adopt_after": "12h"}
+
+    def learned(rows):
+        monitor = replay({"time": "ts", "watches": {"w": watch}}, part(events, rows)).monitor
+        embedder = monitor.watches["w"].model.scorer.detector.embedder
+        return np.expm1(np.quantile(embedder.sample[: embedder.admitted, 0, 0], [0.25, 0.5]))
+
+    np.testing.assert_allclose(learned(slice(None)), learned(slice(sizes[0], None)), rtol=0.15)

@@ -293,3 +293,29 @@ def test_a_storm_marked_normal_resolves_with_its_members():
     resolved = start.monitor.mark(storm.id, "normal").incidents
     assert {(each.status, current_verdict(each)) for each in resolved} == {("resolved", "normal")}
     assert not start.monitor.firing()
+
+
+@pytest.mark.parametrize(
+    "watch",
+    [
+        {"method": "markov", "categories": ["state"]},
+        {"method": "markov", "categories": ["state"], "by": ["host"]},
+        {"method": "subsequence", "fields": ["x"]},
+        {"method": "embedding", "params": {"encoder": "convolution"}, "fields": ["x"]},
+        {"method": "embedding", "params": {"encoder": "recurrent"}, "fields": ["x"]},
+    ],
+    ids=str,
+)
+def test_a_method_that_follows_the_order_of_events_still_sees_a_wrong_one_after_an_adoption(watch):
+    rows = np.arange(16_000)
+    is_new, pace = rows >= 8000, np.where((rows >= 15_000) & (rows < 15_024), 4, 1)
+    x = np.where(is_new, 50 + 4 * np.sin(pace * rows / 8), np.sin(rows / 5))
+    events = {
+        "ts": 1.7e9 + 10.0 * rows,
+        "host": np.zeros(len(rows)),
+        "x": x + np.random.default_rng(0).normal(0, 0.1, len(rows)),
+        "state": np.where(is_new, 10 + pace * rows % 7, rows % 5),
+    }
+    change, planted = replay({"time": "ts", "watches": {"w": watch | {"adopt_after": "12h"}}}, events).incidents
+    assert current_verdict(change) == "adopted"
+    assert 15_000 <= planted.position < 15_050
