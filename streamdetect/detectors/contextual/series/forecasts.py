@@ -57,7 +57,7 @@ _EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: 
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
 CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
-# A single error is also set against the sixth root of its sixth moment, which shows how heavy the metric's tail is.
+# A single error counts for more where the sixth root of its sixth moment shows the metric's tail to be unusually light.
 _USUAL_TAIL, _PRIOR_TAIL_COUNT = 2.6, 200.0  # that root for a usual real metric, and its weight in observations
 _NORMAL_SIXTH_MOMENT, _TAIL_CLIP = 15.0, 12.0  # the least that is believed; where errors are winsorised for it
 _LIGHT_TAIL = 2.0  # that root for Student's t with about six degrees of freedom, under which a tail counts as light
@@ -339,7 +339,7 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
         begins |= signal == SLOW and abs(size) > _EXCURSION
         watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field)
         if span == 1:
-            size *= _USUAL_TAIL / max(track.sixth_moments[signal], _NORMAL_SIXTH_MOMENT) ** (1 / 6)
+            size *= max(_USUAL_TAIL / max(track.sixth_moments[signal], _NORMAL_SIXTH_MOMENT) ** (1 / 6), 1.0)
         else:  # small means wander with the metric, and would crowd out the single errors that the tail is fitted to
             size *= VIEWS[view].weight * min(abs(size) / _FULL_WEIGHT, 1.0)
         if watched and abs(size) > abs(raw_score):
