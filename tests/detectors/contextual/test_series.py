@@ -355,6 +355,14 @@ def test_a_job_need_not_keep_to_the_minute(latest_start, lengths):
     assert len(false) <= 2  # of the four that the budget allows
 
 
+def test_a_job_that_does_not_end():
+    values = 20 + noise(15)
+    for day in range(15):
+        values[at(day, 2) : at(day, 3 if day < 14 else 12)] += 200
+    (position,) = opened(watched(values), at(3))
+    assert at(14, 3) < position <= at(14, 4)
+
+
 def test_a_frequent_job_that_keeps_to_no_time_of_day_is_normal():
     minutes = np.arange(14 * 1440)
     values = 20 + np.random.default_rng(0).normal(size=len(minutes)) + 40 * (minutes % 95 < 5)

@@ -23,6 +23,7 @@ SEASONS = record(
     # The visit under way: sums over its observations outside excursions, and the furthest of all.
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
     has_excursion="?", has_onset="?", was_lenient="?",
+    overruns="i8",  # how many visits in a row went beyond what their own slots expected
     # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day.
     in_episode="?", episode_start="i8", onsets="f8",
     # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
@@ -37,6 +38,7 @@ _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; erro
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # for this many visits, a new job may reach this multiple of its peak
 SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
 _STEP, _STEEPER = 8.0, 4.0  # a step between slots is so many standard deviations, and times the step beside it
+_MOST_OVERRUNS = 2  # slots by which a job may outlast all its recent runs
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
 _MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
@@ -62,7 +64,8 @@ def expect(seasons: Any, slots: Array, position: float, variance: float) -> tupl
             low, high = min(low, reach), max(high, reach)
     before, own, after = slots[(number - 1) % DAY], slots[number % DAY], slots[(number + 1) % DAY]
     late, early = _step_to(before, own, after, variance), _step_to(after, own, before, variance)
-    if abs(own.mean + late) < abs(own.mean):  # a job may end late, but one that has not begun is missing
+    # A job may end late, though not ever later. One that has not begun is missing.
+    if abs(own.mean + late) < abs(own.mean) or seasons.overruns >= _MOST_OVERRUNS:
         late = 0.0
     return offset, relative, min(low, offset + min(late, early)), max(high, offset + max(late, early))
 
@@ -125,6 +128,7 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     if seasons.has_excursion and not seasons.in_episode:
         seasons.episode_start = seasons.slot
     seasons.in_episode, troubled = seasons.has_excursion, seasons.onsets > _MOST_ONSETS
+    seasons.overruns = (seasons.overruns + 1) * (seasons.was_lenient and not slots[seasons.slot % DAY].lenient)
     if seasons.has_excursion and not troubled:
         _note_excursion(seasons, slots)
     elif seasons.count:
