@@ -95,6 +95,14 @@ def test_resolved_incidents_and_their_index_stay_within_their_share(name):
     assert monitor.incidents()[-1].position == 2999
 
 
+def test_a_restart_does_not_change_which_resolved_incidents_are_kept():
+    config = {"time": "ts", "max_memory": "64MB", "watches": {"w": {"rule": "shop >= 0", "by": ["card"]}}}
+    events = one_offs(3000, 3e6) | {"card": [f"{'é' * 100}{number}" for number in range(3000)]}
+    kept = replay(config, events).monitor.incidents()
+    assert len(kept) < 2000
+    assert replay(config, events, [2900], restart=True).monitor.incidents() == kept
+
+
 @pytest.mark.parametrize(("text", "size"), [("2GB", 2e9), ("512 MiB", 2**29), ("1.5Gi", 1.5 * 2**30), ("300m", 3e8)])
 def test_amounts_of_memory(text, size):
     assert load_config(one_watch() | {"max_memory": text}).max_memory == size

@@ -1,7 +1,6 @@
 """Resolved incidents, kept for a while so that they can be listed and given a verdict."""
 
 from collections.abc import Iterator
-from sys import getsizeof
 
 import msgspec
 
@@ -13,6 +12,7 @@ from streamdetect.stateful import SchemaError, State, Stateful, stored
 EVERYONE = -1  # in place of an entity's key
 MOST_KEPT = 25_000
 _INDEX_BYTES = 780  # what Python holds for a record beside its bytes and its names: a headline and two dict entries
+_NAME_BYTES = 50  # and for each name, beside its characters. Both take about twice the room if it is not ASCII
 
 
 class AnomalySample(msgspec.Struct, omit_defaults=True, gc=False):
@@ -78,5 +78,7 @@ class IncidentArchive(Stateful):
         return (_decode(encoded) for encoded in reversed(self.records.values()) if wanted in encoded)
 
     def _size(self, incident: str) -> int:
+        """Not by `sys.getsizeof`, whose answer for a text grows once it has been encoded, and so differs by restart."""
         names = [*self.headlines[incident].entity.values(), *self.headlines[incident].involved]
-        return len(self.records[incident]) + _INDEX_BYTES + sum(map(getsizeof, names))
+        of_names = sum((_NAME_BYTES + len(name)) * (1 if name.isascii() else 2) for name in names)
+        return len(self.records[incident]) + _INDEX_BYTES + of_names
