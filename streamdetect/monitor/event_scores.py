@@ -1,7 +1,8 @@
 """One event's scores and main reason, as `Monitor.score`, `POST /api/score` and the `scores` output give them."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import repeat
 from typing import NamedTuple
@@ -67,7 +68,9 @@ decode_scores = msgspec.json.Decoder(EventScore).decode_lines
 
 
 @cache
-def _scores_type(watches: tuple[str, ...]) -> type[msgspec.Struct]:
-    """It is written as a dict would be, and is much quicker to make."""
+def _scores_type(watches: tuple[str, ...]) -> Callable[..., object]:
+    """A struct is written as a dict would be, and is much quicker to make. But its keys cannot need escapes."""
+    if re.search(r'["\\\x00-\x1f]', "".join(watches)):
+        return lambda *scores: dict(zip(watches, scores, strict=True))
     fields = {f"watch_{number}": name for number, name in enumerate(watches)}
     return msgspec.defstruct("WatchScores", list(fields), rename=fields, gc=False)

@@ -347,6 +347,8 @@ def test_batches_and_restarts_change_nothing(lateness):
         ({"rule": "first_seen(shop)", "history": 0, "reason": "{shop} is a new shop"}, "card c: {n} is a new shop"),
         ({"rule": "sum(gap > 3) > 1", "window": "1m", "reason": "paused {sum(gap>3)} times"}, "card c: paused 2 times"),
         ({"rule": "n > 1000 or m > 1", "reason": "m is {m}"}, "card c: m is missing"),
+        ({"rule": "n > 1000", "reason": "paid too much", "show": ["n"]}, "card c: paid too much; n 1234.25"),
+        ({"rule": "n > 1000", "reason": "paid ${n}", "show": ["n"]}, "card c: paid $1,234"),
     ],
 )
 def test_a_reason_takes_the_place_of_the_conditions(watch, summary):
@@ -368,3 +370,9 @@ def test_a_reason_that_cannot_be_filled_in_is_refused(watch, words):
     with pytest.raises(ConfigError) as refusal:
         monitor_of(**watch)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ['over "1"', "CORP\\users"])
+def test_a_watch_of_any_name_gives_its_score(name):
+    (found,) = Monitor.from_config({"watches": {name: {"rule": "n > 1"}, "other": {"rule": "n > 9"}}}).score({"n": 2})
+    assert (found.watch, found.scores) == (name, {name: found.score, "other": 0.0})

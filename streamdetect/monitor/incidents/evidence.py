@@ -120,7 +120,11 @@ class EvidenceBuilder:
     def explain(self, at: int) -> tuple[str, Evidence]:
         """The summary and the evidence of an incident whose highest score is this one."""
         reason, evidence = self.reason(at, self._shown(at) if self._config.show else [])
-        return summary(self.entity(at), reason, evidence), evidence
+        if template := self._config.reason_template:
+            named = [each if isinstance(each, str) else each.text for each in template[1::2]]
+        else:
+            named = [field.field for field in evidence.fields if field.is_driving]
+        return summary(self.entity(at), reason, evidence, named), evidence
 
     def reason(self, at: int, shown: list[Shown]) -> tuple[str, Evidence]:
         """The part of a summary that says what was unusual."""

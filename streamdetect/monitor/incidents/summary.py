@@ -24,11 +24,11 @@ _AGGREGATES = {
 }
 
 
-def summary(entity: dict[str, str], reason: str, evidence: Evidence) -> str:
-    """The entity, the reason, and the `show` fields that those do not name."""
+def summary(entity: dict[str, str], reason: str, evidence: Evidence, named: list[str]) -> str:
+    """The entity, the reason, and the `show` fields that are neither in the entity nor `named` by the reason."""
     extra = ""
     if evidence.shown:
-        said = [*entity, *(field.field for field in evidence.fields if field.is_driving)]
+        said = [*entity, *named]
         for phrase in shown_in_words([each for each in evidence.shown if each.field not in said], 2):
             extra += f"; {phrase}" if len(extra) + len(phrase) <= _MOST_SHOWN else ""
     who = ", ".join(map(" ".join, entity.items()))

@@ -21,8 +21,8 @@ _DAY = 86_400.0
 _EVERY = 16  # observations from one measurement of the rate to the next, except at the start
 # `rate` is `observations` / `elapsed`, worked out again whenever `countdown` reaches zero.
 _METER = record(observations="f8", elapsed="f8", previous="f8", rate="f8", countdown="i8")
-# An anomaly starts a cluster, which ends once this many of its entity's observations in a row are ordinary.
 _HYSTERESIS = 1.0  # how far under the threshold a score may fall, and still prolong an incident
+# An anomaly starts a cluster, which ends once this many of its entity's observations in a row are ordinary.
 _CLUSTER_GAP = 12
 _PREVIOUS = record(time="f8", anomalous="?", gap_left="u1")
 
