@@ -52,8 +52,11 @@ _LOG_MASS = _LOG_SURVIVAL[:, :-1] + np.log(-np.expm1(np.diff(_LOG_SURVIVAL)))
 _NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x / math.log(100) + 2 for x in EDGES])
 
 
-def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
-    """The score of each edge, and the guard, from the counts on one side of so many observations on both."""
+def fit_tail(counts: Array, observations: float, *, is_capped: bool = False) -> tuple[Array, float]:
+    """The score of each edge, and the guard, from the counts on one side of so many observations on both.
+
+    `is_capped` says that the caller limits the scores, so that a light tail may be fitted even past a far heap.
+    """
     last = len(EDGES) - _WIDEST - 1
     gross = counts[_GROSS_BIN:].sum()
     reached = _at_least(counts)
@@ -76,7 +79,7 @@ def fit_tail(counts: Array, observations: float) -> tuple[Array, float]:
         start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
         score = counted.copy()
         score[start:] = counted[start] + _extrapolated(counts[start:], beyond[start:], counted[start], valley - start)
-        if points < _FITTED_POINTS[1]:
+        if (EDGES[common] > _LEAST_GUARD and not is_capped) or points < _FITTED_POINTS[1]:
             break
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
         edges = slice(start, min(valley, max(start, int(np.count_nonzero(seen))) + 1))  # up to the first that is empty
