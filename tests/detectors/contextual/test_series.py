@@ -372,6 +372,12 @@ def test_a_frequent_job_that_keeps_to_no_time_of_day_is_normal():
     assert len(false) <= 2
 
 
+def test_a_worker_that_is_busy_or_idle_at_random_does_not_page_at_each_switch():
+    random, size = np.random.default_rng(0), 42 * 1440
+    values = 10 + random.normal(size=size) + 50 * (np.cumsum(random.random(size) < 1 / 120) % 2)
+    assert len(opened(replay(config("1/week"), series(values, 60.0)), 21 * 1440)) < 25  # of 250 switches
+
+
 def test_counts_that_are_near_zero_outside_office_hours():
     hours = np.arange(28 * 1440) / 60
     counts = np.random.default_rng(0).poisson(1 + 300 * ((hours // 24 % 7 < 5) & (abs(hours % 24 - 12.99) < 4)))

@@ -57,9 +57,11 @@ _EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: 
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
 CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
-# A single error counts for more where the sixth root of its sixth moment shows the metric's tail to be unusually light.
+# A single error counts for more in a metric with a light tail, and for less in one with a very heavy tail.
+# The measure of that is the sixth root of the errors' sixth moment.
 _USUAL_TAIL, _PRIOR_TAIL_COUNT = 2.6, 200.0  # that root for a usual real metric, and its weight in observations
 _NORMAL_SIXTH_MOMENT, _TAIL_CLIP = 15.0, 12.0  # the least that is believed; where errors are winsorised for it
+_HEAVY_TAIL = 3.5  # that root for a metric whose errors reach 8 standard deviations once in 150 values
 _LIGHT_TAIL = 2.0  # that root for Student's t with about six degrees of freedom, under which a tail counts as light
 _FULL_WEIGHT = 6.0  # standard deviations, under which a running mean's weight shrinks with its size
 # A metric is spiky if this share of its values begin an excursion, and so many a day, which is too often for faults.
@@ -339,7 +341,8 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
         begins |= signal == SLOW and abs(size) > _EXCURSION
         watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field)
         if span == 1:
-            size *= max(_USUAL_TAIL / max(track.sixth_moments[signal], _NORMAL_SIXTH_MOMENT) ** (1 / 6), 1.0)
+            tail = max(track.sixth_moments[signal], _NORMAL_SIXTH_MOMENT) ** (1 / 6)
+            size *= min(max(tail, _USUAL_TAIL), _HEAVY_TAIL) / tail
         else:  # small means wander with the metric, and would crowd out the single errors that the tail is fitted to
             size *= VIEWS[view].weight * min(abs(size) / _FULL_WEIGHT, 1.0)
         if watched and abs(size) > abs(raw_score):
