@@ -108,6 +108,7 @@ def test_state_follows_its_partition_and_a_key_on_two_members_is_reported(tmp_pa
     assert_paged_properly(paged)
 
 
+@pytest.mark.cluster
 def test_a_mute_reaches_the_shard_of_a_partition_that_was_added(tmp_path, new_topic, redis):
     topic = new_topic(1)
     settings = PAYMENTS | {"name": topic.name, "source": topic.url, "state": redis.url, "shard_by": "card"}
