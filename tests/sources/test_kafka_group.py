@@ -77,7 +77,8 @@ def test_shards_are_handed_over_between_slow_members_and_each_event_is_read_once
         with member(topic, saved, shard_by="n") as second:
             topic.produce((n % 4, event(n)) for n in range(40, 80))
             together([second, first], lambda: len(second.held) == 2, work_seconds=0.4)
-            assert first.moves[4:] == [Revoked("2", lost=False), Revoked("3", lost=False)]
+            moves = sorted(first.moves[4:], key=lambda move: move.shard)  # shards take turns, so either may be first
+            assert moves == [Revoked("2", lost=False), Revoked("3", lost=False)]
             topic.produce((n % 4, event(n)) for n in range(80, 120))
             first.until()
             second.until()
