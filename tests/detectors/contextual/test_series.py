@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from streamdetect import ConfigError
 from streamdetect.detectors.contextual.series import Series, SeriesParameters
@@ -363,6 +364,67 @@ def test_a_job_that_does_not_end():
     assert at(14, 3) < position <= at(14, 4)
 
 
+def by_the_minute(values):
+    events = series(values, 60.0)
+    return replay(config("1/week"), events | {"ts": events["ts"] - START + MONDAY})
+
+
+def with_a_job(days, seed):
+    """By the minute, with an hour's job each night whose size varies by a tenth."""
+    random, minute = np.random.default_rng(seed), np.arange(days * 1440)
+    job = (minute % 1440 // 60 == 2) * random.normal(150, 15, days).repeat(1440)
+    return 100 + 15 * np.sin(2 * np.pi * minute / 1440) + job + random.normal(0, 2, len(minute))
+
+
+def test_a_job_whose_size_varies_from_night_to_night_stays_within_the_budget():
+    assert sum(len(opened(by_the_minute(with_a_job(30, seed)), 2 * 1440)) for seed in range(3)) <= 3
+
+
+def test_a_job_on_a_smooth_gauge_is_no_sudden_rise():
+    random, minute = np.random.default_rng(0), np.arange(30 * 1440)
+    values = 100 + lfilter([0.3], [1, -0.995], random.normal(size=len(minute)))
+    values += (minute % 1440 // 60 == 21) * random.normal(400, 40, 30).repeat(1440)
+    assert len(opened(by_the_minute(values), 3 * 1440)) <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["a job", "noisy hours", "the same trouble yesterday"])
+def test_a_lasting_change_is_adopted_though_it_cannot_be_seen_at_some_hours(kind, seed):
+    values, start, size = with_a_job(22, seed), 14 * 1440 + 700, 60
+    if kind == "noisy hours":
+        hour = np.arange(len(values)) % 1440 // 60
+        values, size = np.random.default_rng(seed).normal(50, np.where((hour > 8) & (hour < 17), 10, 1)), 15
+    elif kind == "the same trouble yesterday":
+        values[start - 1320 : start - 1080] += size
+    values[start:] += size
+    first, *later = [each for each in by_the_minute(values).incidents if each.position >= start]
+    assert first.resolution == "adopted"
+    assert len(later) <= 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gauge_that_recovers_slowly_is_not_adopted(seed):
+    values, start = 50 + lfilter([0.06], [1, -0.998], np.random.default_rng(seed).normal(size=17 * 1440)), 14 * 1440
+    values[start:] += 30 * np.exp(-np.arange(3 * 1440) / 120)
+    assert [each.resolution for each in by_the_minute(values).incidents if each.position >= start] == ["recovered"]
+
+
+def test_the_notice_of_an_adoption_names_the_field_that_changed():
+    values = {"loud": 100 + noise(19, 1), "quiet": 100 + noise(19)}
+    values["quiet"][at(15) :] += 2
+    events = series(values["loud"], EVERY) | values
+    (notice,) = replay(config(fields=list(values), min_change=50), events).incidents
+    assert notice.resolution == "adopted"
+    assert notice.summary.startswith("quiet has lately been about 10")
+
+
+def test_a_spike_in_a_metric_without_seasons_is_not_blamed_on_the_time():
+    values = 100 + noise(20)
+    values[[at(0, 1), at(19, 15)]] += [300, 200]
+    (incident,) = [each for each in watched(values).incidents if each.position >= at(2)]
+    assert "time of the week" not in incident.summary
+
+
 def test_a_frequent_job_that_keeps_to_no_time_of_day_is_normal():
     minutes = np.arange(14 * 1440)
     values = 20 + np.random.default_rng(0).normal(size=len(minutes)) + 40 * (minutes % 95 < 5)
@@ -389,7 +451,15 @@ def test_a_missing_nightly_backup():
     values = 20 + noise(15)
     for day in range(14):
         values[at(day, 2) : at(day, 3)] += 200
-    assert opened(watched(values), at(3)) == [at(14, 2)]
+    assert opened(watched(values), at(3)) == [at(14, 2) + 2]  # once it is ten minutes late
+
+
+@pytest.mark.parametrize("hour", [0, 2])  # at 0, the stream begins inside the job
+def test_a_punctual_job_may_run_a_few_minutes_late(hour):
+    values = 20 + noise(15)
+    for day in range(15):
+        values[at(day, hour) + (day > 12) : at(day, hour + 1) + (day > 12)] += 200
+    assert not opened(watched(values), at(3))
 
 
 def hourly(days, first_day, scale):

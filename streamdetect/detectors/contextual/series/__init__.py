@@ -10,6 +10,7 @@ from streamdetect.arrays import Array, grown, record
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons
 from streamdetect.detectors.contextual.series.forecasts import (
+    CLIP,
     FAST,
     FIELD,
     NOTE,
@@ -291,7 +292,9 @@ def _combine(
 def _explain(notes: Array, plain: Explanation) -> Explanation:
     if (untracked := notes["chosen"] < 0).all():
         return plain
-    own = notes["expected"], notes["low"], notes["high"], np.minimum(np.abs(notes["raw_score"]), 1e150) ** 2
+    # A field on an excursion is told of even where this one value looks ordinary.
+    size = np.clip(np.abs(notes["raw_score"]), CLIP * notes["excluded"], 1e150)
+    own = notes["expected"], notes["low"], notes["high"], size**2
     expected, low, high, weight = (np.where(untracked, *pair) for pair in zip(plain[:4], own, strict=True))
     recent = np.where(untracked, np.nan if plain.recent is None else plain.recent, notes["recent"])
     column = int(weight.argmax())

@@ -16,7 +16,7 @@ from streamdetect.arrays import Array, record
 from streamdetect.calibration.calibrator import LIGHT, SPIKY, USUAL
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons as season
-from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, SCHEDULED, WEEK
+from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, WEEK
 from streamdetect.detectors.contract import PEEK, TRUST
 from streamdetect.detectors.statistical.transforms import decimal_step
 
@@ -28,7 +28,7 @@ VIEWS = np.array(
      (ROUGHNESS, 40, 1.2)],
     record(signal="i8", span="f8", weight="f8"),
 )  # fmt: skip
-SLOW_ERROR, _SLOW_MEAN = 2, 4  # the views of the slow error itself, and of its mean over 10
+SLOW_ERROR, _SLOW_MEAN, _LONG_MEAN = 2, 4, 5  # the views of the slow error itself, and of its means over 10 and 40
 _INDEPENDENT = 1 / (2 * VIEWS["span"] - 1)  # each view's variance if errors were independent
 _INPUTS = 7
 _ROUGHNESS_MEAN, _ROUGHNESS_DEVIATION = 0.822, 0.349  # of the root of a standard normal's size
@@ -55,6 +55,7 @@ FIELD = record(up="?", down="?", growing="?", counted="?", averaged="?", follows
 PRIOR_COUNT = 16.0  # observations that `baseline` scores before a track starts from its level and variance
 _EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: about what pages on a real metric
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
+_LEAST_SHIFT = 2.0  # standard deviations of the longest mean. A smaller shift is too near the forecast to test.
 CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
 # A single error counts for more in a metric with a light tail, and for less in one with a very heavy tail.
@@ -75,12 +76,13 @@ _LONGEST_MEMORY = 100_000.0  # observations
 _FURTHEST = 1e18  # units from the origin, whose square single precision can still hold
 
 # What is worked out for the value at hand, in the track's units. `slow` is the slow forecast, and `expected` the
-# nearest value that a schedule or the calendar explains. `base` is what a special day is compared with.
+# nearest value that a schedule or the calendar explains, from `low` to `high`. `base` is what a special day is compared
+# with. `shared` is as `seasons.expect` gives it, and `fast_weight` is under 1 just after a step in the seasons.
 STEP = record(
     given="f8", value="f8", position="f8", events="f8", zero="f8", least="f8",
-    slow="f8", base="f8", expected="f8", slow_unit="f8", slow_scale="f8", slow_z="f8",
+    slow="f8", base="f8", low="f8", high="f8", expected="f8", slow_unit="f8", slow_scale="f8", slow_z="f8",
     median="f8", fitted="f8", fast="f8", fast_unit="f8", fast_scale="f8", fast_z="f8", roughness="f8",
-    damping="f8", kind="i4", excused="?", unsure="?", repeated="?", returned="?",
+    shared="f8", fast_weight="f8", kind="i4", excused="?", unsure="?", repeated="?", returned="?",
 )  # fmt: skip
 
 
@@ -109,18 +111,20 @@ def score_and_learn(
             if learns and len(slots):
                 season.turn(seasons, slots, step.position, max(track.slow_variance, step.least))
             _forecast_slowly(step, track, seasons, slots, field)
-            _describe(note, step, track, len(slots) > 0)
+            _describe(note, step, track, slots)
             if not (learns or (field.follows and not partial[row])):  # it is only asked about
                 watched = _watched(step.slow_z, field) and not (rising and step.slow_z < 0)
                 note.raw_score = step.slow_z / _view_scale(track, SLOW_ERROR) if watched else 0.0
                 continue
 
             _forecast_fast(step, track)
-            step.returned = _has_returned(track, step.slow_z)
-            _remember(track, step.value, (step.value - step.expected) * step.damping, step.returned)
+            step.returned = _has_returned(track, step)
+            _remember(track, step.value, step.value - step.expected, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
             if abs(step.slow_z) < CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
+            elif track.excursion and abs(step.slow_z) < CLIP:
+                _set_recent(note, track.excursion_mean, step, track)
             if track.excursion or (begins and action[row] != TRUST):
                 _follow_excursion(track, step, field)
             note.excluded = track.excursion > 0 and step.kind == ORDINARY and _watched(track.excursion_mean, field)
@@ -148,9 +152,9 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
     """Also sets the scales of both errors."""
     step.value = min(max((step.given - track.origin) / track.unit, -_FURTHEST), _FURTHEST)
     step.zero, variance = -track.origin / track.unit, max(track.slow_variance, step.least)
-    offset, relative, low, high = 0.0, 1.0, 0.0, 0.0
+    offset, relative, step.shared, low, high = 0.0, 1.0, 0.0, 0.0, 0.0
     if len(slots):
-        offset, relative, low, high = season.expect(seasons, slots, step.position, variance)
+        offset, relative, step.shared, low, high = season.expect(seasons, slots, step.position, variance)
     step.slow = step.base = track.level + offset
     if step.kind == HOLIDAY:
         sunday = 6 * DAY + step.position % DAY
@@ -172,19 +176,23 @@ def _forecast_slowly(step: Any, track: Any, seasons: Any, slots: Array, field: A
         factor = math.sqrt(
             (max(step.value - step.zero, 0.0) * track.unit + 1) / (max(step.expected - step.zero, 0.0) * track.unit + 1)
         )
-    # The fast error's variance follows the slot's as far as the two errors are the same noise, or come from a job.
-    fast_relative = 1 + min(track.fast_variance / variance, 1.0) ** 2 * (relative - 1)
-    fast_variance = max(track.fast_variance * fast_relative, variance * (relative - SCHEDULED))
-    step.damping = min(math.sqrt(SCHEDULED / relative), 1.0)  # a job's errors last as long as it does
+    # The fast error's variance follows the slot's as far as the two errors are the same noise.
+    fast_relative = 1 + min(track.fast_variance / variance, 1.0) * (relative - 1)
     step.slow_scale = math.sqrt(max(track.slow_variance * relative * factor, least))
-    step.fast_scale = math.sqrt(max(fast_variance * factor, least))
+    step.fast_scale = math.sqrt(max(track.fast_variance * fast_relative * factor, least))
     # What a z of 1 stands for, with the slot's and the window's own effects taken out.
     step.slow_unit = step.slow_scale**2 / (factor * relative)
     step.fast_unit = min(step.fast_scale**2 / (factor * fast_relative), max(track.fast_variance, least))
 
     step.unsure = step.value < step.expected and season.is_first_weekend(slots, step.position)
-    lowest = min(track.level + seasons.quietest, step.expected) if step.unsure else step.expected
-    step.slow_z = (step.value - min(max(step.value, lowest), step.expected)) / step.slow_scale
+    step.low, step.high = track.level + (min(low, seasons.quietest) if step.unsure else low), track.level + high
+    step.slow_z = _slow_error(step, 0.0) / step.slow_scale
+
+
+@kernel
+def _slow_error(step: Any, shift: float) -> float:
+    """The value's distance from the expected interval, if that were moved by `shift`."""
+    return float(step.value - min(max(step.value, step.low + shift), step.high + shift))
 
 
 @kernel
@@ -206,9 +214,13 @@ def _forecast_fast(step: Any, track: Any) -> None:
         step.fast = min(max(value, min(step.fitted, step.expected)), max(step.fitted, step.expected))
     elif foretold and abs(value - stepped) < abs(value - step.fitted) / 2:  # nor is a step that the seasons foretell
         step.fast = stepped
+    # Just after a step in the seasons, the latest values say little, so the step is added to the error's scale.
+    seasonal_step = max(abs(stepped - track.short_mean) - CLIP * math.sqrt(step.slow_unit), 0.0)
+    step.fast_weight = 1 / (1 + (seasonal_step / step.fast_scale) ** 2)
+    step.fast_scale /= math.sqrt(step.fast_weight)
     step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
     size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), CLIP))
-    step.roughness = 0.0 if step.excused else size - track.roughness
+    step.roughness = 0.0 if step.excused else (size - track.roughness) * step.fast_weight
 
 
 @kernel
@@ -246,7 +258,7 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
 def _learn_variances(step: Any, track: Any, least_rate: float) -> None:
     track.changes, track.has_changed = track.changes + 1, track.has_changed or not step.repeated
     # The slow forecast improves as seasons are learned, so its early errors are forgotten sooner.
-    fast_rate = max(least_rate, 1 / track.changes)
+    fast_rate = max(least_rate, 1 / track.changes) * step.fast_weight
     slow_rate = 0.0 if step.unsure else max(least_rate, 2 / track.changes)
     # An excursion's first value counts once it is over, or spikes that keep coming would never be usual.
     # With a history, at most one in twice the clip squared does, so that no attack can more than double a variance.
@@ -328,16 +340,26 @@ def _view_scale(track: Any, view: int) -> float:
 
 
 @kernel
+def _worth(step: Any, scale: float) -> float:
+    """An error's weight in a mean of this usual scale. The part that a whole visit shares does not average out."""
+    return float(1 / (1 + step.shared / scale**2))
+
+
+@kernel
 def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
     """The largest view on a watched side, its weighted size, and whether a slow view begins an excursion."""
     largest, raw_score, begins = SLOW_ERROR, 0.0, False
     for view in range(len(VIEWS)):
         signal, span = VIEWS[view].signal, VIEWS[view].span
         z = step.fast_z if signal == FAST else step.slow_z if signal == SLOW else step.roughness / _ROUGHNESS_DEVIATION
-        if span > 1 and not (signal == SLOW and track.excursion):  # so that one spike moves no mean far
-            z = min(max(z, -_EXCURSION), _EXCURSION) * step.damping
-        track.views[view] = z if span == 1 else track.views[view] + (z - track.views[view]) / span
-        size = track.views[view] / _view_scale(track, view)
+        scale, rate = _view_scale(track, view), 1 / span
+        worth = _worth(step, scale) if signal == SLOW else 1.0
+        if signal == SLOW and track.excursion:  # the means stay high through a job, in which the change cannot be seen
+            rate *= 0.0 if step.excused else worth
+        elif span > 1:  # so that one spike moves no mean far
+            z = min(max(z, -_EXCURSION), _EXCURSION) * math.sqrt(worth)
+        track.views[view] = z if span == 1 else track.views[view] + rate * (z - track.views[view])
+        size = track.views[view] / scale
         begins |= signal == SLOW and abs(size) > _EXCURSION
         watched = field.up and field.down if signal == ROUGHNESS else _watched(size, field)
         if span == 1:
@@ -351,13 +373,20 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
 
 
 @kernel
-def _has_returned(track: Any, slow_z: float) -> bool:
-    """Page's CUSUM test of the slow forecast against the excursion's mean. A large one ends at one ordinary value."""
+def _has_returned(track: Any, step: Any) -> bool:
+    """Page's CUSUM test of the slow forecast against the same shifted by the excursion's mean.
+
+    A large excursion ends at one ordinary value, but none ends in a noisy hour or a job, where both would fit.
+    """
     if not track.excursion:
         return False
-    shift = track.excursion_mean
-    track.return_evidence = max(track.return_evidence + shift * (shift / 2 - slow_z), 0.0)
-    return bool(track.return_evidence > _RETURN)
+    scale = _view_scale(track, _LONG_MEAN)
+    least = _LEAST_SHIFT * scale * math.sqrt(step.slow_unit)
+    shift = math.copysign(max(abs(track.excursion_mean), least), track.excursion_mean)
+    # Inside an interval the error is 0, which is no better a fit than the usual squared error of 1.
+    log_ratio = ((_slow_error(step, shift) / step.slow_scale) ** 2 - step.slow_z**2 - step.excused) / 2
+    track.return_evidence = max(track.return_evidence + log_ratio * _worth(step, scale), 0.0)
+    return bool(track.return_evidence > _RETURN + math.log(track.excursion))  # a long one has more chances of error
 
 
 @kernel
@@ -365,23 +394,27 @@ def _follow_excursion(track: Any, step: Any, field: Any) -> None:
     if not track.excursion:
         track.excursion_start, track.return_evidence = step.position, 0.0
         track.fast_onset, track.slow_onset = step.fast_z, step.slow_z
-        track.excursion_mean = step.slow_z if abs(step.slow_z) > CLIP else track.views[_SLOW_MEAN]
+        track.excursion_mean = step.slow_scale * (step.slow_z if abs(step.slow_z) > CLIP else track.views[_SLOW_MEAN])
     else:
-        track.excursion_mean += (step.slow_z - track.excursion_mean) / min(track.excursion + 1, VIEWS[_SLOW_MEAN].span)
+        precision = min(step.slow_unit / step.slow_scale**2, 1.0)
+        rate = precision / min(track.excursion + 1, VIEWS[_SLOW_MEAN].span)
+        track.excursion_mean += rate * _slow_error(step, track.excursion_mean)
     track.excursion += 1
     # A change on an unwatched side opens no incident, and so is never adopted. After a day it becomes the level.
     lasting = step.position - track.excursion_start > DAY if step.position else track.excursion > field.memory
     if lasting and track.excursion > PRIOR_COUNT / 2 and not _watched(track.excursion_mean, field):
-        track.level += track.excursion_mean * step.slow_scale
+        track.level += track.excursion_mean
         _remember(track, step.value, 0.0, True)
 
 
 @kernel
-def _describe(note: Any, step: Any, track: Any, has_seasons: bool) -> None:
+def _describe(note: Any, step: Any, track: Any, slots: Array) -> None:
     note.statistic, note.chosen, note.recent, note.excluded = step.slow_z, SLOW_ERROR, math.nan, False
     is_light = max(track.sixth_moments[FAST], track.sixth_moments[SLOW]) < _LIGHT_TAIL**6
     note.lasting, note.tail = False, SPIKY if _is_spiky(track) else LIGHT if is_light else USUAL
-    note.seasonal = has_seasons and abs(step.slow_z) > CLIP and track.lowest <= step.given <= track.highest
+    note.seasonal = abs(step.slow_z) > CLIP and track.lowest <= step.given <= track.highest
+    if note.seasonal:
+        note.seasonal = season.is_usual_at_some_time(slots, step.value - track.level, 2 * math.sqrt(step.slow_unit))
     _set_range(note, step.expected, step.slow_scale, track)
 
 
@@ -393,8 +426,14 @@ def _describe_view(note: Any, view: int, step: Any, track: Any) -> None:
         note.chosen = 0
         _set_range(note, step.fast, step.fast_scale, track)
     elif VIEWS[view].signal != ROUGHNESS and track.views[mean] * np.sign(note.raw_score) > 3 * _view_scale(track, mean):
-        recent = track.origin + track.unit * (step.expected + track.views[mean] * step.slow_scale)
-        note.chosen, note.recent = mean, min(max(recent, min(track.lowest, step.given)), max(track.highest, step.given))
+        note.chosen = mean
+        _set_recent(note, track.views[mean] * step.slow_scale, step, track)
+
+
+@kernel
+def _set_recent(note: Any, shift: float, step: Any, track: Any) -> None:
+    recent = track.origin + track.unit * (step.expected + shift)
+    note.recent = min(max(recent, min(track.lowest, step.given)), max(track.highest, step.given))
 
 
 @kernel

@@ -26,25 +26,37 @@ def relearn(sample: Array, positions: Array, tracks: Array, seasons: Array, slot
             old, relative = np.array([expect(season, own_slots, at, variance)[:2] for at in own_positions.tolist()]).T
         error = (values - track["origin"]) / track["unit"] - track["level"] - old
         has_moved = track["excursion"] > 1 or np.mean(np.abs(error) > CLIP * np.sqrt(relative * variance)) > _MOVED
-        (moved if has_moved else unmoved).append((values, own_positions, old, track, season, own_slots, is_total))
+        (moved if has_moved else unmoved).append(
+            (values, own_positions, old, relative, track, season, own_slots, is_total)
+        )
     for field in moved or unmoved:
         _refit(*field)
 
 
-def _refit(values: Array, positions: Array, old: Array, track: Any, season: Any, slots: Array, is_total: bool) -> None:
+def _refit(
+    values: Array, positions: Array, old: Array, relative: Array, track: Any, season: Any, slots: Array, is_total: bool
+) -> None:
     """Regress the new values on the `old` seasons. The slope rescales the seasons, and the residuals give the scale."""
     track["lowest"], track["highest"] = min(track["lowest"], values.min()), max(track["highest"], values.max())
     new = (values - track["origin"]) / track["unit"]
-    new = np.clip(new, *np.quantile(new, [0.02, 0.98], method="nearest"))  # a spike among them is no part of the change
+    weight = 1 / np.maximum(relative, 1.0)  # a job or a noisy hour says less
+    bounds = np.quantile(new - old, [0.02, 0.98], method="nearest")
+    new = old + np.clip(new - old, *bounds)  # a spike among them is no part of the change
+    old_mean, new_mean = np.average(old, weights=weight), np.average(new, weights=weight)
+    (old_variance, covariance), (_, new_variance) = np.cov(old, new, aweights=weight, ddof=0)
     # Seasons no larger than the noise say nothing of the slope, which is then left at one.
-    doubt = (new.var() + track["slow_variance"]) / len(new) + 1e-300
-    slope = max((np.mean((old - old.mean()) * (new - new.mean())) + doubt) / (old.var() + doubt), 0.0)
+    doubt = (new_variance + track["slow_variance"]) / len(new) + 1e-300
+    slope = max((covariance + doubt) / (old_variance + doubt), 0.0)
     # Part of a day shows the level, but neither the size of the seasons nor the scale at the other hours.
     if is_partial := len(slots) and np.ptp(positions) < _WHOLE_DAY:
-        before, after = (track["origin"] + track["unit"] * each for each in (track["level"] + old.mean(), new.mean()))
+        before, after = (track["origin"] + track["unit"] * each for each in (track["level"] + old_mean, new_mean))
         slope = after / before if is_total and min(before, after) > 0 else 1.0
-    level, residuals = np.mean(new - slope * old), new - slope * old
-    variance = max(residuals.var(), track["slow_variance"] * (slope if is_partial else 1 / len(new)))
+    level = new_mean - slope * old_mean
+    squares = (new - level - slope * old) ** 2
+    # The calm hours stay calmer than the rest only if the residuals are likelier so.
+    if not is_partial and _deviance(squares, 1 / weight) < _deviance(squares, relative):
+        slots["variance"], relative = np.maximum(slots["variance"], 1.0), 1 / weight
+    variance = max(np.mean(squares / relative), track["slow_variance"] * (slope if is_partial else 1 / len(new)))
     stretch = math.sqrt(variance) or 1.0
 
     track["origin"] += track["unit"] * level
@@ -56,7 +68,12 @@ def _refit(values: Array, positions: Array, old: Array, track: Any, season: Any,
     for name in ("level", "recent_error", "views", "excursion"):
         track[name] = 0
     slots["mean"] *= slope / stretch
-    slots["variance"], slots["visits"] = slots["variance"] if is_partial else 1.0, np.minimum(slots["visits"], 2)
+    slots["visits"] = np.minimum(slots["visits"], 2)
     slots["flagged"] = slots["lenient"] = 0
     for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way
         season[name] = 0
+
+
+def _deviance(squares: Array, relative: Array) -> float:
+    """Of normal errors with these relative variances and the best common scale, for each error."""
+    return float(np.log(np.mean(squares / relative) + 1e-300) + np.log(relative).mean())

@@ -17,8 +17,9 @@ DAY, WEEK = 48, 7 * 48  # slots. A table holds the day's, then the week's from M
 ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 
 # `peak` is the furthest value of the slot's latest excursion. `flagged` says that this was on its latest visit, and for
-# `lenient` more visits values up to it are expected.
-SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1")
+# `lenient` more visits values up to it are expected. `shared` is the part of `variance` that comes from a visit's mean
+# error, in 255ths.
+SLOT = record(mean="f4", variance="f4", peak="f4", shared="u1", visits="u1", flagged="?", lenient="u1")
 SEASONS = record(
     # The visit under way: sums over its observations outside excursions, and the furthest of all.
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
@@ -36,27 +37,36 @@ SEASONS = record(
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # for this many visits, a new job may reach this multiple of its peak
-SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
+_SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
 _STEP, _STEEPER = 8.0, 4.0  # a step between slots is so many standard deviations, and times the step beside it
 _MOST_OVERRUNS = 2  # slots by which a job may outlast all its recent runs
+_GRACE = 0.3  # of a slot: how late a job may start, if the slot has later observations to miss it by
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
 _MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
 
 
 @kernel
-def expect(seasons: Any, slots: Array, position: float, variance: float) -> tuple[float, float, float, float]:
-    """The offset and relative variance at `position`, in slots since a Monday, and the range of expected offsets."""
+def expect(seasons: Any, slots: Array, position: float, variance: float) -> tuple[float, float, float, float, float]:
+    """At `position`, in slots since a Monday: the offset, relative variance, shared part and range of expected offsets.
+
+    The shared part is the share of the variance that all of a visit's errors have in common, as when a job is larger on
+    one night than on another. Only what clearly passes the metric's usual share counts.
+    """
     number = math.floor(position)
-    offset, relative = 0.0, 1.0
+    offset, relative, shared = 0.0, 1.0, 0.0
     for first, size in ((0, DAY), (DAY, WEEK)):
         slot = slots[first + number % size]
         if slot.visits or size == DAY:
             # Each cycle corrects the one before, as far as the correction stands out by two standard errors.
             step = _interpolated(slots, first, size, number, position - number - seasons.phase) - offset
-            offset += step**3 / (step**2 + 4 * seasons.noise * variance * relative / max(slot.visits, 1) + 1e-300)
-            worth = slot.visits * min(seasons.per_visit, _MOST_PER_VISIT)
-            relative += worth / (worth + _PRIOR_OBSERVATIONS) * (slot.variance - relative)
+            doubt = (seasons.noise + shared) * variance * relative / max(slot.visits, 1)
+            offset += step**3 / (step**2 + 4 * doubt + 1e-300)
+            worth = slot.visits * min(seasons.per_visit, 1 / max(shared, 1 / _MOST_PER_VISIT))
+            weight, common = worth / (worth + _PRIOR_OBSERVATIONS), shared * relative
+            relative += weight * (slot.variance - relative)
+            common += weight * (max(slot.shared / 255 - 2 * seasons.noise, 0.0) * slot.variance - common)
+            shared = common / relative
     low = high = offset
     for slot in (slots[number % DAY], slots[DAY + number % WEEK]):
         if slot.lenient:
@@ -64,10 +74,19 @@ def expect(seasons: Any, slots: Array, position: float, variance: float) -> tupl
             low, high = min(low, reach), max(high, reach)
     before, own, after = slots[(number - 1) % DAY], slots[number % DAY], slots[(number + 1) % DAY]
     late, early = _step_to(before, own, after, variance), _step_to(after, own, before, variance)
-    # A job may end late, though not ever later. One that has not begun is missing.
-    if abs(own.mean + late) < abs(own.mean) or seasons.overruns >= _MOST_OVERRUNS:
+    # A job may end late, though not ever later. One that has not begun within a few minutes is missing.
+    is_overdue = position - number >= _GRACE or seasons.per_visit * _GRACE < 1
+    if late and (seasons.overruns >= _MOST_OVERRUNS or (is_overdue and _is_toward_the_middle(slots, own.mean, late))):
         late = 0.0
-    return offset, relative, min(low, offset + min(late, early)), max(high, offset + max(late, early))
+    return offset, relative, shared, min(low, offset + min(late, early)), max(high, offset + max(late, early))
+
+
+@kernel
+def _is_toward_the_middle(slots: Array, offset: float, step: float) -> bool:
+    """The middle is the day's mean offset, since the level stays near wherever the metric began."""
+    for slot in slots[:DAY]:
+        offset -= slot.mean / DAY
+    return abs(offset + step) < abs(offset)
 
 
 @kernel
@@ -81,8 +100,19 @@ def _step_to(near: Any, own: Any, far: Any, variance: float) -> float:
         return 0.0
     if near.lenient:
         return LENIENCY * step
-    is_ramp = near.variance <= SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
+    is_ramp = near.variance <= _SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
     return 0.0 if is_ramp or not near.visits else step + math.copysign(2 * math.sqrt(variance * near.variance), step)
+
+
+@kernel
+def is_usual_at_some_time(slots: Array, offset: float, margin: float) -> bool:
+    """Whether the offset lies among the slots' means, or within the margin of them."""
+    is_reached = is_passed = False
+    for slot in slots:
+        if slot.visits:
+            is_reached |= offset <= slot.mean + margin
+            is_passed |= offset >= slot.mean - margin
+    return is_reached and is_passed
 
 
 @kernel
@@ -162,13 +192,16 @@ def _learn_visit(seasons: Any, slots: Array, variance: float) -> None:
         slot, remembered = week if cycle else day, _REMEMBERED[cycle]
         # On a first visit the forecast knew nothing of the slot, so its mean error says little of the next one's.
         bias = error if slot.visits else math.copysign(min(abs(error), math.sqrt(variance)), error)
-        square = seasons.square / seasons.count - error**2 + bias**2
+        square, common = seasons.square / seasons.count - error**2 + bias**2, bias**2
         if seasons.was_lenient:  # a job that takes a moment of the slot must lie within three standard deviations
-            square = max(square, (seasons.peak_error - error) ** 2 / 9, (_JOB_DOUBT * error) ** 2)
+            common = max(common, (_JOB_DOUBT * error) ** 2)
+            square = max(square, (seasons.peak_error - error) ** 2 / 9, common)
         slot.lenient = max(slot.lenient, 1) - 1 if slot.visits or seasons.was_lenient else 0
         slot.visits, slot.flagged = min(slot.visits + 1, remembered), False
         slot.mean += (mean - slot.mean) / slot.visits
-        slot.variance += (min(square / variance, 1e30) - slot.variance) * 2 / (slot.visits + 1)
+        rate, before = 2 / (slot.visits + 1), slot.shared / 255 * slot.variance
+        slot.variance += (min(square / variance, 1e30) - slot.variance) * rate
+        slot.shared = round(255 * min((before + rate * (common / variance - before)) / (slot.variance + 1e-30), 1.0))
 
 
 @kernel
