@@ -28,7 +28,8 @@ _MOST_UNDOABLE = 8  # adoptions of one entity
 # `since` is `began` moved on by the excursion's long gaps. `cusum` gains 1 for each excluded observation, loses 3 for
 # each other one, and ends the excursion at zero. `ceiling` is that of a drift that the excursion was part of.
 _EXCURSION = record(began="f8", since="f8", latest="f8", excluded="i4", ceiling="f4", cusum="i2")
-_MOST_CUSUM = 48
+# It is capped at a third of those excluded, within these bounds, so that a long excursion outlasts a short break.
+_CUSUM_CAPS = 48, 30_000
 _FEWEST_EXCLUDED = 8  # for an excursion to be adopted
 
 _BLOCK = 64  # observations
@@ -113,7 +114,8 @@ def _extend(excursion: Any, now: float, longest_gap: float) -> None:
     excursion.since += max(now - excursion.latest - longest_gap, 0.0)
     excursion.latest = now
     excursion.excluded = min(excursion.excluded, 2**30) + 1
-    excursion.cusum = min(excursion.cusum + 1, _MOST_CUSUM)
+    least, most = _CUSUM_CAPS
+    excursion.cusum = min(excursion.cusum + 1, max(excursion.excluded // 3, least), most)
 
 
 class Drift(Stateful):

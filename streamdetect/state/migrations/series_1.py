@@ -16,12 +16,15 @@ _TRACK = record(
     fast_onset="f8", slow_onset="f8", onset_learned="f8", has_changed="i8",
 )  # fmt: skip
 _SEASONS = record(
-    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
     has_excursion="?", has_onset="?", was_lenient="?", overruns="i8", in_episode="?", episode_start="i8", onsets="f8",
     visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
 )  # fmt: skip
-_SLOT = record(mean="f4", variance="f4", peak="f4", shared="u1", visits="u1", flagged="?", lenient="u1")
+_SLOT = record(
+    mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1",
+    shared="u1", latest="u1", recurring="u1",
+)  # fmt: skip
 _FOLLOWED = 32  # observations, under which format 1 left a field to its baseline
 _AVERAGED = 512  # observations, from which the variance of a mean over 16 is known well enough
 _ROUGHNESS_CV = 0.425  # the coefficient of variation of the root of a standard normal's size

@@ -380,6 +380,35 @@ def test_a_job_whose_size_varies_from_night_to_night_stays_within_the_budget():
     assert sum(len(opened(by_the_minute(with_a_job(30, seed)), 2 * 1440)) for seed in range(3)) <= 3
 
 
+def test_a_brief_job_that_is_small_beside_the_metrics_wander_is_normal_from_its_third_day():
+    random, minute = np.random.default_rng(0), np.arange(20 * 1440)
+    values = 100 + lfilter([0.3], [1, -0.995], random.normal(size=len(minute))) + 5 * (minute % 1440 == 615)
+    values[[18 * 1440 + 900, 19 * 1440 + 615]] += [5, 10]
+    assert opened(by_the_minute(values), 3 * 1440) == [18 * 1440 + 900, 19 * 1440 + 615]
+
+
+def test_a_large_job_does_not_move_the_level_of_the_other_hours():
+    random, minute = np.random.default_rng(0), np.arange(30 * 1440)
+    job = (minute % 1440 // 60 == 21) * (minute > 8 * 1440) * random.normal(400, 40, 30).repeat(1440)
+    incidents = by_the_minute(random.normal(100, 0.05, len(minute)) + job).incidents
+    assert {each.position % 1440 // 60 for each in incidents} == {21}
+
+
+def test_an_adoption_keeps_a_weekly_job_that_is_still_being_learned():
+    values = 100 + noise(36)
+    for day in range(2, 36, 7):
+        values[at(day, 2) : at(day, 3)] += 300
+    values[at(11, 12) :] += 50
+    assert opened(watched(values), at(3)) == [at(9, 2), at(11, 12)]
+
+
+def test_an_adoption_on_a_weekend_keeps_the_weekdays_shape():
+    day = np.arange(at(26)) / PER_DAY
+    values = 30 + 170 * ((day % 7 < 5) & (abs(day % 1 - 0.54) < 0.17)) + 2 * noise(26)
+    values[at(19) :] += 150
+    assert opened(watched(values), at(15)) == [at(19)]
+
+
 def test_a_job_on_a_smooth_gauge_is_no_sudden_rise():
     random, minute = np.random.default_rng(0), np.arange(30 * 1440)
     values = 100 + lfilter([0.3], [1, -0.995], random.normal(size=len(minute)))

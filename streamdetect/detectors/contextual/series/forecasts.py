@@ -121,6 +121,11 @@ def score_and_learn(
             step.returned = _has_returned(track, step)
             _remember(track, step.value, step.value - step.expected, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
+            is_brief = track.excursion <= _LONGEST_SPIKE
+            if learns:
+                seasons.raw_score = max(seasons.raw_score, abs(note.raw_score) if is_brief else math.inf)
+            if len(slots) and is_brief:
+                note.raw_score = season.discounted(slots, step.position, note.raw_score)
             if abs(step.slow_z) < CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
             elif track.excursion and abs(step.slow_z) < CLIP:
@@ -245,7 +250,8 @@ def _learn(step: Any, track: Any, seasons: Any, slots: Array, field: Any) -> Non
     track.resolution = decimal_step(step.given, track.resolution)
     if step.excused:
         return
-    track.level += rate * error
+    most = CLIP * math.sqrt(step.slow_unit)  # or a large job's errors would move the level of the other hours
+    track.level += rate * min(max(error, -most), most)
     if not step.returned:
         _learn_weights(
             track, step.value - step.median, (step.value - step.fitted) / step.fast_scale, step.fast_scale, rate

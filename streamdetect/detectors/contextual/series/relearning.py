@@ -7,8 +7,9 @@ import numpy as np
 
 from streamdetect.arrays import Array
 from streamdetect.detectors.contextual.series.forecasts import CLIP, PRIOR_COUNT
-from streamdetect.detectors.contextual.series.seasons import DAY, expect
+from streamdetect.detectors.contextual.series.seasons import DAY, WEEK, expect
 
+_FLAT = 0.05  # of the seasons' variance. A sample that spans less, such as a weekend's, says little of their size.
 _MOVED = 0.1  # the share of a field's sample that must be plainly unusual, which is more than spikes make up
 _WHOLE_DAY = 0.8 * DAY  # a sample that spans this many slots holds both day and night
 
@@ -46,6 +47,8 @@ def _refit(
     (old_variance, covariance), (_, new_variance) = np.cov(old, new, aweights=weight, ddof=0)
     # Seasons no larger than the noise say nothing of the slope, which is then left at one.
     doubt = (new_variance + track["slow_variance"]) / len(new) + 1e-300
+    if slots["visits"].any():
+        doubt += _FLAT * slots["mean"][slots["visits"] > 0].var()
     slope = max((covariance + doubt) / (old_variance + doubt), 0.0)
     # Part of a day shows the level, but neither the size of the seasons nor the scale at the other hours.
     if is_partial := len(slots) and np.ptp(positions) < _WHOLE_DAY:
@@ -69,7 +72,11 @@ def _refit(
         track[name] = 0
     slots["mean"] *= slope / stretch
     slots["visits"] = np.minimum(slots["visits"], 2)
-    slots["flagged"] = slots["lenient"] = 0
+    slots["peak"] *= max(slope, 1.0) / stretch
+    if len(slots):  # the change itself is no job, but a weekly one on another day still is
+        covered = np.arange(int(positions.min()), int(positions.max()) + 1)
+        covered = np.r_[covered % DAY, DAY + covered % WEEK]
+        slots["flagged"][covered] = slots["lenient"][covered] = 0
     for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way
         season[name] = 0
 

@@ -18,11 +18,14 @@ ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 
 # `peak` is the furthest value of the slot's latest excursion. `flagged` says that this was on its latest visit, and for
 # `lenient` more visits values up to it are expected. `shared` is the part of `variance` that comes from a visit's mean
-# error, in 255ths.
-SLOT = record(mean="f4", variance="f4", peak="f4", shared="u1", visits="u1", flagged="?", lenient="u1")
+# error, in 255ths. In tenths, `latest` is the latest visit's largest raw score, and `recurring` one that came twice.
+SLOT = record(
+    mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1",
+    shared="u1", latest="u1", recurring="u1",
+)  # fmt: skip
 SEASONS = record(
     # The visit under way: sums over its observations outside excursions, and the furthest of all.
-    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8",
+    slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
     has_excursion="?", has_onset="?", was_lenient="?",
     overruns="i8",  # how many visits in a row went beyond what their own slots expected
     # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day.
@@ -41,6 +44,8 @@ _SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
 _STEP, _STEEPER = 8.0, 4.0  # a step between slots is so many standard deviations, and times the step beside it
 _MOST_OVERRUNS = 2  # slots by which a job may outlast all its recent runs
 _GRACE = 0.3  # of a slot: how late a job may start, if the slot has later observations to miss it by
+_HARMLESS = 6.0  # a raw score that is too small to page at the default budget
+_FADE = 0.9  # what is left each day of a raw score that no longer recurs, so that it outlasts a weekend
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
 _MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
@@ -165,6 +170,7 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
         seasons.was_lenient &= not troubled
         _learn_visit(seasons, slots, variance)
     before, now = slots[seasons.slot % DAY], slots[math.floor(position) % DAY]
+    _note_raw_score(before, 0.0 if troubled or seasons.per_visit < 2 else seasons.raw_score)
     seasons.slot = math.floor(position)
     if not (now.visits or now.lenient):
         now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
@@ -174,7 +180,7 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
         for slot in slots[:DAY]:
             lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
         seasons.quietest = lowest - (highest - lowest) / 4 if (highest - lowest) ** 2 > 16 * variance else math.inf
-    seasons.count = seasons.total = seasons.error = seasons.square = 0.0
+    seasons.count = seasons.total = seasons.error = seasons.square = seasons.raw_score = 0.0
     seasons.has_excursion = seasons.has_onset = seasons.was_lenient = False
 
 
@@ -221,6 +227,21 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
         if recurs or (size == DAY and not slot.visits):  # one seen on the first day needs no second sighting
             slot.visits, slot.lenient = 0, _LENIENT_VISITS
         slot.peak, slot.flagged = seasons.peak, True
+
+
+@kernel
+def _note_raw_score(slot: Any, raw_score: float) -> None:
+    """A brief job can jump at the same time each day, and yet be too small to begin an excursion or widen its slot."""
+    tenths = int(10 * raw_score) if raw_score < 25 else 0
+    recurs = slot.latest / LENIENCY < tenths < slot.latest * LENIENCY
+    slot.recurring, slot.latest = max(int(_FADE * slot.recurring), max(tenths, slot.latest) * recurs), tenths
+
+
+@kernel
+def discounted(slots: Array, position: float, raw_score: float) -> float:
+    """A raw score like one that recurs at this time of day is scaled down, as far as makes that one harmless."""
+    recurring = slots[math.floor(position) % DAY].recurring / 10
+    return raw_score * _HARMLESS / recurring if recurring > max(_HARMLESS, abs(raw_score) / LENIENCY) else raw_score
 
 
 @kernel
