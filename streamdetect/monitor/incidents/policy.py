@@ -161,7 +161,8 @@ class IncidentPolicy(Stateful):
                 continue
             row, cause = each.row, None
             if self.recurrences.recurring:
-                cause = self.recurrences.match(observations.values[row], observations.codes[row])
+                main = int(scores.explain(row).weight.argmax())
+                cause = self.recurrences.match(observations.values[row], observations.codes[row], main)
             if cause:
                 each.resolve_after = self._durations.week
             elif observed.quiet is not None and observed.quiet[row]:

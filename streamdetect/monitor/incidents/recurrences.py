@@ -59,10 +59,11 @@ class Recurrences(Stateful):
         if seen.recurring != was_recurring or (dropped and dropped.recurring):
             self._list_recurring()
 
-    def match(self, values: Array, codes: Array) -> SharedCause | None:
+    def match(self, values: Array, codes: Array, main: int) -> SharedCause | None:
+        """`main` is the column that drives the score. A recurring value must not hide an anomaly in another field."""
+        value = _rounded(values[main]) if main < self._numbers else int(codes[main - self._numbers])
         for seen in self.recurring:
-            category = seen.column - self._numbers
-            if seen.value == (_rounded(values[seen.column]) if category < 0 else int(codes[category])):
+            if (seen.column, seen.value) == (main, value):
                 advice = "keeps recurring; if it is new and normal, mark this normal. The worst: "
                 return SharedCause({"pattern": seen.text}, f"{printable(seen.text)} {advice}")
         return None

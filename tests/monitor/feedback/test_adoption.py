@@ -206,6 +206,16 @@ def test_a_new_price_is_offered_as_one_candidate():
     assert go_on(start, events, 140_000).anomalous.nonzero()[0].tolist() == [10_001]
 
 
+def test_a_recurring_value_does_not_hide_an_anomaly_in_another_field():
+    events = shoppers(8)
+    events["x"][60_000::500] = 499.0
+    events["y"] = np.random.default_rng(0).normal(100, 1, len(events["x"]))
+    events["y"][150_000] = 1000
+    outcome = replay(config(by=["card"], fields=["x", "y"], method="baseline"), events)
+    assert {"pattern": "x 499"} in [each.entity for each in outcome.incidents]
+    assert [list(each.entity) for each in outcome.incidents if each.position == 150_000] == [["card"]]
+
+
 @pytest.mark.parametrize("factor", [3, 10])
 def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     events = shoppers(9)
