@@ -346,6 +346,7 @@ def test_batches_and_restarts_change_nothing(lateness):
         ({"rule": "n > 1000", "reason": "paid {n}, as { card } did"}, "card c: paid 1,234, as c did"),
         ({"rule": "first_seen(shop)", "history": 0, "reason": "{shop} is a new shop"}, "card c: {n} is a new shop"),
         ({"rule": "sum(gap > 3) > 1", "window": "1m", "reason": "paused {sum(gap>3)} times"}, "card c: paused 2 times"),
+        ({"rule": "n > 1234", "reason": "paid {n}, over 1,234"}, "card c: paid 1,234.2, over 1,234"),
         ({"rule": "n > 1000 or m > 1", "reason": "m is {m}"}, "card c: m is missing"),
         ({"rule": "n > 1000", "reason": "paid too much", "show": ["n"]}, "card c: paid too much; n 1234.25"),
         ({"rule": "n > 1000", "reason": "paid ${n}", "show": ["n"]}, "card c: paid $1,234"),

@@ -142,7 +142,7 @@ class EvidenceBuilder:
         )
         said = self._label_clauses(at) if self._plan.tallies else {}
         if template := self._config.reason_template:
-            return self._filled(template, at), evidence
+            return self._filled(template, at, explanation), evidence
         if rule := self._config.rule:
             return self._conditions(rule, at, explanation, said), evidence
         return self._plan.wording.finding(evidence, explanation, said), evidence
@@ -184,14 +184,17 @@ class EvidenceBuilder:
             start + self._steps[at], start + np.flatnonzero(events.late), is_open=is_open,
         )  # fmt: skip
 
-    def _filled(self, template: list[str | Measure], at: int) -> str:
-        """The watch's own `reason`, with the values in place of what it has in braces."""
+    def _filled(self, template: list[str | Measure], at: int, explanation: Explanation) -> str:
+        """The watch's own `reason`, with the values in place of what it has in braces. None is rounded to its limit."""
+        rule = self._config.rule
+        limits = [(rule.conditions[number].numbers, limit) for number, limit in explanation.conditions] if rule else []
 
         def value_of(placeholder: str | Measure) -> str:
             if isinstance(placeholder, str):
                 return (self.entity(at) | self._named(self._config.categories, at))[placeholder] or "missing"
             value = self._observations.values.item(self._rows[at], self._config.fields.index(placeholder))
-            return "missing" if math.isnan(value) else readable(value, abs(value) / 100)
+            margins = [10 * abs(value - limit) for read, limit in limits if placeholder in read and value != limit]
+            return "missing" if math.isnan(value) else readable(value, min([abs(value) / 100, *margins]))
 
         return "".join(value_of(part) if place % 2 else str(part) for place, part in enumerate(template))
 
