@@ -476,6 +476,25 @@ def test_counts_that_are_near_zero_outside_office_hours():
     assert not opened(replay(config("1/week"), events), 7 * 1440)
 
 
+def small_shop(days, is_closed, seed):
+    """About six customers in each five minutes of its opening hours."""
+    day = np.arange(at(days)) / PER_DAY
+    return np.random.default_rng(seed).poisson(6 * (abs(day % 1 - 0.58) < 0.21) * ~is_closed(day.astype(int)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_shop_may_close_on_sundays(seed):
+    assert not opened(watched(small_shop(22, lambda day: day % 7 == 6, seed)), at(2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_shops_dead_day_does_not_fire_through_the_next(seed):
+    (incident,) = [
+        each for each in watched(small_shop(13, lambda day: day == 9, seed)).incidents if each.position > at(2)
+    ]
+    assert at(9, 8) < incident.position < ended(incident) < at(10, 10)
+
+
 def test_a_missing_nightly_backup():
     values = 20 + noise(15)
     for day in range(14):

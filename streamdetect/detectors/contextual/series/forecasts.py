@@ -346,12 +346,6 @@ def _view_scale(track: Any, view: int) -> float:
 
 
 @kernel
-def _worth(step: Any, scale: float) -> float:
-    """An error's weight in a mean of this usual scale. The part that a whole visit shares does not average out."""
-    return float(1 / (1 + step.shared / scale**2))
-
-
-@kernel
 def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
     """The largest view on a watched side, its weighted size, and whether a slow view begins an excursion."""
     largest, raw_score, begins = SLOW_ERROR, 0.0, False
@@ -359,7 +353,7 @@ def _update_views(track: Any, step: Any, field: Any) -> tuple[int, float, bool]:
         signal, span = VIEWS[view].signal, VIEWS[view].span
         z = step.fast_z if signal == FAST else step.slow_z if signal == SLOW else step.roughness / _ROUGHNESS_DEVIATION
         scale, rate = _view_scale(track, view), 1 / span
-        worth = _worth(step, scale) if signal == SLOW else 1.0
+        worth = 1 / (1 + step.shared / scale**2) if signal == SLOW else 1.0  # a visit's shared error never averages out
         if signal == SLOW and track.excursion:  # the means stay high through a job, in which the change cannot be seen
             rate *= 0.0 if step.excused else worth
         elif span > 1:  # so that one spike moves no mean far
@@ -386,12 +380,11 @@ def _has_returned(track: Any, step: Any) -> bool:
     """
     if not track.excursion:
         return False
-    scale = _view_scale(track, _LONG_MEAN)
-    least = _LEAST_SHIFT * scale * math.sqrt(step.slow_unit)
+    least = _LEAST_SHIFT * _view_scale(track, _LONG_MEAN) * math.sqrt(step.slow_unit)
     shift = math.copysign(max(abs(track.excursion_mean), least), track.excursion_mean)
     # Inside an interval the error is 0, which is no better a fit than the usual squared error of 1.
     log_ratio = ((_slow_error(step, shift) / step.slow_scale) ** 2 - step.slow_z**2 - step.excused) / 2
-    track.return_evidence = max(track.return_evidence + log_ratio * _worth(step, scale), 0.0)
+    track.return_evidence = max(track.return_evidence + log_ratio, 0.0)
     return bool(track.return_evidence > _RETURN + math.log(track.excursion))  # a long one has more chances of error
 
 

@@ -175,11 +175,11 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     if not (now.visits or now.lenient):
         now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
     if is_first_weekend(slots, position):
-        # A metric with a clear daily cycle may fall below its nightly low on a weekend, by a quarter of its range.
+        # A metric may fall below its nightly low on a weekend, by a quarter of its range.
         lowest, highest = np.float64(slots[0].mean), np.float64(slots[0].mean)
         for slot in slots[:DAY]:
             lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
-        seasons.quietest = lowest - (highest - lowest) / 4 if (highest - lowest) ** 2 > 16 * variance else math.inf
+        seasons.quietest = lowest - (highest - lowest) / 4
     seasons.count = seasons.total = seasons.error = seasons.square = seasons.raw_score = 0.0
     seasons.has_excursion = seasons.has_onset = seasons.was_lenient = False
 
