@@ -18,7 +18,7 @@ _TRACK = record(
 _SEASONS = record(
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
     has_excursion="?", has_onset="?", was_lenient="?", overruns="i8", in_episode="?", episode_start="i8", onsets="f8",
-    visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
+    onset_size="f8", visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
 )  # fmt: skip
 _SLOT = record(

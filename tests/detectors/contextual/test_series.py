@@ -387,6 +387,23 @@ def test_a_brief_job_that_is_small_beside_the_metrics_wander_is_normal_from_its_
     assert opened(by_the_minute(values), 3 * 1440) == [18 * 1440 + 900, 19 * 1440 + 615]
 
 
+def test_a_job_that_dwarfs_a_metrics_frequent_spikes_is_learned():
+    random, minute = np.random.default_rng(0), np.arange(16 * 1440)
+    spikes = (random.random(len(minute)) < 0.01) * random.uniform(10, 20, len(minute))
+    job = 500 * (minute % 1440 // 60 == 21) * (minute > 8 * 1440)
+    outcome = by_the_minute(random.normal(100, 1, len(minute)) + spikes + job)
+    assert outcome.anomalous[job > 0].reshape(-1, 60).any(axis=1).tolist() == [True] * 2 + [False] * 6
+
+
+@pytest.mark.parametrize("times", [0.3, 3])
+def test_an_hourly_job_that_changes_with_its_metric_is_one_incident(times):
+    random, second = np.random.default_rng(0), np.arange(0, 20 * 86_400, 15)
+    job = (second % 3600 < 600) * random.normal(100, 10, 20 * 24)[second // 3600]
+    values = (random.normal(100, 3, len(second)) + job) * np.where(second < 16.9 * 86_400, 1, times)
+    incidents = replay(config("1/week"), series(values, 15.0)).incidents
+    assert [each.resolution for each in incidents if each.position > 3 * 5760] == ["adopted"]
+
+
 def test_a_large_job_does_not_move_the_level_of_the_other_hours():
     random, minute = np.random.default_rng(0), np.arange(30 * 1440)
     job = (minute % 1440 // 60 == 21) * (minute > 8 * 1440) * random.normal(400, 40, 30).repeat(1440)

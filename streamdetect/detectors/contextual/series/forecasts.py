@@ -56,6 +56,7 @@ PRIOR_COUNT = 16.0  # observations that `baseline` scores before a track starts 
 _EXCURSION = 8.0  # standard deviations of a slow view that begin an excursion: about what pages on a real metric
 _RETURN = 6.0  # the log-likelihood ratio at which Page's test ends one: wrong about once in 400
 _LEAST_SHIFT = 2.0  # standard deviations of the longest mean. A smaller shift is too near the forecast to test.
+_USUAL = 2.0  # standard deviations each way: the usual range
 CLIP = 4.0  # standard deviations: what is plainly unusual, and where errors are winsorised for learning
 _VARIANCE_CLIP = 20.0  # the same for variances: a gross value moves them little, but frequent spikes become usual
 # A single error counts for more in a metric with a light tail, and for less in one with a very heavy tail.
@@ -380,8 +381,11 @@ def _has_returned(track: Any, step: Any) -> bool:
     """
     if not track.excursion:
         return False
-    least = _LEAST_SHIFT * _view_scale(track, _LONG_MEAN) * math.sqrt(step.slow_unit)
-    shift = math.copysign(max(abs(track.excursion_mean), least), track.excursion_mean)
+    deviation = math.sqrt(step.slow_unit)
+    size = max(abs(track.excursion_mean) / deviation, _LEAST_SHIFT * _view_scale(track, _LONG_MEAN))
+    if abs(step.slow_z) > _USUAL:  # a value still out of range is no return just because those before lay further
+        size = min(size, _EXCURSION)
+    shift = math.copysign(size * deviation, track.excursion_mean)
     # Inside an interval the error is 0, which is no better a fit than the usual squared error of 1.
     log_ratio = ((_slow_error(step, shift) / step.slow_scale) ** 2 - step.slow_z**2 - step.excused) / 2
     track.return_evidence = max(track.return_evidence + log_ratio, 0.0)
@@ -413,7 +417,8 @@ def _describe(note: Any, step: Any, track: Any, slots: Array) -> None:
     note.lasting, note.tail = False, SPIKY if _is_spiky(track) else LIGHT if is_light else USUAL
     note.seasonal = abs(step.slow_z) > CLIP and track.lowest <= step.given <= track.highest
     if note.seasonal:
-        note.seasonal = season.is_usual_at_some_time(slots, step.value - track.level, 2 * math.sqrt(step.slow_unit))
+        margin = _USUAL * math.sqrt(step.slow_unit)
+        note.seasonal = season.is_usual_at_some_time(slots, step.value - track.level, margin)
     _set_range(note, step.expected, step.slow_scale, track)
 
 
@@ -437,7 +442,7 @@ def _set_recent(note: Any, shift: float, step: Any, track: Any) -> None:
 
 @kernel
 def _set_range(note: Any, expected: float, scale: float, track: Any) -> None:
-    """Two standard deviations each way, within what the field has ever been."""
+    """Within what the field has ever been."""
     note.expected = min(max(track.origin + track.unit * expected, track.lowest), track.highest)
-    note.low = max(note.expected - 2 * scale * track.unit, track.lowest)
-    note.high = min(note.expected + 2 * scale * track.unit, track.highest)
+    note.low = max(note.expected - _USUAL * scale * track.unit, track.lowest)
+    note.high = min(note.expected + _USUAL * scale * track.unit, track.highest)

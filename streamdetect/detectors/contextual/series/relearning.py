@@ -27,9 +27,8 @@ def relearn(sample: Array, positions: Array, tracks: Array, seasons: Array, slot
             old, relative = np.array([expect(season, own_slots, at, variance)[:2] for at in own_positions.tolist()]).T
         error = (values - track["origin"]) / track["unit"] - track["level"] - old
         has_moved = track["excursion"] > 1 or np.mean(np.abs(error) > CLIP * np.sqrt(relative * variance)) > _MOVED
-        (moved if has_moved else unmoved).append(
-            (values, own_positions, old, relative, track, season, own_slots, is_total)
-        )
+        field = values, own_positions, old, relative, track, season, own_slots, is_total
+        (moved if has_moved else unmoved).append(field)
     for field in moved or unmoved:
         _refit(*field)
 
@@ -48,7 +47,7 @@ def _refit(
     # Seasons no larger than the noise say nothing of the slope, which is then left at one.
     doubt = (new_variance + track["slow_variance"]) / len(new) + 1e-300
     if slots["visits"].any():
-        doubt += _FLAT * slots["mean"][slots["visits"] > 0].var()
+        doubt += old_variance * (_FLAT * slots["mean"][slots["visits"] > 0].var() / (old.var() + doubt)) ** 2
     slope = max((covariance + doubt) / (old_variance + doubt), 0.0)
     # Part of a day shows the level, but neither the size of the seasons nor the scale at the other hours.
     if is_partial := len(slots) and np.ptp(positions) < _WHOLE_DAY:
@@ -74,7 +73,7 @@ def _refit(
     slots["visits"] = np.minimum(slots["visits"], 2)
     slots["peak"] *= max(slope, 1.0) / stretch
     if len(slots):  # the change itself is no job, but a weekly one on another day still is
-        covered = np.arange(int(positions.min()), int(positions.max()) + 1)
+        covered = math.floor(positions.min()) + np.arange(min(int(np.ptp(positions)) + 2, WEEK))
         covered = np.r_[covered % DAY, DAY + covered % WEEK]
         slots["flagged"][covered] = slots["lenient"][covered] = 0
     for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way

@@ -28,8 +28,9 @@ SEASONS = record(
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
     has_excursion="?", has_onset="?", was_lenient="?",
     overruns="i8",  # how many visits in a row went beyond what their own slots expected
-    # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day.
-    in_episode="?", episode_start="i8", onsets="f8",
+    # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day,
+    # and `onset_size` is their mean log error.
+    in_episode="?", episode_start="i8", onsets="f8", onset_size="f8",
     # Means over visits: their size, the relative variance of their mean error, and where in a slot observations fall.
     visits="f8", per_visit="f8", noise="f8", phase="f8",
     quietest="f8",  # the lowest offset to expect of a first weekend
@@ -48,7 +49,8 @@ _HARMLESS = 6.0  # a raw score that is too small to page at the default budget
 _FADE = 0.9  # what is left each day of a raw score that no longer recurs, so that it outlasts a weekend
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
-_MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job.
+_MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job
+_STANDS_OUT = 5.0  # unless it is this many times their usual size
 
 
 @kernel
@@ -162,7 +164,11 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
     seasons.onsets = seasons.onsets * math.exp(-abs(position - seasons.slot) / DAY) + seasons.has_onset
     if seasons.has_excursion and not seasons.in_episode:
         seasons.episode_start = seasons.slot
-    seasons.in_episode, troubled = seasons.has_excursion, seasons.onsets > _MOST_ONSETS
+    size = math.log(abs(seasons.peak_error) + 1e-300)
+    troubled = seasons.onsets > _MOST_ONSETS and size < seasons.onset_size + math.log(_STANDS_OUT)
+    if seasons.has_onset:
+        seasons.onset_size += (size - seasons.onset_size) / seasons.onsets
+    seasons.in_episode = seasons.has_excursion
     seasons.overruns = (seasons.overruns + 1) * (seasons.was_lenient and not slots[seasons.slot % DAY].lenient)
     if seasons.has_excursion and not troubled:
         _note_excursion(seasons, slots)
