@@ -113,7 +113,7 @@ def servers(data: Path) -> Iterator[Figure]:
 
 
 def held_out(data: Path) -> Iterator[Figure]:
-    """`series` on the servers, which had no part in its design, beside the error from the median of five values."""
+    """`series` on the servers, which it was not tuned on, beside the error from the median of five values."""
 
     def read(table: pd.DataFrame) -> tuple[pd.DataFrame, Array, faults.Faults]:
         values = table.drop(columns="label")
