@@ -225,7 +225,7 @@ class Receiver:
                 self.end_headers()
 
             def handle(self):
-                with suppress(ConnectionError):  # a monitor was killed
+                with suppress(ConnectionError, json.JSONDecodeError):  # a monitor was killed, perhaps in mid-request
                     super().handle()
 
             def log_message(self, *_):
