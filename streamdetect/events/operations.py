@@ -41,7 +41,8 @@ def truth(holds: Mask, unknown: Mask) -> Column:
 @kernel
 def _fill_truth(holds: Mask, unknown: Mask, answers: Numbers) -> None:
     for row in range(len(answers)):
-        answers[row] = np.nan if unknown[row] else 1.0 if holds[row] else 0.0
+        answer = 1.0 if holds[row] else 0.0  # read in any case, so that the loop has no branch and is vectorised
+        answers[row] = np.nan if unknown[row] else answer
 
 
 def constant(number: float | None, batch: Sized) -> Column:
@@ -82,8 +83,9 @@ def _decided(deciding: bool, columns: Sequence[Column]) -> Column:
 @kernel
 def _decide(deciding: float, numbers: Numbers, answers: Numbers) -> None:
     for row in range(len(answers)):
-        answer = np.nan if np.isnan(numbers[row]) else 1.0 * (numbers[row] != 0)
-        answers[row] = answers[row] if answers[row] == deciding or answer == 1 - deciding else answer
+        number, before = numbers[row], answers[row]
+        answer = number if np.isnan(number) else 1.0 if number else 0.0
+        answers[row] = before if (before == deciding) | (answer == 1 - deciding) else answer
 
 
 def is_missing(column: Column) -> Column:

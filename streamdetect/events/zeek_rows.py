@@ -33,7 +33,7 @@ class ZeekRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
-        if b" \n" in data or data.endswith(b" "):
+        if b" " in data and (b" \n" in data or data.endswith(b" ")):  # a search for one byte is far quicker
             data = b"\n".join(map(_without_padding, data.split(b"\n")))
         batches, start = [], 0
         for directive in _DIRECTIVE.finditer(b"\n" + data) if b"#" in data else ():
@@ -104,8 +104,7 @@ class ZeekRows:
         for field, place in places.items():
             rows, position = np.arange(place, first_mark, width), self._positions.get(field, 0)
             is_boolean = self._types[position : position + 1] == ["bool"]
-            for number in range(len(meanings) if is_boolean else len(self._marks)):
-                _replace(*cells, first_mark + 2 * number, rows)
+            _replace(*cells, first_mark, len(meanings) if is_boolean else len(self._marks), rows)
             columns[field] = TextColumn(cells.take(rows))
             if index := INDEX.search(field):
                 vectors = [value.split(",") for value in columns[field].as_list()]
@@ -120,12 +119,16 @@ def _without_padding(line: bytes) -> bytes:
 
 
 @kernel
-def _replace(chars: Chars, ends: Rows, mark: int, rows: Rows) -> None:
-    """Wherever `rows` has a text that equals the one numbered `mark`, put the number after that."""
-    size = ends[mark] - ends[mark - 1] - 1 if mark else ends[0]
+def _replace(chars: Chars, ends: Rows, first: int, pairs: int, rows: Rows) -> None:
+    """From text `first` on come pairs of a mark and its meaning. Point each of `rows` that is a mark at the meaning."""
     for at, row in enumerate(rows):
-        if ends[row] - (ends[row - 1] + 1 if row else 0) == size:
-            differences = 0
-            for back in range(1, size + 1):
-                differences += chars[ends[row] - back] != chars[ends[mark] - back]
-            rows[at] = row if differences else mark + 1
+        end = ends[row]
+        size = end - (ends[row - 1] + 1 if row else 0)
+        for mark in range(first, first + 2 * pairs, 2):
+            if size == ends[mark] - ends[mark - 1] - 1:
+                differences = 0
+                for back in range(1, size + 1):
+                    differences += chars[end - back] != chars[ends[mark] - back]
+                if not differences:
+                    rows[at] = mark + 1
+                    break
