@@ -11,6 +11,7 @@ import time
 import uuid
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle, islice
 
 import pytest
 import urllib3
@@ -28,9 +29,17 @@ def wait_for(condition, what=None):
     return found
 
 
+# Each pytest worker has its own block, below the ephemeral ports. The system could give one of those to another socket
+# before a server has bound it, or while the server is stopped.
+_BLOCK = (os.getppid() + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))) % 64
+_PORTS = cycle(range(10_000, 32_400)[_BLOCK * 350 :][:350])
+
+
 def free_port():
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
+    for port in islice(_PORTS, 350):
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise OSError("all the ports of this worker's block are in use")
 
 
 def get(url, **fields):
