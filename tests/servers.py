@@ -29,14 +29,16 @@ def wait_for(condition, what=None):
     return found
 
 
-# Each pytest worker has its own block, below the ephemeral ports. The system could give one of those to another socket
-# before a server has bound it, or while the server is stopped.
-_BLOCK = (os.getppid() + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))) % 64
-_PORTS = cycle(range(10_000, 32_400)[_BLOCK * 350 :][:350])
+# Servers get ports below the ephemeral range, since the system may give an ephemeral port to another socket before the
+# server binds it. Each pytest worker has its own block of them, and the parent's pid keeps separate runs apart.
+_BLOCK_SIZE = 350
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_FIRST_PORT = 10_000 + (os.getppid() + _WORKER) % 64 * _BLOCK_SIZE
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + _BLOCK_SIZE))
 
 
 def free_port():
-    for port in islice(_PORTS, 350):
+    for port in islice(_PORTS, _BLOCK_SIZE):
         with suppress(OSError), socket.create_server((HOST, port)):
             return port
     raise OSError("all the ports of this worker's block are in use")
@@ -221,7 +223,10 @@ class Receiver:
             protocol_version = "HTTP/1.1"
 
             def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                size = int(self.headers["Content-Length"])
+                if len(content := self.rfile.read(size)) < size:
+                    raise ConnectionAbortedError("the request was cut short")
+                body = json.loads(content)
                 status = receiver.answers.pop(0) if receiver.answers else receiver.status
                 receiver.attempts += 1
                 if status == 200:
@@ -234,7 +239,7 @@ class Receiver:
                 self.end_headers()
 
             def handle(self):
-                with suppress(ConnectionError, json.JSONDecodeError):  # a monitor was killed, perhaps in mid-request
+                with suppress(ConnectionError):  # a monitor was killed
                     super().handle()
 
             def log_message(self, *_):
