@@ -41,7 +41,8 @@ def truth(holds: Mask, unknown: Mask) -> Column:
 @kernel
 def _fill_truth(holds: Mask, unknown: Mask, answers: Numbers) -> None:
     for row in range(len(answers)):
-        answer = 1.0 if holds[row] else 0.0  # read in any case, so that the loop has no branch and is vectorised
+        # Two statements, not one nested conditional: a loop that always reads both arrays can be vectorised.
+        answer = 1.0 if holds[row] else 0.0
         answers[row] = np.nan if unknown[row] else answer
 
 
@@ -85,6 +86,7 @@ def _decide(deciding: float, numbers: Numbers, answers: Numbers) -> None:
     for row in range(len(answers)):
         number, before = numbers[row], answers[row]
         answer = number if np.isnan(number) else 1.0 if number else 0.0
+        # `|` is quicker here than `or`, which branches.
         answers[row] = before if (before == deciding) | (answer == 1 - deciding) else answer
 
 

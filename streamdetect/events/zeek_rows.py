@@ -33,7 +33,8 @@ class ZeekRows:
 
     def read(self, data: bytes, final: bool) -> Batch:
         """`data` is whole lines."""
-        if b" " in data and (b" \n" in data or data.endswith(b" ")):  # a search for one byte is far quicker
+        # Searching for one byte is far quicker than for two, and a conn.log seldom has any space.
+        if b" " in data and (b" \n" in data or data.endswith(b" ")):
             data = b"\n".join(map(_without_padding, data.split(b"\n")))
         batches, start = [], 0
         for directive in _DIRECTIVE.finditer(b"\n" + data) if b"#" in data else ():
@@ -120,7 +121,10 @@ def _without_padding(line: bytes) -> bytes:
 
 @kernel
 def _replace(chars: Chars, ends: Rows, first: int, pairs: int, rows: Rows) -> None:
-    """From text `first` on come pairs of a mark and its meaning. Point each of `rows` that is a mark at the meaning."""
+    """`rows` are indices of packed texts. Where a text is a mark, put the index of that mark's meaning in its place.
+
+    The marks and their meanings alternate in the same buffer, starting at index `first`.
+    """
     for at, row in enumerate(rows):
         end = ends[row]
         size = end - (ends[row - 1] + 1 if row else 0)
