@@ -38,7 +38,7 @@ UNCHANGED = {
     "1/methods": [
         *(method + by for method in ("zscore", "mad", "iqr", "grubbs") for by in ("", " by host")),
         *(method + by for method in ("rare", "compression", "markov") for by in ("", " by host")),
-        *("ensemble", "mahalanobis", "angle", "isolation_forest", "one_class_svm", "ocnn", "pca", "robust_pca"),
+        *("mahalanobis", "angle", "isolation_forest", "one_class_svm", "ocnn", "pca", "robust_pca"),
         *("autoencoder", "regression", "rare with peers"),
         *("travel", "cube", "region", "dense_subgraph", "subgraph"),
     ],

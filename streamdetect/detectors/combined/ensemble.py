@@ -32,6 +32,7 @@ _EXTREME_DISTANCE = 100.0
 _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian, which must not veto the others
 _LEAST_EXTENT = 3.0  # in scales; a field's extent is the farthest from its median that the sample goes
 _PER_EXTENT = 5.0  # a consensus is at least this for each whole extent by which one field lies beyond its extent
+_VOTE_MARGIN = 2.0  # a member's votes get so many times their extent, since real relations between fields wander
 
 
 class Member(Parameters, frozen=True):
@@ -112,6 +113,10 @@ def _extremes(sample: Array) -> tuple[Array, Array]:
     return kept.min(axis=1), kept.max(axis=1)
 
 
+def _extent(sample: Array) -> Array:
+    return np.asarray(np.abs(_extremes(sample)).max(axis=0, initial=_LEAST_EXTENT))
+
+
 def _sixth_of_range(sample: Array) -> Array:
     """About a standard deviation, for a normal field."""
     low, high = _extremes(sample)
@@ -136,22 +141,25 @@ class EnsembleModel(Model):
         self.members, self.params = members, params
         self.own = np.array([member.score_sample(sample)[0] for member in members])
         self.centre, self.scale = np.array([_normalisation(each, params.normalise) for each in self.own]).T[:, :, None]
-        self.extent = np.abs(_extremes(sample)).max(axis=0, initial=_LEAST_EXTENT)
+        self.extent, self.vote_extent = _extent(sample), _VOTE_MARGIN * _extent(self._votes(self.own).T)
 
     def score(self, points: Array) -> tuple[Array, Array]:
-        distance, statistic = self._combined(np.array([member.score(points)[0] for member in self.members]))
-        # One field far past all that was seen must not be averaged away among many.
-        rows, fields = np.divmod(np.flatnonzero(np.abs(points) > self.extent), points.shape[1])
-        past = np.abs(points[rows, fields]) / self.extent[fields] - 1
+        votes = self._votes(np.array([member.score(points)[0] for member in self.members]))
+        distance, statistic = self._combined(votes)
+        # One field, or one member's vote, that is far past all that was seen must not be averaged away.
         if self.params.combine == "consensus":
-            np.maximum.at(distance, rows, _PER_EXTENT * past)
+            for sizes, extent in ((np.abs(points), self.extent), (votes.T, self.vote_extent)):
+                rows, columns = np.divmod(np.flatnonzero(sizes > extent), len(extent))
+                np.maximum.at(distance, rows, _PER_EXTENT * (sizes[rows, columns] / extent[columns] - 1))
         return distance, statistic
 
     def score_sample(self, sample: Array) -> tuple[Array, Array]:
-        return self._combined(self.own)
+        return self._combined(self._votes(self.own))
 
-    def _combined(self, distances: Array) -> tuple[Array, Array]:
-        votes = (distances - self.centre) / self.scale
+    def _votes(self, distances: Array) -> Array:
+        return np.asarray((distances - self.centre) / self.scale)
+
+    def _combined(self, votes: Array) -> tuple[Array, Array]:
         if self.params.combine == "consensus":
             combined = _KNEE * np.sinh(np.arcsinh(np.maximum(votes, _LEAST_VOTE) / _KNEE).mean(axis=0))
         else:
@@ -181,8 +189,8 @@ class Ensemble(SampleDetector):
     its spread, so that one given to bursts counts for less.
 
     `normalise` puts the members on one footing: `robust` (median and spread), `z` or `min_max`. `combine` is `mean`,
-    `max`, or `consensus`, a mean in which no member can drown the others, though a field far past its whole range still
-    counts in full.
+    `max`, or `consensus`, a mean in which no member can drown the others, though a field or a member far past its whole
+    range still counts in full.
 
     With `recent`, a stream whose observations resemble the ones before, as a server's metrics do, is also judged by the
     step from its recent level and by how odd it has lately been. A jump that ends at usual values raises the score, but
@@ -192,7 +200,7 @@ class Ensemble(SampleDetector):
     """
 
     parameters = EnsembleParameters
-    refit_share = REFIT_SHARE
+    refit_share, has_fixed_ranges = REFIT_SHARE, True
     recent: Autocorrelated | None = stored("recent")
 
     def __init__(self, layout: Layout, params: EnsembleParameters) -> None:

@@ -35,6 +35,7 @@ from streamdetect.detectors.statistical.baseline import Baseline, BaselineParame
 from streamdetect.stateful import State, checked_arrays, stored, under
 
 _LEAST_ENTITY_GUARD = 5.0
+_LEAST_VARIANCE = 0.5  # of normal scores winsorised at 2. Ordinary ones have more, so no noise blurs their relations
 _DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
 _USUAL_RAW_SCORE = 1.0
 _MARGINS_FROM = 2.0  # the raw score below which the margins' own score fades out, and the model's stands
@@ -147,6 +148,7 @@ class SampleDetector(Detector):
 
     parameters = SampleParameters
     refit_share = 0.0  # the share of the sample that must be new for a refit to be worth its cost, unless it drifts
+    has_fixed_ranges = False  # its model's `explain` leaves the usual ranges alone, so they are alike for every row
 
     sample: Array = stored("sample")  # a reservoir sample of the observations that passed the guard
     codes: Array = stored("codes")  # their categories
@@ -210,7 +212,9 @@ class SampleDetector(Detector):
         self._fitted, self._lattices = None, np.zeros_like(self._lattices)
         if self.fitted_on:
             sample, codes = self.fitted_on
-            if not self.baselines:  # under `by`, the normal scores of discrete values are randomised already
+            if self.baselines:  # under `by`, the normal scores of discrete values are randomised already
+                sample = _with_least_variance(sample)
+            else:
                 self._lattices = dither.lattices(sample, codes, self.layout.context)
             self._fitted = self.fitted(dither.dithered(sample, self._lattices, np.arange(len(sample)), 0), codes)
 
@@ -239,16 +243,20 @@ class SampleDetector(Detector):
             if by_entity:
                 explanation = with_ranges_of(by_entity.explain(row), explanation)
             else:
-                ranges = np.clip(dither.undithered(np.array(explanation[:3]), lattices), *natural_bounds(fitted_on[0]))
+                ranges = _as_given(np.array(explanation[:3]), lattices, fitted_on[0])
                 explanation = explanation._replace(expected=ranges[0], low=ranges[1], high=ranges[2])
             if len(explanation.weight) == 1 and explanation.low[0] <= values[row, 0] <= explanation.high[0]:
                 return explanation._replace(remark=explanation.remark or "a value that seldom occurs")
             return explanation
 
-        if not by_entity:
-            return found._replace(explain=explain_in_own_units, youth=None)
-        explainer = Explainer(explain_in_own_units, lambda rows: usual_ranges(by_entity.explain, rows, values.shape[1]))
-        return found._replace(explain=explainer, youth=by_entity.youth)
+        def ranges(rows: Array) -> Array:
+            if by_entity or not self.has_fixed_ranges:
+                return usual_ranges(by_entity.explain if by_entity else explain_in_own_units, rows, values.shape[1])
+            assert fitted
+            fixed = np.array([fitted.scaling.centre, fitted.scaling.low, fitted.scaling.high])
+            return _as_given(fixed, lattices, fitted_on[0])[None].repeat(len(rows), axis=0)
+
+        return found._replace(explain=Explainer(explain_in_own_units, ranges), youth=by_entity and by_entity.youth)
 
     def judge(self, fitted: FittedModel, points: Array, rows: Observations, guard: Guard) -> tuple[Array, Array]:
         """The raw scores and statistics of these rows' dithered values. A method may also learn from them here."""
@@ -299,6 +307,22 @@ def _pass_guard(
         if action[row] == LEARN and raw_score[row] >= 0:
             drift += ewma_weight * (raw_score[row] - drift if near else -drift / 16)
     return drift
+
+
+def _with_least_variance(normal_scores: Array) -> Array:
+    """With noise added to each field that has varied much less than its baselines allow.
+
+    That is so for a field that seldom moves, or whose baselines once learned a burst. Fitted as it is, the model would
+    take a value well within the field's usual range for an anomaly.
+    """
+    variance = np.ma.masked_invalid(normal_scores.clip(-2, 2)).var(axis=0).filled(1.0)
+    noise = np.random.default_rng(0).normal(size=normal_scores.shape)
+    return np.asarray(normal_scores + noise * np.sqrt(np.maximum(_LEAST_VARIANCE - variance, 0.0)))
+
+
+def _as_given(ranges: Array, lattices: Array, sample: Array) -> Array:
+    """Ranges of dithered values, as values that the fields can have."""
+    return np.asarray(np.clip(dither.undithered(ranges, lattices), *natural_bounds(sample)))
 
 
 def with_ranges_of(by_entity: Explanation, explanation: Explanation) -> Explanation:

@@ -8,7 +8,7 @@ from streamdetect.detectors.contract import Layout
 from streamdetect.detectors.shared.points import Scaling
 from tests.detectors.samples import after, on_table, ring, shape, stands_out
 from tests.monitor.test_promises import SHAPES
-from tests.streams import one_watch, replay
+from tests.streams import one_watch, replay, series
 
 TABLE = np.random.default_rng(0).normal(size=(400, 16))
 
@@ -94,3 +94,11 @@ def test_one_field_far_out_among_many_is_an_anomaly(fields):
     values[0, -1] = 12
     events = {f"x{number}": column for number, column in enumerate(values)}
     assert replay(one_watch(None, fields=list(events), method="ensemble"), events).score[-1] > 5
+
+
+def test_a_relation_that_is_grossly_broken_pages_though_both_values_are_usual():
+    random = np.random.default_rng(0)
+    x = random.normal(100, 10, 40_000)
+    y = 3 * x + random.normal(0, 0.9, len(x))
+    x[39_000], y[39_000] = 95, 321
+    assert replay(one_watch(fields=["x", "y"]), series(x, 15, y=y)).anomalous[39_000]
