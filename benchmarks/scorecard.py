@@ -8,6 +8,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,9 +61,10 @@ class Metric(NamedTuple):
     opened: Array
 
 
-def metrics(folder: Path) -> list[Metric]:
+def metrics(folder: Path, **watch: Any) -> list[Metric]:
     def measure(table: pd.DataFrame) -> Metric:
-        found = scan(table[["timestamp", "value"]], {"time": "timestamp", "watches": {"w": {"fields": ["value"]}}})
+        config = {"time": "timestamp", "watches": {"w": {"fields": ["value"], **watch}}}
+        found = scan(table[["timestamp", "value"]].assign(host="one"), config)
         times = pd.to_datetime(table["timestamp"], utc=True).cummax()
         opened = [times.searchsorted(pd.to_datetime(incident["opened"], utc=True)) for incident in found.incidents]
         seconds = (times - times.iloc[0]).dt.total_seconds().to_numpy()
@@ -87,6 +89,14 @@ def paging(folder: Path, shipped: tuple[float, float], at_best: tuple[float, flo
     yield Figure(f"{folder.name}: share of faults found", pages.recall)
     yield Figure(f"{folder.name}: false pages a week", pages.false_per_week)
     yield Figure(f"{folder.name}: F1 at the best threshold", faults.at_best_threshold(labelled, scores), *at_best)
+
+
+def by_host(data: Path) -> Iterator[Figure]:
+    """The same series under `by`, where `auto` must tell that they are metrics."""
+    for name, method in product(("web", "kpi"), ("auto", "baseline")):
+        labels, seconds, _, opened = zip(*metrics(data / name, by=["host"], method=method), strict=True)
+        pages = faults.judge(list(map(faults.Faults, labels, seconds)), opened)
+        yield Figure(f"{name} by host, {method}: F1 as shipped", pages.f1)
 
 
 def many_fields(folder: Path, warm_up: int) -> Array:
@@ -123,11 +133,14 @@ def held_out(data: Path) -> Iterator[Figure]:
     tables, times, labelled = zip(*each_file(data / "servers", read), strict=True)
     layouts = {
         "one watch": lambda fields: {"w": {"fields": fields, "method": "series"}},
+        "the default": lambda fields: {"w": {"fields": fields}},
+        "the default by host": lambda fields: {"w": {"fields": fields, "by": ["host"]}},
         "a watch for each metric": lambda fields: {field: {"fields": [field]} for field in fields},
     }
+    config = {"time": "time", "group": {"by": []}}
     for name, watches in layouts.items():
         scans = [
-            scan(values.assign(time=time), {"time": "time", "group": {"by": []}, "watches": watches(list(values))})
+            scan(values.assign(time=time, host="one"), config | {"watches": watches(list(values))})
             for values, time in zip(tables, times, strict=True)
         ]
         opened = [np.array([each["position"] for each in found.incidents if not each["group"]], int) for found in scans]
@@ -180,6 +193,7 @@ SUITES = {
     "kpi": lambda data: paging(data / "kpi", shipped=(0.55, 0.70), at_best=(0.72, 0.82)),
     "nab": lambda data: standard_scores(data / "nab", floor=60, target=75),
     "telemetry": lambda data: standard_scores(data / "telemetry", floor=43, target=60),
+    "by-host": by_host,
     "tables": tables,
     "servers": servers,
     "held-out": held_out,

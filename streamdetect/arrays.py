@@ -31,6 +31,14 @@ def grown(table: Array, rows: int, used: Array | None = None) -> Array:
     return larger
 
 
+def take_free_rows(taken: Array, count: int, most: int) -> tuple[Array, Array]:
+    """Returns a pool's marks with its first free rows taken, and those rows. A full pool doubles, up to `most`."""
+    if (needed := int(np.count_nonzero(taken)) + count) > len(taken):
+        taken = grown(taken, max(min(1 << (needed - 1).bit_length(), most), needed))
+    taken[rows := np.flatnonzero(~taken)[:count]] = True
+    return taken, rows
+
+
 def keep_freed_memory() -> None:
     """Have glibc keep what one batch frees for the next, which would otherwise wait for the system to map it again.
 

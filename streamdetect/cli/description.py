@@ -106,6 +106,8 @@ def about_watch(watch: WatchConfig, status: WatchStatus) -> Facts:
         yield "memory", f"{size} per entity, {decimal(status.most_bytes)} at the cap of {cap}"
     else:
         yield "memory", f"{status.bytes_per_entity:,} B per entity, of which there is one"
+    if status.bytes_if_steady:
+        yield "", f"and {status.bytes_if_steady:,} B more for one that reports at a steady interval"
     if status.most_seen:
         each, most = EntityTable.bytes_per_entity, counted(status.most_seen, "value")
         yield "", f"and {each} B per value in first_seen, {decimal(each * status.most_seen)} at the cap of {most}"
@@ -115,6 +117,13 @@ def about_model(watch: WatchConfig, status: WatchStatus) -> Facts:
     yield "against", against(watch)
     params = "".join(f", {name}: {value}" for name, value in watch.params.items())
     yield "method", f"{status.method}{' (chosen by auto)' if watch.method == 'auto' else ''}{params}"
+    if status.bytes_if_steady:
+        yield (
+            "",
+            "and series, for an entity that reports at a steady interval"
+            if watch.by
+            else "and series, if events come at a steady interval",
+        )
     budget = f", on its own budget of {watch.budget.text}" if watch.budget else ""
     if watch.statistic_threshold is not None:
         budget = f", past a statistic of {watch.statistic_threshold:g} whatever the budget"

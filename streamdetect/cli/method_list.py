@@ -65,6 +65,7 @@ def show_auto(console: Console) -> None:
     rows.add_row("a window", catalogue.automatic(Layout(1, window=60.0)))
     console.print(Text.assemble(("auto", "bold"), ", the default, goes by what the watch has:"))
     console.print(Indented(rows))
+    console.print("Beside baseline and ensemble, series follows each entity that reports at a steady interval.")
 
 
 def show_method(console: Console, name: str) -> None:

@@ -16,6 +16,7 @@ from streamdetect.stateful import State, Stateful, checked_arrays, tables_by, un
 PEEK = 0  # nothing
 LEARN = 1  # learn it if the guard lets it through
 TRUST = 2  # learn it: it is known to be normal
+TOLERATE = 3  # as LEARN, but another method finds it ordinary, and so will never ask to adopt it. Only for `series`
 
 MANY = 1000  # the most numbers, or categories, in one watch
 # As the `rows` of a stored table: it has a row for each entity, or one for everyone and then for each peer group.
@@ -187,6 +188,7 @@ class Explanation(NamedTuple):
     members: tuple[int, ...] = ()  # category codes, 0 for all others; they end the summary unless it says {members}
     recent: Array | None = None  # each number's running mean where that was unusual, and not its value; otherwise NaN
     conditions: tuple[tuple[int, float], ...] = ()  # of a rule, those that made it true: each one's number and limit
+    method: str = ""  # that gave the score, if it is not the watch's own
 
     def finding_text(self) -> str:
         return self.finding() if callable(self.finding) else self.finding

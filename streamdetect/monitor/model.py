@@ -10,6 +10,7 @@ from streamdetect.arrays import Array
 from streamdetect.config import Config, Measure, WatchConfig
 from streamdetect.config.measures import ScoreOf
 from streamdetect.detectors import catalogue
+from streamdetect.detectors.combined.steady import SteadyEntities
 from streamdetect.detectors.contract import LEARN, UNGUARDED, Detector, Layout, Observations
 from streamdetect.detectors.scorer import Scorer, Scores
 from streamdetect.detectors.shared.windowed import WindowedDetector
@@ -26,6 +27,7 @@ from streamdetect.stateful import State, Stateful, parts_of, stored
 
 class WatchModel(Stateful):
     scorer: Scorer = stored("scorer")
+    steady: SteadyEntities | None = stored("steady")  # if `auto` chose a method that ignores the clock
     examples: Examples | None = stored("examples")  # for a supervised method. They outlive a relearning
     kept_calibration: State | None = stored("kept_calibration")  # from before any drift under way
 
@@ -35,12 +37,21 @@ class WatchModel(Stateful):
         self.method = catalogue.automatic(self.layout) if config.method == "auto" else config.method
         self._rule = config.rule and WatchRule(self.layout, config.rule)
         self.scorer = Scorer(self._rule or catalogue.build(self.method, self.layout, config.params))
+        self.steady = SteadyEntities(self.layout) if _may_have_metrics(config, self.layout, self.method) else None
         self.kind = WatchRule if self._rule else catalogue.variant(self.method, config.params)
         self._supervised = _supervised_in(self.scorer.detector)
         self._windowed = inner if isinstance(inner := _unwrapped(self.scorer.detector), WindowedDetector) else None
         self.examples = self._supervised.examples if self._supervised else None
         self.kept_calibration = None
         self._capacity = (1, 0)  # entities and peer groups
+
+    def restore(self, state: State) -> None:
+        """An edit between `auto` and the method that it stands for keeps the model, and adds or drops `steady`."""
+        uses_steady = self.steady is not None
+        self.steady = SteadyEntities(self.layout) if uses_steady and state.get("steady") else None
+        super().restore(state if uses_steady else state | {"steady": None})
+        if uses_steady and not self.steady:
+            self.steady = SteadyEntities(self.layout)
 
     @property
     def warming_up(self) -> bool:
@@ -52,14 +63,26 @@ class WatchModel(Stateful):
 
     @property
     def bytes_per_entity(self) -> int:
-        return self.scorer.bytes_per_entity
+        return self.scorer.bytes_per_entity + (self.steady.bytes_per_entity if self.steady else 0)
+
+    @property
+    def pooled_bytes_per_entity(self) -> int:
+        return self.steady.scorer.bytes_per_entity if self.steady else self.scorer.detector.pooled_bytes_per_entity
+
+    @property
+    def refused(self) -> int:
+        return (self.steady or self.scorer.detector).refused
 
     def reserve(self, entities: int, groups: int) -> None:
         self._capacity = entities, groups
         self.scorer.reserve(entities, groups)
+        if self.steady:
+            self.steady.reserve(entities)
 
     def forget(self, entities: Array) -> None:
         self.scorer.forget(entities)
+        if self.steady:
+            self.steady.forget(entities)
 
     def score(self, observed: Observed, *, is_query: bool = False) -> Scores:
         """Score each observation, and then learn it as its action says."""
@@ -74,13 +97,19 @@ class WatchModel(Stateful):
             self.examples.expect(observed.events.timeline.position + observed.step, wanted)
         if self._windowed:
             self._windowed.step_clock.expect(np.where(observed.watermark > UNSET, observed.watermark, np.inf))
-        return self.scorer.score(observed.observations)
+        return self.score_observations(observed.observations)
+
+    def score_observations(self, observations: Observations) -> Scores:
+        return self.steady.score(observations, self.scorer) if self.steady else self.scorer.score(observations)
 
     @contextmanager
     def querying(self, blank: int | None, action: int) -> Iterator[None]:
         """Within this, scoring PEEK rows changes nothing. The entity row `blank` is as if never seen."""
-        attributes = [(part, vars(part).copy()) for part in parts_of(self.scorer)]
-        tables = [] if blank is None else [table[blank : blank + 1] for table in self.scorer.detector.entity_tables()]
+        parts, tables = [*parts_of(self.scorer)], self.scorer.detector.entity_tables()
+        if self.steady:
+            parts, tables = [*parts, *parts_of(self.steady)], [*tables, self.steady.timings]
+        attributes = [(part, vars(part).copy()) for part in parts]
+        tables = [] if blank is None else [table[blank : blank + 1] for table in tables]
         borrowed = [(row.view(np.uint8), row.view(np.uint8).copy()) for row in tables]
         try:
             for row, _ in borrowed:
@@ -132,10 +161,15 @@ class WatchModel(Stateful):
     def relearn_entity(self, entity: int, sample: Observations) -> tuple[bool, State]:
         """Returns whether the method could do that, and the entity's earlier state for `revert_entity`."""
         before = self.scorer.detector.entity_state(entity)
+        if self.steady:
+            before["steady"] = self.steady.entity_state(entity)
+            self.steady.adopt(sample)
         return bool(sample.size and self.scorer.detector.adopt(sample)), before
 
     def revert_entity(self, entity: int, before: State) -> None:
         self.scorer.detector.restore_entity(entity, before)
+        if self.steady:
+            self.steady.restore_entity(entity, before.get("steady"))
 
     def relearn_everyone(self, sample: Observations, unseen: Array) -> State:
         """Entity by entity, which keeps their seasons, if the method can. Returns the earlier state for `revert`.
@@ -143,6 +177,9 @@ class WatchModel(Stateful):
         The `unseen` entities have probably moved too, so they start again from their peers.
         """
         before = self.scorer.state()
+        if self.steady:
+            before["steady"] = self.steady.state()
+            self.steady.adopt(sample)
         if sample.size and self.scorer.detector.adopt(sample):
             self.forget(unseen)
         else:
@@ -162,9 +199,11 @@ class WatchModel(Stateful):
 
     def revert(self, before: State, reused: Array) -> None:
         """`reused` are the rows that have since gone to other entities."""
-        self.scorer.restore(before)
-        self.scorer.reserve(*self._capacity)
-        self.scorer.forget(reused)
+        self.scorer.restore({key: part for key, part in before.items() if key != "steady"})
+        if self.steady:
+            self.steady.restore(before.get("steady") or SteadyEntities(self.layout).state())
+        self.reserve(*self._capacity)
+        self.forget(reused)
 
 
 def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
@@ -190,6 +229,13 @@ def _layout(config: WatchConfig, monitor: Config, pool_bytes: float) -> Layout:
         pool_bytes=pool_bytes,
         aggregates=tuple(map(_behaves_like, config.fields)),
     )
+
+
+def _may_have_metrics(config: WatchConfig, layout: Layout, method: str) -> bool:
+    """A `statistic_threshold` is in the method's own units, and peers and other watches' scores have no rhythm."""
+    if config.method != "auto" or method not in ("baseline", "ensemble") or not layout.local_time:
+        return False
+    return config.statistic_threshold is None and not (layout.against_peers or layout.of_scores)
 
 
 def _behaves_like(measure: Measure) -> str:

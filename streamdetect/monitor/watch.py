@@ -49,6 +49,7 @@ class WatchStatus(msgspec.Struct, frozen=True):
     most_entities: int = 1  # that `max_entities` and `max_memory` allow
     most_bytes: int = 0  # that so many entities take
     most_seen: int = 0  # pairs of an entity and a value that first_seen() keeps
+    bytes_if_steady: int = 0  # that `series` adds for an entity that reports at a steady interval, under `auto`
 
 
 class WatchResult(NamedTuple):
@@ -105,7 +106,7 @@ class Watch(Stateful):
         self._subscribers: list[Subscriber] = []
         self._reserve()
         if self.config.by:
-            pooled = self.model.scorer.detector.pooled_bytes_per_entity
+            pooled = self.model.pooled_bytes_per_entity
             for_rows = memory * (1 - (self.config.aggregated + bool(pooled) + bool(self.features.readings.seen)) / 4)
             self.features.limit_memory(int(for_rows / (self._bytes_per_entity - pooled)), memory / 4)
 
@@ -221,7 +222,7 @@ class Watch(Stateful):
                 peers=np.full((1, len(self.config.peers)), -1, np.int32),
             )
             with self.model.querying(None, PEEK):
-                scores = self.model.scorer.score(asked)
+                scores = self.model.score_observations(asked)
                 if not np.isnan(scores.score[0]):
                     ranges = usual_ranges(scores.explain, np.zeros(1, np.intp), layout.numbers)[0]
         # A field with no expected value was made up, and the others' ranges may depend on it.
@@ -374,7 +375,7 @@ class Watch(Stateful):
     @property
     def lost_to_memory(self) -> int:
         """How often `max_memory` has cost an entity its history, its open windows or a model of its own."""
-        return self.features.lost_to_memory + self.model.scorer.detector.refused
+        return self.features.lost_to_memory + self.model.refused
 
     @property
     def _bytes_per_entity(self) -> int:
@@ -382,11 +383,12 @@ class Watch(Stateful):
         return sum(part.bytes_per_entity for part in parts)
 
     def status(self) -> WatchStatus:
-        limit, pooled = self.features.entities.limit, self.model.scorer.detector.pooled_bytes_per_entity
+        limit, pooled = self.features.entities.limit, self.model.pooled_bytes_per_entity
+        if_steady = pooled if self.model.steady else 0
         return WatchStatus(
             name=self.name,
             method=self.method,
-            bytes_per_entity=self._bytes_per_entity,
+            bytes_per_entity=self._bytes_per_entity - if_steady,
             entities=len(self.features.entities),
             evicted=self.features.entities.evicted,
             warming_up=self.model.warming_up,
@@ -400,6 +402,7 @@ class Watch(Stateful):
             most_entities=limit,
             most_bytes=int(limit * (self._bytes_per_entity - pooled) + min(limit * pooled, self._pool_bytes)),
             most_seen=sum(seen.pairs.limit for seen in self.features.readings.seen),
+            bytes_if_steady=if_steady,
         )
 
 

@@ -43,7 +43,7 @@ def test_an_outage_in_daily_data_fires_to_its_end(weekdays_only):
 def test_nightly_jobs_are_slow_even_if_there_are_many_of_them():
     jobs = [shifted(DAY, stop=1010 if job == 3 else 0, seed=job, job=np.full(1100, job)) for job in range(30)]
     events = interleaved(*(each | {"ts": each["ts"] + 2880 * job} for job, each in enumerate(jobs)))
-    incidents = replay(one_watch(by=["job"], budget="1/1000000"), events).incidents
+    incidents = replay(one_watch(by=["job"], method="baseline", budget="1/1000000"), events).incidents
     assert [(each.entity, steps_lasted(each, DAY)) for each in incidents] == [({"job": "3"}, 9)]
 
 

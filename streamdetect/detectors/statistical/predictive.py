@@ -13,7 +13,7 @@ import numpy as np
 
 from streamdetect.arrays import Array, record
 from streamdetect.compiled import kernel
-from streamdetect.detectors.contract import LEARN, PEEK, TRUST
+from streamdetect.detectors.contract import PEEK, TRUST
 from streamdetect.detectors.distributions import count_z, jitter, log_tail, share_z, student_t, student_z, tail_z
 from streamdetect.detectors.statistical.transforms import decimal_step, derivative, inverse, transform
 from streamdetect.prefetch import AHEAD, prefetch
@@ -108,7 +108,7 @@ def score_and_learn(
                 size = 0.0
             if (up and max(size, drift_z) > high_guard) or (down and min(size, drift_z) < low_guard):
                 admitted = False
-        learned[row] = action[row] == TRUST or (action[row] == LEARN and admitted)
+        learned[row] = action[row] == TRUST or (action[row] != PEEK and admitted)
         for column in range(len(fields)):
             value, own = values[row, column], entities[entity[row], column]
             if math.isnan(value) or action[row] == PEEK:

@@ -130,7 +130,7 @@ class EvidenceBuilder:
         """The part of a summary that says what was unusual."""
         explanation, names = self._scores.explain(row := self._rows[at]), self._events.category_names
         evidence = Evidence(
-            self._plan.method,
+            explanation.method or self._plan.method,
             _number(self._scores.statistic.item(row), "%.6g"),
             round(self._thresholds.item(at), 4),
             self._fields(at, explanation),

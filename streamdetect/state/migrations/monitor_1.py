@@ -85,6 +85,7 @@ def _watch(watch: State) -> State:
         "features": _features(watch["intake"], watch["subject"], reporter["members"], entities),
         "model": {
             "scorer": detectors_1.model(watch["scorer"]),
+            "steady": None,
             "examples": watch["examples"] and detectors_1.examples(watch["examples"]),
             "kept_calibration": None,
         },

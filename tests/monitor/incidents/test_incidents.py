@@ -21,7 +21,7 @@ def test_an_incident_opens_gets_worse_and_resolves():
     assert [change.kind for change in outcome.changes] == ["opened", "updated", "resolved"]
     assert len({change.incident.id for change in outcome.changes}) == 1
     first, last = outcome.changes[0].incident, outcome.changes[-1].incident
-    assert first.summary == "card c17: x was 190 (usually 80 to 120)"
+    assert first.summary == "card c17: x was 190 (usually 82 to 119)"
     assert (first.status, first.opened, first.ended, first.position) == ("firing", "2023-11-16T09:20:00Z", None, 2000)
     assert (last.status, last.ended, last.anomalies) == ("resolved", "2023-11-16T09:22:00Z", 3)
     assert (last.severity, last.runbook) == ("critical", "call the bank")

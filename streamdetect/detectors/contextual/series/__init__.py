@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from streamdetect.arrays import Array, grown, record
+from streamdetect.arrays import Array, grown, record, take_free_rows
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons
 from streamdetect.detectors.contextual.series.forecasts import (
@@ -204,14 +204,10 @@ class Series(Detector):
         return [self.tracks, self.seasons, self.slots]
 
     def _give_places(self, entities: Array) -> None:
-        if not len(entities):
-            return
-        if (needed := int(np.count_nonzero(self.taken)) + len(entities)) > len(self.taken):
-            size = max(min(1 << (needed - 1).bit_length(), self._most_tracks), needed)
-            self.taken = grown(self.taken, size)
-            self.tracks, self.seasons, self.slots = (grown(table, size) for table in self._track_tables())
-        free = np.flatnonzero(~self.taken)[: len(entities)]
-        self.taken[free], self.entities["place"][entities] = True, free + 1
+        if len(entities):
+            self.taken, places = take_free_rows(self.taken, len(entities), self._most_tracks)
+            self.entities["place"][entities] = places + 1
+            self.tracks, self.seasons, self.slots = (grown(table, len(self.taken)) for table in self._track_tables())
 
     def _positions(self, observations: Observations) -> Array:
         """Half hours since a Monday on the local clock, or 0 with no clock. A window is placed at its middle."""

@@ -17,7 +17,7 @@ from streamdetect.calibration.calibrator import LIGHT, SPIKY, USUAL
 from streamdetect.compiled import kernel
 from streamdetect.detectors.contextual.series import seasons as season
 from streamdetect.detectors.contextual.series.seasons import DAY, HOLIDAY, LENIENCY, ORDINARY, WEEK
-from streamdetect.detectors.contract import PEEK, TRUST
+from streamdetect.detectors.contract import PEEK, TOLERATE, TRUST
 from streamdetect.detectors.statistical.transforms import decimal_step
 
 # What a view is an EWMA of: either forecast's standardised error, or the root of the fast error's size, centred.
@@ -132,7 +132,7 @@ def score_and_learn(
             elif track.excursion and abs(step.slow_z) < CLIP:
                 _set_recent(note, track.excursion_mean, step, track)
             if track.excursion or (begins and action[row] != TRUST):
-                _follow_excursion(track, step, field)
+                _follow_excursion(track, step, field, action[row] == TOLERATE)
             note.excluded = track.excursion > 0 and step.kind == ORDINARY and _watched(track.excursion_mean, field)
             note.lasting = track.excursion > (_LONGEST_SPIKE if note.tail == SPIKY else 1)
             if learns:
@@ -393,7 +393,7 @@ def _has_returned(track: Any, step: Any) -> bool:
 
 
 @kernel
-def _follow_excursion(track: Any, step: Any, field: Any) -> None:
+def _follow_excursion(track: Any, step: Any, field: Any, is_tolerated: bool) -> None:
     if not track.excursion:
         track.excursion_start, track.return_evidence = step.position, 0.0
         track.fast_onset, track.slow_onset = step.fast_z, step.slow_z
@@ -403,9 +403,9 @@ def _follow_excursion(track: Any, step: Any, field: Any) -> None:
         rate = precision / min(track.excursion + 1, VIEWS[_SLOW_MEAN].span)
         track.excursion_mean += rate * _slow_error(step, track.excursion_mean)
     track.excursion += 1
-    # A change on an unwatched side opens no incident, and so is never adopted. After a day it becomes the level.
+    # A change that is tolerated, or on an unwatched side, is never adopted. After a day it becomes the level.
     lasting = step.position - track.excursion_start > DAY if step.position else track.excursion > field.memory
-    if lasting and track.excursion > PRIOR_COUNT / 2 and not _watched(track.excursion_mean, field):
+    if lasting and track.excursion > PRIOR_COUNT / 2 and (is_tolerated or not _watched(track.excursion_mean, field)):
         track.level += track.excursion_mean
         _remember(track, step.value, 0.0, True)
 
