@@ -7,7 +7,7 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 
-def record(**fields: str) -> np.dtype[Any]:
+def record(**fields: Any) -> np.dtype[Any]:
     """A record type, so that a kernel can say `own.mean` and find an entity's numbers side by side in memory."""
     return np.dtype(list(fields.items()))
 

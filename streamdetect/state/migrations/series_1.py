@@ -17,14 +17,13 @@ _TRACK = record(
 )  # fmt: skip
 _SEASONS = record(
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
+    jump="f8",
     has_excursion="?", has_onset="?", was_lenient="?", overruns="i8", in_episode="?", episode_start="i8", onsets="f8",
     onset_size="f8", visits="f8", per_visit="f8", noise="f8", phase="f8", quietest="f8",
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
+    jobs=(record(jump="f4", day="i4", votes="u1"), 48),
 )  # fmt: skip
-_SLOT = record(
-    mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1",
-    shared="u1", latest="u1", recurring="u1",
-)  # fmt: skip
+_SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1", shared="u1")
 _FOLLOWED = 32  # observations, under which format 1 left a field to its baseline
 _AVERAGED = 512  # observations, from which the variance of a mean over 16 is known well enough
 _ROUGHNESS_CV = 0.425  # the coefficient of variation of the root of a standard normal's size

@@ -387,6 +387,36 @@ def test_a_brief_job_that_is_small_beside_the_metrics_wander_is_normal_from_its_
     assert opened(by_the_minute(values), 3 * 1440) == [18 * 1440 + 900, 19 * 1440 + 615]
 
 
+def delayed_job(every, seconds, size, seed):
+    """Four weeks, with a job that starts between 03:05 and 03:50."""
+    random, time = np.random.default_rng(seed), np.arange(0, 28 * DAY, every)
+    day = (time // DAY).astype(int)
+    since_start = time % DAY - random.uniform(3 * HOUR + 300, 3 * HOUR + 3000, 28)[day]
+    job = size * random.normal(1, 0.05, 28)[day] * ((since_start >= 0) & (since_start < seconds))
+    return time, 200 + random.normal(size=len(time)) + job
+
+
+@pytest.mark.parametrize("seed", [10, 11])
+@pytest.mark.parametrize(("every", "seconds", "size"), [(300, 300, 30), (60, 180, 30), (60, 60, 12), (15, 120, 100)])
+def test_a_brief_job_with_a_random_delay_is_learned(every, seconds, size, seed):
+    _, values = delayed_job(every, seconds, size, seed)
+    assert len(opened(replay(one_watch(), series(values, every)), 7 * DAY / every)) <= 3  # the budget
+
+
+@pytest.mark.parametrize(("change", "minutes"), [(-30, 3), (90, 3), (30, 25)])
+def test_a_fault_near_a_brief_job_pages_if_it_is_opposite_larger_or_longer(change, minutes):
+    time, values = delayed_job(60, 180, 30, seed=10)
+    fault = (time >= 26 * DAY + 4.5 * HOUR) & (time < 26 * DAY + 4.5 * HOUR + 60 * minutes)
+    assert replay(one_watch(), series(values + change * fault)).anomalous[fault].any()
+
+
+def test_a_spike_at_about_the_same_time_pages_on_three_days_before_it_is_a_job():
+    values = np.random.default_rng(0).normal(200, 1, 14 * 1440)
+    spikes = [10 * 1440 + 610, 11 * 1440 + 650, 12 * 1440 + 620, 13 * 1440 + 640]
+    values[spikes] += 50
+    assert opened(replay(one_watch(), series(values)), 1440) == spikes[:3]
+
+
 def test_a_job_that_dwarfs_a_metrics_frequent_spikes_is_learned():
     random, minute = np.random.default_rng(0), np.arange(16 * 1440)
     spikes = (random.random(len(minute)) < 0.01) * random.uniform(10, 20, len(minute))

@@ -123,10 +123,12 @@ def score_and_learn(
             _remember(track, step.value, step.value - step.expected, step.returned)
             view, note.raw_score, begins = _update_views(track, step, field)
             is_brief = track.excursion <= _LONGEST_SPIKE
+            jump = _largest_jump(step, seasons.jump)
             if learns:
+                seasons.jump = jump
                 seasons.raw_score = max(seasons.raw_score, abs(note.raw_score) if is_brief else math.inf)
             if len(slots) and is_brief:
-                note.raw_score = season.discounted(slots, step.position, note.raw_score)
+                note.raw_score = season.discounted(seasons, step.position, jump, note.raw_score)
             if abs(step.slow_z) < CLIP < abs(note.raw_score):
                 _describe_view(note, view, step, track)
             elif track.excursion and abs(step.slow_z) < CLIP:
@@ -226,7 +228,16 @@ def _forecast_fast(step: Any, track: Any) -> None:
     step.fast_scale /= math.sqrt(step.fast_weight)
     step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
     size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), CLIP))
-    step.roughness = 0.0 if step.excused else (size - track.roughness) * step.fast_weight
+    in_job = step.excused or step.fast_scale**2 > season.SCHEDULED * step.fast_unit  # where calm is no sign of sticking
+    step.roughness = 0.0 if in_job else (size - track.roughness) * step.fast_weight
+
+
+@kernel
+def _largest_jump(step: Any, earlier: float) -> float:
+    """This value's step from the latest ones, if it is plain and passes `earlier`. The step back from that does not."""
+    jump = step.value - step.median
+    least = max(abs(earlier) * (LENIENCY if jump * earlier < 0 else 1.0), CLIP * math.sqrt(step.fast_unit))
+    return float(jump if abs(jump) > least else earlier)
 
 
 @kernel

@@ -72,11 +72,12 @@ def _refit(
     slots["mean"] *= slope / stretch
     slots["visits"] = np.minimum(slots["visits"], 2)
     slots["peak"] *= max(slope, 1.0) / stretch
+    season["jobs"]["jump"] *= max(slope, 1.0) / stretch
     if len(slots):  # the change itself is no job, but a weekly one on another day still is
         covered = math.floor(positions.min()) + np.arange(min(int(np.ptp(positions)) + 2, WEEK))
         covered = np.r_[covered % DAY, DAY + covered % WEEK]
         slots["flagged"][covered] = slots["lenient"][covered] = 0
-    for name in ("count", "total", "error", "square", "has_excursion"):  # the visit under way
+    for name in ("count", "total", "error", "square", "jump", "has_excursion"):  # the visit under way
         season[name] = 0
 
 

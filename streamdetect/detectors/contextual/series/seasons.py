@@ -18,14 +18,14 @@ ORDINARY, HOLIDAY, MONTH_END = range(3)  # kinds of day
 
 # `peak` is the furthest value of the slot's latest excursion. `flagged` says that this was on its latest visit, and for
 # `lenient` more visits values up to it are expected. `shared` is the part of `variance` that comes from a visit's mean
-# error, in 255ths. In tenths, `latest` is the latest visit's largest raw score, and `recurring` one that came twice.
-SLOT = record(
-    mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1",
-    shared="u1", latest="u1", recurring="u1",
-)  # fmt: skip
+# error, in 255ths.
+SLOT = record(mean="f4", variance="f4", peak="f4", visits="u1", flagged="?", lenient="u1", shared="u1")
+# A slot's brief daily job: the size of its jump, the day of its latest run, and the evidence that it is one.
+_BRIEF_JOB = record(jump="f4", day="i4", votes="u1")
 SEASONS = record(
     # The visit under way: sums over its observations outside excursions, and the furthest of all.
     slot="i8", count="f8", total="f8", error="f8", square="f8", peak="f8", peak_error="f8", raw_score="f8",
+    jump="f8",  # the largest step from the median of the last five values
     has_excursion="?", has_onset="?", was_lenient="?",
     overruns="i8",  # how many visits in a row went beyond what their own slots expected
     # An episode is a run of visits with excursions: where the latest began. `onsets` counts those of about a day,
@@ -36,17 +36,19 @@ SEASONS = record(
     quietest="f8",  # the lowest offset to expect of a first weekend
     # The special day under way, its totals, and for each kind the latest two ratios of them, less one.
     day="i8", kind="i8", day_total="f8", day_expected="f8", excess="(3,2)f8",
+    jobs=(_BRIEF_JOB, DAY),
 )  # fmt: skip
 
 _REMEMBERED = (8, 4)  # visits to a slot of the day, and of the week
 _PRIOR_OBSERVATIONS, _MOST_PER_VISIT = 6, 6  # a slot's variance is shrunk; errors within a visit are correlated
 _LENIENT_VISITS, LENIENCY = 3, 1.5  # for this many visits, a new job may reach this multiple of its peak
-_SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
+SCHEDULED = 25.0  # a slot's relative variance above this comes from a job
 _STEP, _STEEPER = 8.0, 4.0  # a step between slots is so many standard deviations, and times the step beside it
 _MOST_OVERRUNS = 2  # slots by which a job may outlast all its recent runs
 _GRACE = 0.3  # of a slot: how late a job may start, if the slot has later observations to miss it by
 _HARMLESS = 6.0  # a raw score that is too small to page at the default budget
-_FADE = 0.9  # what is left each day of a raw score that no longer recurs, so that it outlasts a weekend
+_JOB_REACH = 2  # slots by which a brief job may stray, as cron's random delays make it
+_JOB_VOTES, _PUNCTUAL_VOTES, _NEARBY_VOTES = 6, 3, 2  # so it is known after two days in one slot, or three nearby
 _JOB_DOUBT = 0.2  # the share by which a new job is taken to vary from day to day
 _LONGEST_RECURRING = 0.8  # of a day or week. A longer excursion covers every slot, so it is no scheduled job.
 _MOST_ONSETS = 6.0  # excursions begun in a day. With more, some would recur by chance, so none is taken for a job
@@ -107,7 +109,7 @@ def _step_to(near: Any, own: Any, far: Any, variance: float) -> float:
         return 0.0
     if near.lenient:
         return LENIENCY * step
-    is_ramp = near.variance <= _SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
+    is_ramp = near.variance <= SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
     return 0.0 if is_ramp or not near.visits else step + math.copysign(2 * math.sqrt(variance * near.variance), step)
 
 
@@ -176,7 +178,8 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
         seasons.was_lenient &= not troubled
         _learn_visit(seasons, slots, variance)
     before, now = slots[seasons.slot % DAY], slots[math.floor(position) % DAY]
-    _note_raw_score(before, 0.0 if troubled or seasons.per_visit < 2 else seasons.raw_score)
+    if seasons.jump and math.isfinite(seasons.raw_score) and seasons.per_visit >= 2 and not troubled:
+        _note_jump(seasons)
     seasons.slot = math.floor(position)
     if not (now.visits or now.lenient):
         now.mean = before.mean  # until a time of day has been seen, it is expected to be like the one before
@@ -187,6 +190,7 @@ def turn(seasons: Any, slots: Array, position: float, variance: float) -> None:
             lowest, highest = min(lowest, slot.mean), max(highest, slot.mean)
         seasons.quietest = lowest - (highest - lowest) / 4
     seasons.count = seasons.total = seasons.error = seasons.square = seasons.raw_score = 0.0
+    seasons.jump *= seasons.has_excursion  # a job may run on into the next slot
     seasons.has_excursion = seasons.has_onset = seasons.was_lenient = False
 
 
@@ -236,18 +240,39 @@ def _note_excursion(seasons: Any, slots: Array) -> None:
 
 
 @kernel
-def _note_raw_score(slot: Any, raw_score: float) -> None:
-    """A brief job can jump at the same time each day, and yet be too small to begin an excursion or widen its slot."""
-    tenths = int(10 * raw_score) if raw_score < 25 else 0
-    recurs = slot.latest / LENIENCY < tenths < slot.latest * LENIENCY
-    slot.recurring, slot.latest = max(int(_FADE * slot.recurring), max(tenths, slot.latest) * recurs), tenths
+def _note_jump(seasons: Any) -> None:
+    """Count the visit's jump as a run of a brief job, in its own slot and in those to which such a job may stray.
+
+    A jump that was not unusual only keeps a job in mind, since the slot may have learned to expect it.
+    """
+    is_unusual = seasons.raw_score > _HARMLESS or seasons.was_lenient
+    for number in range(seasons.slot - _JOB_REACH, seasons.slot + _JOB_REACH + 1):
+        day, slot = divmod(number, DAY)
+        job = seasons.jobs[slot]
+        is_known, is_alike = _is_known(job, day), 1 / LENIENCY < seasons.jump / job.jump < LENIENCY
+        if is_alike and (is_known or day - job.day <= 1):
+            job.jump += (seasons.jump - job.jump) / _LENIENT_VISITS
+        elif is_unusual and not is_known:
+            job.jump, job.votes, job.day = seasons.jump, 0, day - 1
+        else:
+            continue
+        if is_unusual and day > job.day:
+            job.votes = min(job.votes + (_PUNCTUAL_VOTES if number == seasons.slot else _NEARBY_VOTES), _JOB_VOTES)
+        job.day = day
 
 
 @kernel
-def discounted(slots: Array, position: float, raw_score: float) -> float:
-    """A raw score like one that recurs at this time of day is scaled down, as far as makes that one harmless."""
-    recurring = slots[math.floor(position) % DAY].recurring / 10
-    return raw_score * _HARMLESS / recurring if recurring > max(_HARMLESS, abs(raw_score) / LENIENCY) else raw_score
+def _is_known(job: Any, day: int) -> bool:
+    return bool(job.votes >= _JOB_VOTES and day - job.day <= _LENIENT_VISITS)
+
+
+@kernel
+def discounted(seasons: Any, position: float, jump: float, raw_score: float) -> float:
+    """The raw score is harmless if a brief job runs at about this time each day, and jumps that way and as far."""
+    day, slot = divmod(math.floor(position), DAY)
+    job = seasons.jobs[slot]
+    is_job = _is_known(job, day) and 0 < jump / job.jump < LENIENCY and jump * raw_score > 0
+    return min(max(raw_score, -_HARMLESS), _HARMLESS) if is_job else raw_score
 
 
 @kernel
