@@ -3,26 +3,18 @@
 import getpass
 import glob
 import logging
-import re
 import shlex
 import shutil
-import signal
-import sys
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from streamdetect.cli.inputs import name_of, on_disk
 from streamdetect.errors import ConfigError
 from streamdetect.text import printable
-
-if TYPE_CHECKING:
-    from streamdetect.config import Config
 
 CONFIG = click.Path(exists=True, dir_okay=False, path_type=Path)
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
@@ -112,7 +104,7 @@ def init(files: tuple[Path, ...], source: str | None, labels: tuple[str, ...]) -
 
     if files and not source:
         (first, *others), *rest = by_tool(files)
-        text = propose(_on_disk(first, 2 * SAMPLE_BYTES), _name_of(first), labels, others).text()
+        text = propose(on_disk(first, 2 * SAMPLE_BYTES), name_of(first), labels, others).text()
         for own in rest:
             click.echo(printable(f"Another config is needed for {', '.join(map(str, own))}."), err=True)
     elif source and not files:
@@ -122,45 +114,6 @@ def init(files: tuple[Path, ...], source: str | None, labels: tuple[str, ...]) -
     else:
         raise click.UsageError("Give either a FILE or --source.")
     click.echo(text.encode(), nl=False)  # in bytes, since a config is UTF-8 whatever the terminal's encoding
-
-
-def _proposed_configs(files: tuple[Path, ...], label: str | None) -> list[tuple[tuple[Path, ...], "Config"]]:
-    """Each tool's files, and what `init` proposes for them. `label` is a field or a condition."""
-    import yaml
-
-    from streamdetect.cli.proposal import propose
-    from streamdetect.cli.proposal.presets import by_tool
-    from streamdetect.config import load_config
-
-    paths = list(map(_on_disk, files))
-    names, sets, proposed = dict(zip(paths, map(_name_of, files), strict=True)), by_tool(paths), []
-    labels = [label, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+", label)] if label else []
-    for own in sets:
-        draft = propose(own[0], names[own[0]], labels, own[1:])
-        click.get_current_context().meta.setdefault("left out", []).extend(draft.warnings())
-        which = printable(f" for {', '.join(names[path] for path in own)}") if len(sets) > 1 else ""
-        advice = "`streamdetect init FILE > monitor.yaml` saves it."
-        click.echo(f"No config was given, so this one is used{which}. {advice}\n\n{draft.text()}", err=True)
-        proposed.append((tuple(own), load_config(yaml.load(draft.text(), yaml.BaseLoader))))
-    return proposed
-
-
-def _name_of(file: Path) -> str:
-    return "standard input" if file == Path("-") else str(file)
-
-
-def _on_disk(file: Path, most: int | None = None) -> Path:
-    """A path that can be read twice. A pipe is copied to a temporary file, which lasts as long as the command."""
-    if file != Path("-") and file.is_file():
-        return file
-    folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="streamdetect-"))
-    copy = Path(folder, "piped-input")
-    with click.open_file(file, "rb") as pipe, copy.open("wb") as kept:
-        if most:
-            kept.write(pipe.read(most))
-        else:
-            shutil.copyfileobj(pipe, kept)
-    return copy
 
 
 @click.command()
@@ -239,84 +192,11 @@ def scan(
         raise click.UsageError("--state needs exactly one -c CONFIG: the one that `run` will be given.")
     started = time.monotonic()
 
-    from streamdetect import backtest
-    from streamdetect.backtest.evaluation import GroundTruth
-    from streamdetect.backtest.outputs import is_standard_output, refuse_overwriting, staged
-    from streamdetect.cli.summary import show_comparison, show_summary
-    from streamdetect.cli.terminal import open_console, progress_bar
-    from streamdetect.config import load_config
-    from streamdetect.config.sources import FileSource
+    from streamdetect.cli.scanning import ScanRequest, scan_and_show
 
-    # With --state alone the config says where to write, so none of its variables may be unset.
-    configs = [load_config(path, live=state == "") for path in config_paths]
-    sources = [each.labels.source for each in configs if each.labels] + [each.source for each in configs if not files]
-    read = [*files, *config_paths, *(path for each in sources if isinstance(each, FileSource) for path in each.files())]
-    options = {"scores": scores, "incidents": incidents, "report": report}
-    given = {option: path for option, path in options.items() if path}
-    if len(configs) < 2:
-        refuse_overwriting(given, read)
-    if configs:
-        inputs = [tuple(map(_on_disk, files)) if len(configs) > 1 else files] * len(configs)  # each replay reads them
-    else:
-        inputs, configs = map(list, zip(*_proposed_configs(files, label), strict=True))
-    names = _distinct_names([path.stem for path in config_paths] or [each.name for each in configs])
-    # Configs that are compared write outputs of their own. So do those of several tools, but for their incidents.
-    shared = {key: path for key, path in given.items() if len(names) == 1 or (key == "incidents" and not config_paths)}
-    outputs: list[dict[str, Any]] = [
-        {key: _output_of(name, path) for key, path in given.items() if key not in shared} for name in names
-    ]
-    for own in outputs:
-        refuse_overwriting(shared | own, read)
-    truths = [None if label is None else GroundTruth.from_options(label, label_delay, each) for each in configs]
-    place, keep_state = ("", None) if state is None else _new_state(configs[0], state)
-    # By default SIGTERM skips all clean-up, and would leave half-written outputs behind.
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
-    with progress_bar() as progress, ExitStack() as stack:
-        common: dict[str, Any] = shared
-        if len(names) > 1:
-            common = {key: stack.enter_context(staged(path)) for key, path in shared.items()}
-        replay = partial(backtest.scan, top=top, keep_order=keep_order, keep_state=keep_state, progress=progress)
-        found, seconds = {}, {}
-        for name, paths, config, truth, own in zip(names, inputs, configs, truths, outputs, strict=True):
-            found[name] = replay(paths, config, truth=truth, ranges=ranges, **(common | own)), config
-            seconds[name], started = time.monotonic() - started, time.monotonic()
-    console = open_console(stderr=any(map(is_standard_output, given.values())))
-    if len(config_paths) > 1:
-        show_comparison(console, found)
-    else:
-        for name, paths in zip(names, inputs, strict=True):
-            if len(names) > 1:
-                heading = printable(", ".join(path.name for path in paths))
-                console.print(heading if name == names[0] else f"\n{heading}", style="bold underline")
-            show_summary(console, *found[name], seconds[name])
-    for warning in click.get_current_context().meta.get("left out", ()):
-        console.print(f"\nNot watched. {warning}", style="yellow")
-    if keep_state:
-        how = "With that as its `state`, `run`" if state else "`run`"
-        console.print(f"\nThe state is in {printable(place)}. {how} goes on from here.", soft_wrap=True)
-
-
-def _distinct_names(names: list[str]) -> list[str]:
-    """Numbered if two are alike."""
-    return names if len(set(names)) == len(names) else [f"{name}-{number}" for number, name in enumerate(names, 1)]
-
-
-def _output_of(config: str, path: Path) -> Path:
-    from streamdetect.backtest.outputs import is_standard_output
-
-    if is_standard_output(path) or (path.exists() and not path.is_file()):
-        raise click.UsageError("Each config writes outputs of its own, so with several they must be files.")
-    return path.with_stem(f"{path.stem}.{config}")
-
-
-def _new_state(config: "Config", folder: str) -> tuple[str, Callable[[bytes], None]]:
-    from msgspec.structs import replace
-
-    from streamdetect.service.warm_start import new_state
-
-    config = replace(config, storage=replace(config.storage, state=folder)) if folder else config
-    return click.get_current_context().with_resource(new_state(config))
+    outputs = {"scores": scores, "incidents": incidents, "report": report}
+    given = {option: path for option, path in outputs.items() if path}
+    scan_and_show(ScanRequest(files, config_paths, given, ranges, top, keep_order, label, label_delay, state), started)
 
 
 class LogFormat(logging.Formatter):

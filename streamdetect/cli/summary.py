@@ -119,7 +119,9 @@ def _remarks(incident: Incident, config: Config) -> str:
     at = opened
     if peak and not (incident.members or incident.evidence.span):
         at = when(peak.time, peak.position, config.timezone)
-    return ("" if at == opened else f" (at {at})") + (" (still firing)" if incident.status == "firing" else "")
+    remarks = {f"at {at}": at != opened, "still firing": incident.status == "firing"}
+    remarks["info"] = incident.severity == "info"  # the severity, which otherwise only a colour shows
+    return "".join(f" ({remark})" for remark, applies in remarks.items() if applies)
 
 
 def watches(report: ScanResult) -> Iterator[RenderableType]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from streamdetect.arrays import Array
+from streamdetect.calibration.calibrator import Calibrator
 from streamdetect.config import Config, Measure, WatchConfig
 from streamdetect.config.measures import ScoreOf
 from streamdetect.detectors import catalogue
@@ -149,14 +150,20 @@ class WatchModel(Stateful):
 
     def keep_calibration(self) -> None:
         if not self.warming_up:
-            self.kept_calibration = self.scorer.calibrator.state()
-            del self.kept_calibration["clusters"]  # they are by entity, and no part of what has been learned
+            self.kept_calibration = {name: each.state() for name, each in self._calibrators().items()}
+            for state in self.kept_calibration.values():
+                del state["clusters"]  # they are by entity, and no part of what has been learned
 
     def restore_calibration(self) -> None:
         """Only once, so that raw scores which have changed for good are calibrated in the end."""
-        if self.kept_calibration:
-            self.scorer.calibrator.restore(self.scorer.calibrator.state() | self.kept_calibration)
+        for name, calibrator in self._calibrators().items():
+            if kept := (self.kept_calibration or {}).get(name):
+                calibrator.restore(calibrator.state() | kept)
         self.kept_calibration = None
+
+    def _calibrators(self) -> dict[str, Calibrator]:
+        steady = {"steady": self.steady.scorer.calibrator} if self.steady and not self.steady.scorer.warming_up else {}
+        return {"scorer": self.scorer.calibrator} | steady
 
     def relearn_entity(self, entity: int, sample: Observations) -> tuple[bool, State]:
         """Returns whether the method could do that, and the entity's earlier state for `revert_entity`."""

@@ -37,6 +37,7 @@ _AGAINST = 2  # votes that any other gap costs, so that random arrivals earn a p
 _LEARNED_FROM, _SCORED_FROM, _MOST_VOTES = 16, 32, 96  # `series` needs the observations between the first two to start
 _CALIBRATED = 2048  # observations, from which a calibration gives gross anomalies about their final scores
 _UNPLACED, _EARNED = -1, -2  # in place of a row's votes
+_ORDINARY = 1.0  # a score that is not worth lowering
 _UNEXPLAINED = 0.5  # of an observation's distance from the ensemble's usual ranges: the most that a forecast may leave
 
 
@@ -111,7 +112,7 @@ class SteadyEntities(Stateful):
         timed = self.scorer.score(own)
         used = np.flatnonzero(is_ready & ~np.isnan(timed.score))
         if numbers > 1:
-            used = used[timed.score[used] < plain.score[rows[used]]]
+            used = used[np.maximum(timed.score[used], _ORDINARY) < plain.score[rows[used]]]
             ranges = usual_ranges(plain.explain, rows[used], numbers), usual_ranges(timed.explain, used, numbers)
             used = used[_is_foretold(own.values[used], *ranges)]
         return _merged(plain, rows[used], timed, used, numbers) if len(used) else plain
