@@ -53,6 +53,12 @@ def test_each_incident_is_written_once_in_its_final_state():
     assert f"{scan.incidents[-1]['summary']} (still firing)" in scan.summary
 
 
+@pytest.mark.parametrize(("severity", "marked"), [("info", 3), ("warning", 0)])
+def test_summary_marks_the_incidents_of_severity_info(severity, marked):
+    watches = {name: watch | {"severity": severity} for name, watch in CONFIG["watches"].items()}
+    assert scanned(write_lines(payments()), config=CONFIG | {"watches": watches}).summary.count("(info)") == marked
+
+
 def test_summary_lists_the_highest_incidents_first():
     scan = scanned(write_lines(payments()), "--top", 2)
     first, second, third = (found["summary"] for found in sorted(scan.incidents, key=lambda found: -found["score"]))

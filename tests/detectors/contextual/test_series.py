@@ -680,3 +680,10 @@ def test_a_sparse_entity_that_turns_busy_is_judged_by_its_quiet_past():
     (incident,) = outcome.incidents
     assert incident.entity == {"host": "7"}
     assert datetime.fromisoformat(incident.ended).timestamp() > burst["ts"][-1] - EVERY
+
+
+def test_a_first_weekend_without_the_weekdays_opening_hours_does_not_page():
+    hour, day = np.arange(at(7)) % PER_DAY / PER_HOUR, np.arange(at(7)) // PER_DAY
+    level = (30 + 170 * ((hour >= 9) & (hour < 17) & (day < 5)))[at(2) :]  # from a Wednesday
+    outcomes = [replay(one_watch(), series(level * (1 + 0.03 * noise(5, seed)), EVERY)) for seed in range(20, 30)]
+    assert sum(len(opened(outcome, at(3))) for outcome in outcomes) <= 3  # ten weekends' budget

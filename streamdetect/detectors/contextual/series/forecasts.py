@@ -216,7 +216,7 @@ def _forecast_fast(step: Any, track: Any) -> None:
 
     step.fast = step.fitted
     foretold = step.excused or abs(stepped - step.fitted) > CLIP * step.fast_scale
-    if step.excused and step.kind == ORDINARY:  # a job may start or end at any moment
+    if step.excused and step.kind == ORDINARY and not step.unsure:  # a job may start or end at any moment
         step.fast = step.expected
     elif track.excursion:  # a step back toward the slow forecast is no surprise
         step.fast = min(max(value, min(step.fitted, step.expected)), max(step.fitted, step.expected))
