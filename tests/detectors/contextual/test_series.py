@@ -687,3 +687,9 @@ def test_a_first_weekend_without_the_weekdays_opening_hours_does_not_page():
     level = (30 + 170 * ((hour >= 9) & (hour < 17) & (day < 5)))[at(2) :]  # from a Wednesday
     outcomes = [replay(one_watch(), series(level * (1 + 0.03 * noise(5, seed)), EVERY)) for seed in range(20, 30)]
     assert sum(len(opened(outcome, at(3))) for outcome in outcomes) <= 3  # ten weekends' budget
+
+
+def test_a_new_job_of_many_hours_pages_once_on_each_of_its_first_two_days():
+    hour, day = np.arange(at(14)) % PER_DAY / PER_HOUR, np.arange(at(14)) // PER_DAY
+    values = 100 + noise(14) + 150 * ((hour >= 9) & (hour < 17) & (day >= 8))
+    assert opened(watched(values)) == [at(8, 9), at(9, 9)]

@@ -107,8 +107,8 @@ def _step_to(near: Any, own: Any, far: Any, variance: float) -> float:
     step = (near.peak if near.lenient else near.mean) - own.mean
     if not own.visits or step**2 < _STEP**2 * variance:
         return 0.0
-    if near.lenient:
-        return LENIENCY * step
+    if near.lenient:  # a long job that is being learned slot by slot must stay one excursion to its end
+        return 0.0 if near.flagged and own.flagged else LENIENCY * step
     is_ramp = near.variance <= SCHEDULED and abs(step) <= _STEEPER * abs(own.mean - far.mean)
     return 0.0 if is_ramp or not near.visits else step + math.copysign(2 * math.sqrt(variance * near.variance), step)
 
