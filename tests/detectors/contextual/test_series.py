@@ -691,5 +691,5 @@ def test_a_first_weekend_without_the_weekdays_opening_hours_does_not_page():
 
 def test_a_new_job_of_many_hours_pages_once_on_each_of_its_first_two_days():
     hour, day = np.arange(at(14)) % PER_DAY / PER_HOUR, np.arange(at(14)) // PER_DAY
-    values = 100 + noise(14) + 150 * ((hour >= 9) & (hour < 17) & (day >= 8))
-    assert opened(watched(values)) == [at(8, 9), at(9, 9)]
+    values = (30 + 170 * ((hour >= 9) & (hour < 17) & (day >= 8))) * (1 + 0.05 * noise(14))
+    assert opened(replay(one_watch(), series(values, EVERY))) == [at(8, 9), at(9, 9)]
