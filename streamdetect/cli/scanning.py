@@ -37,7 +37,7 @@ class ScanRequest(NamedTuple):
     state: str | None  # a folder, or "" for the config's own
 
 
-class _Replay(NamedTuple):
+class _PlannedScan(NamedTuple):
     name: str
     files: tuple[Path, ...]
     config: Config
@@ -45,7 +45,7 @@ class _Replay(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    replays: list[_Replay]
+    replays: list[_PlannedScan]
     shared: dict[str, Any]  # outputs
     unwatched: list[str]  # what the proposed configs leave out
 
@@ -105,7 +105,7 @@ def _plan(request: ScanRequest) -> _Plan:
     outputs = [{key: _output_of(name, path) for key, path in given.items() if key not in shared} for name in names]
     for own in outputs:
         refuse_overwriting(shared | own, read)
-    return _Plan(list(map(_Replay, names, inputs, configs, outputs)), shared, unwatched)
+    return _Plan(list(map(_PlannedScan, names, inputs, configs, outputs)), shared, unwatched)
 
 
 def _proposed(files: tuple[Path, ...], label: str | None) -> tuple[list[tuple[Path, ...]], list[Config], list[str]]:

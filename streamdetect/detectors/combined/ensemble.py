@@ -21,7 +21,7 @@ from streamdetect.detectors.contract import (
     Parameters,
 )
 from streamdetect.detectors.shared.points import Scaling, compressed
-from streamdetect.detectors.shared.sampled import Model, SampleDetector, SampleParameters, median_and_scale
+from streamdetect.detectors.shared.sampled import FittedModel, Model, SampleDetector, SampleParameters, median_and_scale
 from streamdetect.stateful import stored
 
 _EXTREME = 1000.0  # in scales; a range stretched this far would blind the member to that field
@@ -33,6 +33,7 @@ _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian,
 _LEAST_EXTENT = 3.0  # in scales; a field's extent is the farthest from its median that the sample goes
 _PER_EXTENT = 5.0  # a consensus is at least this for each whole extent by which one field lies beyond its extent
 _VOTE_MARGIN = 2.0  # a member's votes get so many times their extent, since real relations between fields wander
+_LEAST_VARIANCE = 0.5  # of normal scores winsorised at 2. Ordinary ones have more, so no noise blurs their relations
 
 
 class Member(Parameters, frozen=True):
@@ -121,6 +122,17 @@ def _sixth_of_range(sample: Array) -> Array:
     """About a standard deviation, for a normal field."""
     low, high = _extremes(sample)
     return np.asarray(np.maximum(compressed(high) - compressed(low), 1.0) / 6)
+
+
+def _with_least_variance(normal_scores: Array) -> Array:
+    """With noise added to each field that has varied much less than its baselines allow.
+
+    That is so for a field that seldom moves, or whose baselines once learned a burst. Fitted as it is, the model would
+    take a value well within the field's usual range for an anomaly.
+    """
+    variance = np.ma.masked_invalid(normal_scores.clip(-2, 2)).var(axis=0).filled(1.0)
+    noise = np.random.default_rng(0).normal(size=normal_scores.shape)
+    return np.asarray(normal_scores + noise * np.sqrt(np.maximum(_LEAST_VARIANCE - variance, 0.0)))
 
 
 _DEFAULT = (
@@ -216,6 +228,11 @@ class Ensemble(SampleDetector):
     def fit(self, sample: Array) -> EnsembleModel:
         members = [_MemberModel(member, sample, seed) for seed, member in enumerate(self.members)]
         return EnsembleModel(members, sample, self.params)
+
+    def fitted(self, sample: Array, codes: Array) -> FittedModel:
+        """Other watches' scores need no noise, since Fisher's method caps what is made of them."""
+        is_padded = self.baselines and not self.layout.of_scores
+        return super().fitted(_with_least_variance(sample) if is_padded else sample, codes)
 
     def fit_score(self, values: Array, codes: Array) -> Array:
         """On scaled values, so that every view weighs the fields alike."""

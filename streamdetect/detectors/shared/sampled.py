@@ -35,7 +35,6 @@ from streamdetect.detectors.statistical.baseline import Baseline, BaselineParame
 from streamdetect.stateful import State, checked_arrays, stored, under
 
 _LEAST_ENTITY_GUARD = 5.0
-_LEAST_VARIANCE = 0.5  # of normal scores winsorised at 2. Ordinary ones have more, so no noise blurs their relations
 _DRIFT_WEIGHT = 1 / 256  # an EWMA's weight; it follows a drift of one standard deviation in about 200 observations
 _USUAL_RAW_SCORE = 1.0
 _MARGINS_FROM = 2.0  # the raw score below which the margins' own score fades out, and the model's stands
@@ -212,9 +211,7 @@ class SampleDetector(Detector):
         self._fitted, self._lattices = None, np.zeros_like(self._lattices)
         if self.fitted_on:
             sample, codes = self.fitted_on
-            if self.baselines:  # under `by`, the normal scores of discrete values are randomised already
-                sample = _with_least_variance(sample)
-            else:
+            if not self.baselines:  # under `by`, the normal scores of discrete values are randomised already
                 self._lattices = dither.lattices(sample, codes, self.layout.context)
             self._fitted = self.fitted(dither.dithered(sample, self._lattices, np.arange(len(sample)), 0), codes)
 
@@ -307,17 +304,6 @@ def _pass_guard(
         if action[row] == LEARN and raw_score[row] >= 0:
             drift += ewma_weight * (raw_score[row] - drift if near else -drift / 16)
     return drift
-
-
-def _with_least_variance(normal_scores: Array) -> Array:
-    """With noise added to each field that has varied much less than its baselines allow.
-
-    That is so for a field that seldom moves, or whose baselines once learned a burst. Fitted as it is, the model would
-    take a value well within the field's usual range for an anomaly.
-    """
-    variance = np.ma.masked_invalid(normal_scores.clip(-2, 2)).var(axis=0).filled(1.0)
-    noise = np.random.default_rng(0).normal(size=normal_scores.shape)
-    return np.asarray(normal_scores + noise * np.sqrt(np.maximum(_LEAST_VARIANCE - variance, 0.0)))
 
 
 def _as_given(ranges: Array, lattices: Array, sample: Array) -> Array:
