@@ -118,12 +118,8 @@ def about_model(watch: WatchConfig, status: WatchStatus) -> Facts:
     params = "".join(f", {name}: {value}" for name, value in watch.params.items())
     yield "method", f"{status.method}{' (chosen by auto)' if watch.method == 'auto' else ''}{params}"
     if status.bytes_if_steady:
-        yield (
-            "",
-            "and series, for an entity that reports at a steady interval"
-            if watch.by
-            else "and series, if events come at a steady interval",
-        )
+        when = "for an entity that reports" if watch.by else "if events come"
+        yield "", f"and series, {when} at a steady interval"
     budget = f", on its own budget of {watch.budget.text}" if watch.budget else ""
     if watch.statistic_threshold is not None:
         budget = f", past a statistic of {watch.statistic_threshold:g} whatever the budget"

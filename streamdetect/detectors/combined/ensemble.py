@@ -32,7 +32,7 @@ _EXTREME_DISTANCE = 100.0
 _LEAST_VOTE = -1.0  # the empty middle of a ring is very ordinary to a Gaussian, which must not veto the others
 _LEAST_EXTENT = 3.0  # in scales; a field's extent is the farthest from its median that the sample goes
 _PER_EXTENT = 5.0  # a consensus is at least this for each whole extent by which one field lies beyond its extent
-_VOTE_MARGIN = 2.0  # a member's votes get so many times their extent, since real relations between fields wander
+_VOTE_MARGIN = 2.0  # a vote must pass this multiple of the sample's largest, since relations between fields drift
 _LEAST_VARIANCE = 0.5  # of normal scores winsorised at 2. Ordinary ones have more, so no noise blurs their relations
 
 
@@ -230,7 +230,7 @@ class Ensemble(SampleDetector):
         return EnsembleModel(members, sample, self.params)
 
     def fitted(self, sample: Array, codes: Array) -> FittedModel:
-        """Other watches' scores need no noise, since Fisher's method caps what is made of them."""
+        """Under `by`, adds noise to quiet fields. Not to `score()` fields, whose result Fisher's method caps anyway."""
         is_padded = self.baselines and not self.layout.of_scores
         return super().fitted(_with_least_variance(sample) if is_padded else sample, codes)
 

@@ -33,10 +33,11 @@ from streamdetect.stateful import State, Stateful, stored
 _TIMING = record(time="f8", interval="f4", place="i4", votes="i1")
 _JITTER = 1.25  # the ratio within which two gaps are the same
 _SHORTEST = 0.8  # seconds: events that come faster than about one a second are no readings of a metric
-_AGAINST = 2  # votes that any other gap costs, so that random arrivals earn a place under once in a billion events
-_LEARNED_FROM, _SCORED_FROM, _MOST_VOTES = 16, 32, 96  # `series` needs the observations between the first two to start
+_AGAINST = 2  # votes that any other gap costs, so that arrivals at random times keep losing votes
+# Votes from which `series` learns an entity, and from which it scores it. The observations between are its warm-up.
+_LEARNED_FROM, _SCORED_FROM, _MOST_VOTES = 16, 32, 96
 _CALIBRATED = 2048  # observations, from which a calibration gives gross anomalies about their final scores
-_UNPLACED, _EARNED = -1, -2  # in place of a row's votes
+_UNPLACED, _EARNED = -1, -2  # mark a row that does not go to `series`, and one at which its entity earns a place there
 _ORDINARY = 1.0  # a score that is not worth lowering
 _UNEXPLAINED = 0.5  # of an observation's distance from the ensemble's usual ranges: the most that a forecast may leave
 
@@ -168,7 +169,7 @@ def _seen_before(observations: Observations, earlier: int) -> Array:
 
 
 def _is_foretold(values: Array, plain_ranges: Array, timed_ranges: Array) -> Array:
-    """Whether each row lies much nearer to the timed usual ranges than to the plain ones, measured in their widths."""
+    """Whether each row lies much nearer to the usual ranges of `series` (timed) than to the ensemble's (plain)."""
     outside, left = (np.abs(values - np.clip(values, each[:, 1], each[:, 2])) for each in (plain_ranges, timed_ranges))
     width = np.maximum(plain_ranges[:, 2] - plain_ranges[:, 1], 1e-12)
     whole, unexplained = (norms(np.nan_to_num(each / width)) for each in (outside, np.fmin(outside, left)))

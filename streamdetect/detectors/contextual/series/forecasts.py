@@ -228,13 +228,13 @@ def _forecast_fast(step: Any, track: Any) -> None:
     step.fast_scale /= math.sqrt(step.fast_weight)
     step.fast_z, step.repeated = (value - step.fast) / step.fast_scale, value == a
     size = 0.0 if step.repeated else math.sqrt(min(abs(step.fast_z), CLIP))
-    in_job = step.excused or step.fast_scale**2 > season.SCHEDULED * step.fast_unit  # where calm is no sign of sticking
+    in_job = step.excused or step.fast_scale**2 > season.SCHEDULED * step.fast_unit  # calm there is not a stuck sensor
     step.roughness = 0.0 if in_job else (size - track.roughness) * step.fast_weight
 
 
 @kernel
 def _largest_jump(step: Any, earlier: float) -> float:
-    """This value's step from the latest ones, if it is plain and passes `earlier`. The step back from that does not."""
+    """The visit's largest significant step so far. An opposite one must be clearly larger: it may be the job's end."""
     jump = step.value - step.median
     least = max(abs(earlier) * (LENIENCY if jump * earlier < 0 else 1.0), CLIP * math.sqrt(step.fast_unit))
     return float(jump if abs(jump) > least else earlier)
