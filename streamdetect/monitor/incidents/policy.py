@@ -19,7 +19,16 @@ from streamdetect.monitor.incidents.evidence import EvidenceBuilder, EvidencePla
 from streamdetect.monitor.incidents.incident import Evidence, Verdict
 from streamdetect.monitor.incidents.recurrences import Recurrences
 from streamdetect.monitor.incidents.threshold import LOWEST_THRESHOLD, Exceedances, Threshold
-from streamdetect.monitor.incidents.tracker import DRIFT, MOST_OPEN, QUIET, QUIET_KEY, Anomaly, Sequel, Tracker
+from streamdetect.monitor.incidents.tracker import (
+    DRIFT,
+    DRIFT_KEY,
+    MOST_OPEN,
+    QUIET,
+    QUIET_KEY,
+    Anomaly,
+    Sequel,
+    Tracker,
+)
 from streamdetect.monitor.maintenance import MaintenanceSchedule
 from streamdetect.monitor.memory import archive_memory
 from streamdetect.monitor.mutes import Mutes, count_muted
@@ -83,7 +92,8 @@ class IncidentPolicy(Stateful):
         timeline, step = observed.events.timeline, observed.step
         elapsed = timeline.position + step.astype(np.float64) if self.threshold.per_event else timeline.watermark[step]
         found, clustered = self.threshold.apply(observed.observations, scores, elapsed, observed.watermark)
-        if len(found.rows) or self.tracker.silent or (self.tracker.open and np.count_nonzero(clustered)):
+        may_go_on = self.tracker.open and (np.count_nonzero(clustered) or DRIFT_KEY in self.tracker.open)
+        if len(found.rows) or self.tracker.silent or may_go_on:
             found = found.take(self._may_fire(found.rows, observed, scores))
             self._track(found, clustered, observed, scores, changes)
         if len(changes.due):
@@ -153,7 +163,8 @@ class IncidentPolicy(Stateful):
         observations, timeline, tracker = observed.observations, observed.events.timeline, self.tracker
         builder = EvidenceBuilder(self._plan, observed, scores, found.rows, found.threshold)
         anomalies = self._anomalies(found, observed, scores, changes, builder) if len(found.rows) else ()
-        bearing: list[Anomaly | Sequel] = [*self._sequels(found.rows, clustered, observed, scores), *anomalies]
+        sequels = *self._sequels(found.rows, clustered, observed, scores), *_drift_sequels(observed, scores, changes)
+        bearing: list[Anomaly | Sequel] = [*sequels, *anomalies]
         for each in sorted(bearing, key=attrgetter("row")):
             tracker.expire(each.watermark, timeline)
             if isinstance(each, Sequel):
@@ -219,6 +230,14 @@ class IncidentPolicy(Stateful):
             observed.observations.events[rows] == 0,
         )
         return map(Anomaly, range(len(rows)), *(column.tolist() for column in columns))
+
+
+def _drift_sequels(observed: Observed, scores: Scores, changes: LastingChanges) -> Iterable[Sequel]:
+    """A drift's anomalies thin out as it is learned. Its incident fires until it ends, or it would open again."""
+    if not len(rows := np.flatnonzero((changes.drift_ceiling > 0) & (scores.score > LOWEST_THRESHOLD))):
+        return ()
+    columns = rows.tolist(), _known_at(rows, observed).tolist(), observed.watermark[rows].tolist()
+    return (Sequel(row, DRIFT_KEY, time, watermark, True, False) for row, time, watermark in zip(*columns, strict=True))
 
 
 def _known_at(rows: Array, observed: Observed) -> Array:

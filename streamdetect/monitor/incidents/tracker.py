@@ -90,6 +90,7 @@ QUIET_KEY = QUIET.key
 DRIFT = SharedCause(
     {"drift": "everyone"}, "most entities have moved together, and are relearned if it lasts. The worst: "
 )
+DRIFT_KEY = DRIFT.key
 ReportKind = Literal["opened", "updated", "progressed", "resolved"]  # only its group hears that one has progressed
 
 
