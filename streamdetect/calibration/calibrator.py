@@ -95,7 +95,7 @@ class Calibrator(Stateful):
             elif self.fitted_at >= _SETTLED and not self._metrics:  # a metric's spikes are there to be learned
                 counts = counts * is_plausible  # a small stratum's table is too wary to call anything anomalous
             for side in range(2):
-                score, guard = fit_tail(counts[side], counts.sum(), is_capped=self._metrics > 0)
+                score, guard = fit_tail(counts[side], counts.sum(), is_metric=self._metrics > 0)
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._metrics:  # any of them may glitch, so the chances add up (Bonferroni)
             most = np.maximum(_GLITCH_SCORES - math.log10(self._metrics), 0.0)

@@ -28,15 +28,16 @@ _DEPTH = 1.5  # the root of the counts on both sides of a valley, over its own. 
 _BY_CHANCE = 1.5  # three standard deviations of the root of a count
 _FITTED_POINTS = 200, 8  # the fit takes the larger of the first, and the second times the root of the observations
 _CENSORED = 0.03  # of the fitted points. Only the number of these largest is used, so anomalies cannot bend the curve.
-_MOST_EVIDENCE = 1500  # points. No real tail is exactly one of these curves, so the fit never grows surer than this.
 _SLOPE_DOUBT = 0.5  # the prior's standard deviation in log(slope), around a normal curve's
 _USUAL_HEAVINESS = 1.0  # the scale of its exponential prior: few tails are heavier than a power law
+_METRIC_HEAVINESS = 0.25  # the same for forecast errors, already scaled by their tail, unless gross ones are common
 
 _SLOPE, _HEAVINESS = (
     grid.reshape(-1, 1)
     for grid in np.meshgrid(np.geomspace(0.7, 60, 48), [1e-9, 0.02, 0.05, 0.1, 0.16, 0.25, 0.35, 0.5, 0.7, 1, 1.4])
 )
 _WIDEST = 6 * BINS_PER_OCTAVE
+_LAST_START = len(EDGES) - _WIDEST - 1
 _KNOTS = np.unique(np.r_[0, np.geomspace(1, len(EDGES) - 1, 48).round()])
 
 
@@ -52,34 +53,29 @@ _LOG_MASS = _LOG_SURVIVAL[:, :-1] + np.log(-np.expm1(np.diff(_LOG_SURVIVAL)))
 _NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x / math.log(100) + 2 for x in EDGES])
 
 
-def fit_tail(counts: Array, observations: float, *, is_capped: bool = False) -> tuple[Array, float]:
+def fit_tail(counts: Array, observations: float, *, is_metric: bool = False) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both.
 
-    `is_capped` says that the caller limits the scores, so that a light tail may be fitted even past a far heap.
+    With `is_metric` they are forecast errors, whose scores the caller limits by the chance of a glitch.
     """
-    last = len(EDGES) - _WIDEST - 1
-    gross = counts[_GROSS_BIN:].sum()
-    reached = _at_least(counts)
-    for set_aside in (gross, 0.0) if 0 < gross < _COMMON_IF_GROSS * observations else (0.0,):
-        rare = _COMMON * observations + set_aside
-        common = min(int(np.count_nonzero(reached > math.ceil(rare))), last)
-        valley = common + _valley(counts[common:], rare)
-        if valley < len(counts):  # with no valley before them, the gross ones are part of the tail
-            break
+    common, valley = _common_and_valley(counts, observations)
+    if is_metric:  # what lies past a valley may be its usual spikes, so that is trimmed like any heap, but not removed
+        valley = len(counts)
     counts = counts.copy()
     counts[valley:] = 0.0
-    seen = _at_least(counts) if valley < len(counts) else reached
+    seen = _at_least(counts)
     counts[common:] = _without_heaps(counts, common)
     beyond = _at_least(counts)
     total = max(beyond[0], observations / 2)  # a side that is seldom reached is unusual in itself
     counted = np.log10((total + 2) / (beyond + 1))
 
     points = max(_FITTED_POINTS[0], _FITTED_POINTS[1] * math.sqrt(total))
+    heaviness = _METRIC_HEAVINESS if is_metric and common < _GROSS_BIN else _USUAL_HEAVINESS
     while True:
-        start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), last)
+        start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), _LAST_START)
         score = counted.copy()
-        score[start:] = counted[start] + _extrapolated(counts[start:], beyond[start:], counted[start], valley - start)
-        if (EDGES[common] > _LEAST_GUARD and not is_capped) or points < _FITTED_POINTS[1]:
+        score[start:] = counted[start] + _extrapolated(counts[start:], counted[start], valley - start, heaviness)
+        if (EDGES[common] > _LEAST_GUARD and not is_metric) or points < _FITTED_POINTS[1]:
             break
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
         edges = slice(start, min(valley, max(start, int(np.count_nonzero(seen))) + 1))  # up to the first that is empty
@@ -95,6 +91,18 @@ def fit_tail(counts: Array, observations: float, *, is_capped: bool = False) -> 
     guard = max(_LEAST_GUARD, _GUARD_MARGIN * float(EDGES[common]))
     stretched = np.maximum(_stretched_normal(guard), counted[max(common - 1, 0)])
     return np.minimum(np.maximum.accumulate(score), np.minimum(stretched, _NORMAL)), guard
+
+
+def _common_and_valley(counts: Array, observations: float) -> tuple[int, int]:
+    """The edge that the common raw scores reach, and the end of the valley past which anomalies lie, if any do."""
+    gross, reached = counts[_GROSS_BIN:].sum(), _at_least(counts)
+    for set_aside in (gross, 0.0) if 0 < gross < _COMMON_IF_GROSS * observations else (0.0,):
+        rare = _COMMON * observations + set_aside
+        common = min(int(np.count_nonzero(reached > math.ceil(rare))), _LAST_START)
+        valley = common + _valley(counts[common:], rare)
+        if valley < len(counts):  # with no valley before them, the gross ones are part of the tail
+            break
+    return common, valley
 
 
 @lru_cache(maxsize=64)
@@ -140,16 +148,16 @@ def _without_heaps(counts: Array, start: int) -> Array:
     return counts[start:] * np.minimum(most / np.maximum(around, 1e-9), 1.0)
 
 
-def _extrapolated(counts: Array, beyond: Array, score_at_start: float, valley: int) -> Array:
+def _extrapolated(counts: Array, score_at_start: float, valley: int, usual_heaviness: float) -> Array:
     """For each edge of these bins, -log10 of the chance of passing it, given that the first was passed."""
+    beyond = _at_least(counts)
     bins = min(max(int(np.count_nonzero(beyond > max(2, _CENSORED * beyond[0]))), 1), _WIDEST)
     # Of the censored points it is known that none lies an octave past the largest, which counts against a heavy tail.
     end = max(min(int(np.count_nonzero(beyond)) + BINS_PER_OCTAVE, valley), bins + 1)
     log_likelihood = _LOG_MASS[:, :bins] @ counts[:bins] + _log_between(bins, end) * beyond[bins]
-    log_likelihood -= _log_between(0, max(valley, bins + 1)) * beyond[0]  # the counts are truncated at the valley
     normal_slope = max(math.log(100) * score_at_start - 0.5, 1.5)
-    log_weight = log_likelihood * min(1.0, _MOST_EVIDENCE / max(beyond[0], 1.0))
-    log_weight -= (np.log(_SLOPE[:, 0] / normal_slope) / _SLOPE_DOUBT) ** 2 / 2 + _HEAVINESS[:, 0] / _USUAL_HEAVINESS
+    log_prior = -((np.log(_SLOPE[:, 0] / normal_slope) / _SLOPE_DOUBT) ** 2) / 2 - _HEAVINESS[:, 0] / usual_heaviness
+    log_weight = log_likelihood + log_prior
 
     plausible = log_weight > log_weight.max() - 30
     joint = _AT_KNOTS.compress(plausible, axis=0)

@@ -30,6 +30,13 @@ def test_a_broad_heap_past_a_narrow_valley_is_left_out_of_the_tail():
     assert np.interp(5.0, EDGES, fit_tail(counts, 2 * counts.sum())[0]) > 4  # 3 if the heap is let in
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_anomalies_past_a_valley_do_not_make_the_tail_look_much_heavier(seed):
+    random = np.random.default_rng(seed)
+    counts = histogram(np.r_[random.exponential(1, 20_000), random.normal(12, 0.5, 100)])
+    assert 4.6 < np.interp(12, EDGES, fit_tail(counts, 2 * counts.sum())[0]) < 5.2  # the truth
+
+
 def test_one_value_that_recurs_in_a_heavy_tail_does_not_cut_it_short():
     raw_score = np.abs(np.random.default_rng(0).standard_t(4, 200_000))
     counts = histogram(np.r_[raw_score, np.full(250, 7.0)])

@@ -56,8 +56,10 @@ _PRECISION = 1e-13  # the least scale as a share of the value: a few hundred tim
 _NEVER_ZERO = 1000  # observations without a zero, after which a zero is judged like any other value
 _HALF_WEIGHT = 8  # observations after which an entity counts half in its groups, lest a busy one stand for them all
 _GROUP_MEMORY = 4096.0  # gives a group's variance to 2%
-_HORIZON = 32.0  # observations in the drift, whose noise is then an eighth of one value's
-_WANDER = 0.25  # scales by which any level may wander, so that a drift must reach about 1.5 to be gross
+_HORIZON = 8.0  # observations in the drift, whose noise is then a quarter of one value's
+_LIFT = 1.6  # a drift scores at most this power of the value's own normal score: 3 for a z of 2, and 6 for one of 3
+_USUAL = 2.0  # times its RMS: where a drift is winsorised for that RMS, so that a shift does not hide itself
+_ALLOWANCE = 0.5  # scales by which any level may wander and count for nothing, as in a CUSUM chart
 _MATURE = 100.0  # observations, by which an entity's own figures outweigh a prior
 _LONG_RUN = 16  # how many times longer than a level an estimate remembers, if it must not follow a ramp
 
@@ -94,9 +96,10 @@ def score_and_learn(
                 continue
             if groups[0, column].weight < _YOUNG:  # a field that few events have held has no baseline to depart from
                 note.z = note.raw_score = size = 0.0
+            drift_z = 0.0
             if action[row] != PEEK:
                 _follow_kurtosis(field, note.z)
-            drift_z = _assess_drift(note, own, action[row] != PEEK, clip, memory)
+                drift_z = _follow_drift(note, own, memory)
             if not (up if note.z > 0 else down and not (partial[row] and field.growing)):
                 note.raw_score = 0.0
             if abs(note.raw_score) > abs(raw_score[row]):
@@ -286,23 +289,26 @@ def normal_score(value: float, u: float, note: Any, field: Any) -> float:
 
 
 @kernel
-def _assess_drift(note: Any, own: Any, happened: bool, clip: float, memory: float) -> float:
+def _follow_drift(note: Any, own: Any, memory: float) -> float:
     """The second horizon: an EWMA of the entity's normal scores, against its long-run RMS. Returns that ratio.
 
-    It follows values that the guard keeps out, so that they add up, but not gross ones, which speak for themselves.
+    It follows values that the guard keeps out, so that they add up, but none counts for more than a gross one.
     `drift_square` is stored less 1, so that a row of zeros holds the prior: a drift varies as much as one value.
     """
-    drift = own.drift + (min(max(note.z, -_GROSS), _GROSS) - own.drift) / _HORIZON
-    rms = math.sqrt(1 + own.drift_square + _WANDER**2)
-    recent = own.recent + (note.value - own.recent) / min(own.seen + 1.0, _HORIZON)
+    # A large drift ends at a value that lies over halfway back, so that nothing is left of an outage once it is over.
+    before = 0.0 if abs(own.drift) > _BODY and note.z / own.drift < 0.5 else own.drift
+    own.drift = drift = before + (min(max(note.z, -_GROSS), _GROSS) - before) / _HORIZON
+    rms = math.sqrt(max(1 + own.drift_square, 1 / (2 * _HORIZON - 1)))  # at least that of independent values
+    drift_z = math.copysign(max(abs(drift) - _ALLOWANCE, 0.0), drift) / rms
+    own.recent = own.recent + (note.value - own.recent) / _HORIZON if abs(before) > _ALLOWANCE else note.value
     # The value must show the drift too, or the ordinary values that follow a shift would be blamed for it.
-    shown = min(abs(drift), abs(note.z)) / rms
+    shown = min(abs(drift_z), abs(note.z) ** _LIFT)
     if shown > abs(note.z) and drift * note.z > 0 and drift * (note.value - note.centre) > 0:
-        note.raw_score, note.recent = math.copysign(shown, drift), recent
-    if happened and abs(note.z) < _GROSS:
-        own.drift, own.recent, own.seen = drift, recent, min(own.seen + 1.0, _LONG_RUN * memory)
-        own.drift_square += (min(abs(drift), clip * rms) ** 2 - 1 - own.drift_square) / (own.seen + _MATURE)
-    return drift / rms
+        note.raw_score, note.recent = math.copysign(shown, drift), own.recent if abs(note.z) < _GROSS else math.nan
+    if abs(note.z) < _GROSS:
+        own.seen = min(own.seen + 1.0, _LONG_RUN * memory)
+        own.drift_square += (min(abs(drift), _USUAL * rms) ** 2 - 1 - own.drift_square) / (own.seen + _HORIZON)
+    return drift_z
 
 
 @kernel

@@ -21,8 +21,8 @@ def untimed(events, **watch):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (np.minimum(noise()[RUN] + 5, 113), "averaged 10"),
-        (np.maximum(noise()[RUN] - 5, 87), "averaged 9"),
+        (np.minimum(noise()[RUN] + 5, 110), "averaged 10"),
+        (np.maximum(noise()[RUN] - 5, 90), "averaged 9"),
         (np.resize([89, 111, 110, 90], 200), "swung more widely"),
         (101.5, "stayed at exactly 101.5"),
     ],

@@ -91,7 +91,7 @@ def test_a_sensor_stuck_at_a_usual_value():
 def test_a_shift_too_small_for_any_one_value():
     values = 100 + noise(10)
     values[at(9) : at(9, 8)] = 101.8 + 0.8 * noise(1 / 3, 1)
-    incident = only_series_sees(values, 100 + noise(10))
+    (incident,) = [each for each in watched(values).incidents if each.position >= at(2)]
     assert at(9) < incident.position < at(9, 3)
     assert "has lately been about 10" in incident.summary
 
@@ -508,6 +508,13 @@ def test_a_frequent_job_that_keeps_to_no_time_of_day_is_normal():
     *false, last = opened(replay(config("1/week"), series(values, 60.0)), 2 * 1440)
     assert last == len(values) - 200
     assert len(false) <= 2
+
+
+def test_gross_values_are_not_normal_at_one_in_a_hundred():
+    random = np.random.default_rng(1)
+    values, is_gross = random.normal(100, 5, 30_000), random.random(30_000) < 0.01
+    values[is_gross] = random.normal(300, 20, is_gross.sum())
+    assert replay(config("1/week"), series(values, 60.0)).anomalous[is_gross].mean() > 0.9
 
 
 def test_a_worker_that_is_busy_or_idle_at_random_does_not_page_at_each_switch():

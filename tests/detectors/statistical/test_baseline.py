@@ -278,7 +278,23 @@ def test_a_drift_of_ordinary_values_pages_and_its_summary_quotes_their_mean():
     values = np.random.default_rng(0).normal(np.repeat([50.0, 52.0], [20_000, 120]))
     (incident,) = replay(one_watch(method="baseline", by=["key"]), series(values, key=np.zeros(20_120, int))).incidents
     level, usual = incident.summary.removeprefix("key 0: x has lately been about ").rstrip(")").split(" (usually ")
-    assert (float(level), float(usual)) == pytest.approx((52, 50), abs=0.5)
+    assert (float(level), float(usual)) == pytest.approx((52, 50), abs=0.8)  # a mean of about 15 values, at its peak
+
+
+def test_a_run_of_large_values_pages_in_a_young_entity_although_none_would_alone():
+    z = np.random.default_rng(0).normal(size=(300, 100))
+    z[250:265, :10] = np.random.default_rng(1).uniform(2.5, 3.7, (15, 10))
+    events = series(np.exp(3 + z.ravel() / 2), card=np.arange(z.size) % 100)
+    anomalous = replay(one_watch(method="baseline", by=["card"]), events).anomalous.reshape(z.shape)
+    assert anomalous[250:265, :10].any(axis=0).all()
+    assert not anomalous[:253].any()
+    assert not anomalous[:, 10:].any()
+
+
+def test_nothing_is_left_of_an_outage_once_a_value_is_back():
+    baseline = taught(rows(np.random.default_rng(0).normal(100, 5, 3000)))
+    after = baseline.assess(rows([0.0] * 50 + [100.5, 87.5]), GUARD)
+    assert after.raw_score[-1] == after.statistic[-1] == pytest.approx(-2.5, abs=0.2)
 
 
 def test_the_statistic_is_the_z_score_on_normal_data():

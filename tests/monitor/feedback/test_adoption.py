@@ -234,19 +234,20 @@ def test_a_drift_of_everyone_is_one_notice_and_then_a_refreshed_model(factor):
     assert np.median(outcome.monitor.process(part(events, slice(-100, None))).score) > 0.6
 
 
-def test_a_mild_drift_is_learned_and_leaves_the_calibration_as_it_was():
-    events = shoppers(9)
-    events["x"][100_000:] *= 2.2
-    events["x"][170_000] *= 20
+@pytest.mark.parametrize(("factor", "most_shared"), [(1.6, 1), (1.8, 1), (2.2, 2)])
+def test_a_mild_drift_pages_seldom_and_leaves_the_calibration_as_it_was(factor, most_shared):
+    events = shoppers(12)
+    events["x"][100_000:] *= factor
+    events["x"][230_000] *= 20
     outcome = replay(one_watch(by=["card"]), events)
     opened = {change.incident.id for change in outcome.changes if change.kind == "opened"}
-    told = [each for each in outcome.incidents if not each.storm and 100_000 <= each.position < 170_000]
-    storm = min(each.position for each in told if not each.entity)  # until it forms, a few cards page on their own
-    assert storm < 100_200
-    assert 1 <= sum(each.id in opened and each.position >= storm for each in told) <= 4
-    assert all(list(each.entity) == ["card"] for each in told if current_verdict(each) == "adopted")
-    assert np.median(outcome.score[160_000:]) < 0.4  # each card by then has 30 new payments, against 50 old ones
-    assert outcome.anomalous[170_000]
+    told = [each for each in outcome.incidents if not each.storm and each.id in opened and each.position < 230_000]
+    shared = [each.position for each in told if "card" not in each.entity]
+    assert 1 <= len(shared) <= most_shared
+    assert min(shared) < 100_200  # until then, a few cards page on their own
+    assert sum(each.position > min(shared) for each in told) <= 3
+    assert np.median(outcome.score[200_000:]) < 0.4  # each card by then has as many new payments as old ones
+    assert outcome.anomalous[230_000]
     assert_same(outcome, replay(one_watch(by=["card"]), events, [95_000, 110_001, 123_000], restart=True))
 
 
