@@ -89,13 +89,14 @@ class Calibrator(Stateful):
         if not apart.all():
             fits.append((np.flatnonzero(~apart).tolist(), self.counts.sum(axis=0)))
         is_plausible, self.guards = np.maximum(self.guards, _FIRST_GUARD)[:, None] >= EDGES, np.zeros(2)
-        for strata, counts in fits:
-            if self.fitted_at >= _SETTLED and counts.sum() >= _SETTLED / 2:
-                counts = counts * (self.tables[strata[0]] < _PLAINLY_ANOMALOUS)
+        for strata, whole in fits:
+            counts = whole
+            if self.fitted_at >= _SETTLED and whole.sum() >= _SETTLED / 2:
+                counts = whole * (self.tables[strata[0]] < _PLAINLY_ANOMALOUS)
             elif self.fitted_at >= _SETTLED and not self._metrics:  # a metric's spikes are there to be learned
-                counts = counts * is_plausible  # a small stratum's table is too wary to call anything anomalous
+                counts = whole * is_plausible  # a small stratum's table is too wary to call anything anomalous
             for side in range(2):
-                score, guard = fit_tail(counts[side], counts.sum(), is_metric=self._metrics > 0)
+                score, guard = fit_tail(counts[side], counts.sum(), whole[side], is_metric=self._metrics > 0)
                 self.tables[strata, side], self.guards[side] = score, max(self.guards[side], guard)
         if self._metrics:  # any of them may glitch, so the chances add up (Bonferroni)
             most = np.maximum(_GLITCH_SCORES - math.log10(self._metrics), 0.0)

@@ -53,14 +53,19 @@ _LOG_MASS = _LOG_SURVIVAL[:, :-1] + np.log(-np.expm1(np.diff(_LOG_SURVIVAL)))
 _NORMAL = np.array([-math.log10(math.erfc(x / math.sqrt(2))) if x < 30 else x * x / math.log(100) + 2 for x in EDGES])
 
 
-def fit_tail(counts: Array, observations: float, *, is_metric: bool = False) -> tuple[Array, float]:
+def fit_tail(
+    counts: Array, observations: float, whole: Array | None = None, *, is_metric: bool = False
+) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both.
 
-    With `is_metric` they are forecast errors, whose scores the caller limits by the chance of a glitch.
+    `whole` also has the anomalies that the counts leave out. With `is_metric` they are forecast errors, whose scores
+    the caller limits by the chance of a glitch.
     """
     common, valley = _common_and_valley(counts, observations)
     if is_metric:  # what lies past a valley may be its usual spikes, so that is trimmed like any heap, but not removed
         valley = len(counts)
+    elif whole is not None:  # the foot of a heap may be all that the counts have of it, and too low to show the valley
+        valley = min(valley, common + _valley(whole[common:], math.inf))
     counts = counts.copy()
     counts[valley:] = 0.0
     seen = _at_least(counts)

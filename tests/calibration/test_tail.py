@@ -37,6 +37,13 @@ def test_anomalies_past_a_valley_do_not_make_the_tail_look_much_heavier(seed):
     assert 4.6 < np.interp(12, EDGES, fit_tail(counts, 2 * counts.sum())[0]) < 5.2  # the truth
 
 
+def test_the_foot_of_a_heap_that_was_left_out_does_not_pass_for_the_tail():
+    random = np.random.default_rng(0)
+    ordinary, heap = histogram(random.exponential(1, 100_000)), histogram(random.normal(13, 1.5, 500))
+    score, _ = fit_tail(ordinary + heap * (EDGES < 10), 200_000, ordinary + heap)
+    assert 5.2 < np.interp(13, EDGES, score) < 5.65  # the truth; 4.3 from the foot alone
+
+
 def test_one_value_that_recurs_in_a_heavy_tail_does_not_cut_it_short():
     raw_score = np.abs(np.random.default_rng(0).standard_t(4, 200_000))
     counts = histogram(np.r_[raw_score, np.full(250, 7.0)])
