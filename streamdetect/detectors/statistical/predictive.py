@@ -302,8 +302,8 @@ def _follow_drift(note: Any, own: Any, memory: float) -> float:
     drift_z = math.copysign(max(abs(drift) - _ALLOWANCE, 0.0), drift) / rms
     own.recent = own.recent + (note.value - own.recent) / _HORIZON if abs(before) > _ALLOWANCE else note.value
     # The value must show the drift too, or the ordinary values that follow a shift would be blamed for it.
-    shown = min(abs(drift_z), abs(note.z) ** _LIFT)
-    if shown > abs(note.z) and drift * note.z > 0 and drift * (note.value - note.centre) > 0:
+    if abs(drift_z) > abs(note.z) > 1 and drift * note.z > 0 and drift * (note.value - note.centre) > 0:
+        shown = min(abs(drift_z), abs(note.z) ** _LIFT)
         note.raw_score, note.recent = math.copysign(shown, drift), own.recent if abs(note.z) < _GROSS else math.nan
     if abs(note.z) < _GROSS:
         own.seen = min(own.seen + 1.0, _LONG_RUN * memory)
