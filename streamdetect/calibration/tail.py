@@ -30,7 +30,7 @@ _FITTED_POINTS = 200, 8  # the fit takes the larger of the first, and the second
 _CENSORED = 0.03  # of the fitted points. Only the number of these largest is used, so anomalies cannot bend the curve.
 _SLOPE_DOUBT = 0.5  # the prior's standard deviation in log(slope), around a normal curve's
 _USUAL_HEAVINESS = 1.0  # the scale of its exponential prior: few tails are heavier than a power law
-_METRIC_HEAVINESS = 0.25  # the same for forecast errors, already scaled by their tail, unless gross ones are common
+_METRIC_HEAVINESS = 0.25  # lighter for forecast errors, which are already scaled by their metric's tail
 
 _SLOPE, _HEAVINESS = (
     grid.reshape(-1, 1)
@@ -58,13 +58,13 @@ def fit_tail(
 ) -> tuple[Array, float]:
     """The score of each edge, and the guard, from the counts on one side of so many observations on both.
 
-    `whole` also has the anomalies that the counts leave out. With `is_metric` they are forecast errors, whose scores
-    the caller limits by the chance of a glitch.
+    `whole` is the same histogram before known anomalies were left out. `is_metric` says that the raw scores are
+    forecast errors, whose scores the caller limits by the chance of a glitch.
     """
     common, valley = _common_and_valley(counts, observations)
-    if is_metric:  # what lies past a valley may be its usual spikes, so that is trimmed like any heap, but not removed
+    if is_metric:  # a metric's usual spikes may lie past the valley, so those counts are trimmed, but not removed
         valley = len(counts)
-    elif whole is not None:  # the foot of a heap may be all that the counts have of it, and too low to show the valley
+    elif whole is not None:  # `counts` may keep too few of the anomalies for the valley before them to show
         valley = min(valley, common + _valley(whole[common:], math.inf))
     counts = counts.copy()
     counts[valley:] = 0.0
@@ -79,7 +79,8 @@ def fit_tail(
     while True:
         start = min(max(int(np.count_nonzero(beyond > points)) - 1, int(EDGES.searchsorted(1.0))), _LAST_START)
         score = counted.copy()
-        score[start:] = counted[start] + _extrapolated(counts[start:], counted[start], valley - start, heaviness)
+        rise = _extrapolated(counts[start:], beyond[start:], counted[start], valley - start, heaviness)
+        score[start:] = counted[start] + rise
         if (EDGES[common] > _LEAST_GUARD and not is_metric) or points < _FITTED_POINTS[1]:
             break
         # Few distinct values end sooner than their start foretells. The fit then starts again, further out.
@@ -153,9 +154,8 @@ def _without_heaps(counts: Array, start: int) -> Array:
     return counts[start:] * np.minimum(most / np.maximum(around, 1e-9), 1.0)
 
 
-def _extrapolated(counts: Array, score_at_start: float, valley: int, usual_heaviness: float) -> Array:
+def _extrapolated(counts: Array, beyond: Array, score_at_start: float, valley: int, usual_heaviness: float) -> Array:
     """For each edge of these bins, -log10 of the chance of passing it, given that the first was passed."""
-    beyond = _at_least(counts)
     bins = min(max(int(np.count_nonzero(beyond > max(2, _CENSORED * beyond[0]))), 1), _WIDEST)
     # Of the censored points it is known that none lies an octave past the largest, which counts against a heavy tail.
     end = max(min(int(np.count_nonzero(beyond)) + BINS_PER_OCTAVE, valley), bins + 1)

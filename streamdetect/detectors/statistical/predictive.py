@@ -58,7 +58,7 @@ _HALF_WEIGHT = 8  # observations after which an entity counts half in its groups
 _GROUP_MEMORY = 4096.0  # gives a group's variance to 2%
 _HORIZON = 8.0  # observations in the drift, whose noise is then a quarter of one value's
 _LIFT = 1.6  # a drift scores at most this power of the value's own normal score: 3 for a z of 2, and 6 for one of 3
-_USUAL = 2.0  # times its RMS: where a drift is winsorised for that RMS, so that a shift does not hide itself
+_DRIFT_CLIP = 2.0  # a drift is winsorised at so many times its RMS to update that RMS, or a shift would hide itself
 _ALLOWANCE = 0.5  # scales by which any level may wander and count for nothing, as in a CUSUM chart
 _MATURE = 100.0  # observations, by which an entity's own figures outweigh a prior
 _LONG_RUN = 16  # how many times longer than a level an estimate remembers, if it must not follow a ramp
@@ -290,7 +290,7 @@ def normal_score(value: float, u: float, note: Any, field: Any) -> float:
 
 @kernel
 def _follow_drift(note: Any, own: Any, memory: float) -> float:
-    """The second horizon: an EWMA of the entity's normal scores, against its long-run RMS. Returns that ratio.
+    """The second horizon: an EWMA of the entity's normal scores. Returns it less the allowance, over its long-run RMS.
 
     It follows values that the guard keeps out, so that they add up, but none counts for more than a gross one.
     `drift_square` is stored less 1, so that a row of zeros holds the prior: a drift varies as much as one value.
@@ -307,7 +307,7 @@ def _follow_drift(note: Any, own: Any, memory: float) -> float:
         note.raw_score, note.recent = math.copysign(shown, drift), own.recent if abs(note.z) < _GROSS else math.nan
     if abs(note.z) < _GROSS:
         own.seen = min(own.seen + 1.0, _LONG_RUN * memory)
-        own.drift_square += (min(abs(drift), _USUAL * rms) ** 2 - 1 - own.drift_square) / (own.seen + _HORIZON)
+        own.drift_square += (min(abs(drift), _DRIFT_CLIP * rms) ** 2 - 1 - own.drift_square) / (own.seen + _HORIZON)
     return drift_z
 
 

@@ -233,7 +233,7 @@ class IncidentPolicy(Stateful):
 
 
 def _drift_sequels(observed: Observed, scores: Scores, changes: LastingChanges) -> Iterable[Sequel]:
-    """A drift's anomalies thin out as it is learned. Its incident fires until it ends, or it would open again."""
+    """Keep a drift's incident firing. Its anomalies thin out as it is learned, so it would resolve and open again."""
     if not len(rows := np.flatnonzero((changes.drift_ceiling > 0) & (scores.score > LOWEST_THRESHOLD))):
         return ()
     columns = rows.tolist(), _known_at(rows, observed).tolist(), observed.watermark[rows].tolist()

@@ -91,6 +91,7 @@ def test_a_sensor_stuck_at_a_usual_value():
 def test_a_shift_too_small_for_any_one_value():
     values = 100 + noise(10)
     values[at(9) : at(9, 8)] = 101.8 + 0.8 * noise(1 / 3, 1)
+    assert not opened(watched(100 + noise(10)), at(2))
     (incident,) = [each for each in watched(values).incidents if each.position >= at(2)]
     assert at(9) < incident.position < at(9, 3)
     assert "has lately been about 10" in incident.summary

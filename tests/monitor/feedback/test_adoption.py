@@ -246,6 +246,8 @@ def test_a_mild_drift_pages_seldom_and_leaves_the_calibration_as_it_was(factor, 
     assert 1 <= len(shared) <= most_shared
     assert min(shared) < 100_200  # until then, a few cards page on their own
     assert sum(each.position > min(shared) for each in told) <= 3
+    adopted = [each for each in outcome.incidents if current_verdict(each) == "adopted"]
+    assert all(each.entity != {"drift": "everyone"} for each in adopted)  # the watch as a whole is not relearned
     assert np.median(outcome.score[200_000:]) < 0.4  # each card by then has as many new payments as old ones
     assert outcome.anomalous[230_000]
     assert_same(outcome, replay(one_watch(by=["card"]), events, [95_000, 110_001, 123_000], restart=True))
